@@ -4,10 +4,10 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint benchmark
 
-demo: $(VENV)/.core $(VENV)/.kernels
+demo: $(VENV)/.core
 	$(BIN)/dspherelets demo
 
-test: $(VENV)/.dev $(VENV)/.kernels
+test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
@@ -15,7 +15,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.benchmark $(VENV)/.kernels
+benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 $(BIN)/python:
@@ -27,9 +27,4 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
-
-# Numba's cache does not notice a change in a kernel that another file's kernel calls.
-$(VENV)/.kernels: $(wildcard dspherelets/geometry/*.py dspherelets/geometry/*/*.py) | $(BIN)/python
-	find dspherelets -name '*.nb[ic]' -delete
 	touch $@

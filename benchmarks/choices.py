@@ -10,7 +10,7 @@ import numpy as np
 
 import dspherelets
 from dspherelets import datasets
-from dspherelets.geometry.dimension import estimate_dimension
+from dspherelets.geometry.choices.dimension import estimate_dimension
 
 # The last noise level of each is so heavy that no cell is much thinner than it is wide.
 NOISES = {

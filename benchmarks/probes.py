@@ -21,9 +21,9 @@ from dspherelets.engine import tasks
 from dspherelets.engine.scan import Scan
 from dspherelets.io.inputs import Selection
 from dspherelets.io.results.checkpoints import Checkpoints
-from dspherelets.pipeline.fitting import plan_fit
-from dspherelets.pipeline.job import Running
-from dspherelets.pipeline.settings import Settings
+from dspherelets.pipeline.fit.fitting import plan_fit
+from dspherelets.pipeline.fit.settings import Settings
+from dspherelets.pipeline.job import RunOptions
 
 
 def bare_write(result: str) -> dict:
@@ -101,7 +101,7 @@ def larger_than_memory(store: str, output: str, limit: str) -> dict:
         watcher = threading.Thread(target=watch, args=[{n: psutil.Process(pids[n]) for n in pids}])
         watcher.start()
         settings = {"manifold_dim": 2, "max_depth": 10, "points": False}
-        plan = plan_fit(store, output, Settings(**settings), Selection(), Running()).outline()
+        plan = plan_fit(store, output, Settings(**settings), Selection(), RunOptions()).outline()
         try:
             dspherelets.fit(store, output, overwrite=True, **settings)
         finally:
@@ -114,7 +114,7 @@ def planning() -> dict:
     """Plan 10^10 × 32 rows from metadata, and build every graph of every pass."""
     with tempfile.TemporaryDirectory() as scratch:
         zarr.create_array(f"{scratch}/in", shape=(10**10, 32), chunks=(2**18, 32), dtype="f4")
-        job = plan_fit(f"{scratch}/in", f"{scratch}/out", Settings(2), Selection(), Running())
+        job = plan_fit(f"{scratch}/in", f"{scratch}/out", Settings(2), Selection(), RunOptions())
         scan = Scan(job.source, job.plan, Checkpoints())
         graphs = (
             scan.graph(tasks.opaque(None), part) for _ in job.passes for part in scan.ranges(0)

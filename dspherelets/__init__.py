@@ -48,17 +48,17 @@ if TYPE_CHECKING:
     from dspherelets.methods.geodesic import geodesic_distances
     from dspherelets.methods.mixture.estimator import SphereletMixture as SphereletMixture
     from dspherelets.methods.study import study
-    from dspherelets.pipeline.fitting import fit
-    from dspherelets.pipeline.model import Model, load
+    from dspherelets.pipeline.fit.fitting import fit
+    from dspherelets.pipeline.model.model import Model, load
 
 # Names load on first use, so that `--help` does not wait for Numba and Dask.
 _HOMES = {
-    "Model": "pipeline.model",
+    "Model": "pipeline.model.model",
     "denoise": "methods.denoise",
     "embed": "methods.embed",
-    "fit": "pipeline.fitting",
+    "fit": "pipeline.fit.fitting",
     "geodesic_distances": "methods.geodesic",
-    "load": "pipeline.model",
+    "load": "pipeline.model.model",
     "start_cluster": "engine.cluster",
     "study": "methods.study",
 }

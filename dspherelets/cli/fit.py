@@ -51,8 +51,8 @@ def fit(source: str, store: str, dry_run: bool, as_json: bool, **given: Any) -> 
     from dspherelets.cli.session import session
     from dspherelets.cli.summary import print_fit
     from dspherelets.io.inputs import Selection
-    from dspherelets.pipeline.fitting import plan_fit, run_fit
-    from dspherelets.pipeline.settings import Settings
+    from dspherelets.pipeline.fit.fitting import plan_fit, run_fit
+    from dspherelets.pipeline.fit.settings import Settings
 
     settings, selection = options.take(Settings, given), options.take(Selection, given)
     with session(given, dry_run=dry_run) as running:
@@ -60,5 +60,5 @@ def fit(source: str, store: str, dry_run: bool, as_json: bool, **given: Any) -> 
         if dry_run:
             print_outline(job.outline(), as_json=as_json)
             return
-        atlas = run_fit(job, settings)
-    print_fit(atlas.header, atlas.groups["errors"], as_json=as_json)
+        result = run_fit(job, settings)
+    print_fit(result.header, result.groups["errors"], as_json=as_json)

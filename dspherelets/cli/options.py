@@ -142,7 +142,7 @@ storage_options = click.option(
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
-#: The fields of `Running`, and what `session` takes.
+#: The fields of `RunOptions`, and what `session` takes.
 running = together(
     click.option("--workers", type=int, metavar="N", help="Local threads.  [default: all cores]"),
     click.option("--processes", is_flag=True, help="Use local processes in place of threads."),

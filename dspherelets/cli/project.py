@@ -33,8 +33,8 @@ def project(
     from dspherelets.cli.session import session
     from dspherelets.io.inputs import Selection
     from dspherelets.io.results.header import read_header
-    from dspherelets.pipeline.cut import Cut
-    from dspherelets.pipeline.projecting import plan_projection, run_projection
+    from dspherelets.pipeline.model.cut import Cut
+    from dspherelets.pipeline.model.projecting import plan_projection, run_projection
 
     cut, selection = options.take(Cut, given), options.take(Selection, given)
     with session(given, dry_run=dry_run) as running:

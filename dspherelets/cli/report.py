@@ -18,7 +18,7 @@ def report(store: str, output: str, overwrite: bool, storage_options: Any) -> No
     The page is made from STORE alone, and needs no network.
     """
     from dspherelets.io.paths import public_name
-    from dspherelets.pipeline.model import load
+    from dspherelets.pipeline.model.model import load
     from dspherelets.report.findings import headline
     from dspherelets.report.page import write_report
 

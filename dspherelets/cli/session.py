@@ -7,13 +7,13 @@ from typing import Any
 from dspherelets.cli.messages import show_messages
 from dspherelets.cli.options import take
 from dspherelets.engine.cluster import start_cluster
-from dspherelets.pipeline.job import Running
+from dspherelets.pipeline.job import RunOptions
 
 
 @contextmanager
-def session(options: dict[str, Any], *, dry_run: bool = False) -> Iterator[Running]:
+def session(options: dict[str, Any], *, dry_run: bool = False) -> Iterator[RunOptions]:
     """Show progress and start the workers, as the options that this removes from `options` say."""
-    running = take(Running, options)
+    running = take(RunOptions, options)
     where = {name: options.pop(name) for name in ("workers", "processes", "cluster", "scheduler")}
     with (
         show_messages(),

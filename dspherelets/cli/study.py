@@ -53,7 +53,7 @@ def study(
     from dspherelets.cli.session import session
     from dspherelets.io.inputs import Selection
     from dspherelets.methods.study import Design, plan_study, run_study
-    from dspherelets.pipeline.settings import Settings
+    from dspherelets.pipeline.fit.settings import Settings
 
     common = options.take(Settings, given | {"manifold_dim": 1})
     design, selection = Design(manifold_dim, split, folds, common), options.take(Selection, given)
@@ -71,7 +71,7 @@ def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json
     import numpy as np
 
     from dspherelets.cli.printing import print_json, print_table, public_header
-    from dspherelets.pipeline.tables import BEST, values_of
+    from dspherelets.pipeline.fit.tabulating import BEST, values_of
 
     table = values_of(errors)
     if as_json:

@@ -8,7 +8,7 @@ import click
 
 from dspherelets.cli.printing import print_json, print_table, public_header
 from dspherelets.io.results.tables import Table
-from dspherelets.pipeline.tables import BEST, values_of
+from dspherelets.pipeline.fit.tabulating import BEST, values_of
 
 
 def print_fit(header: Mapping[str, Any], errors: Table, *, as_json: bool) -> None:

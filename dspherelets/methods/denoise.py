@@ -20,7 +20,7 @@ from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.points import Column
 from dspherelets.methods.reference import LocalSettings, Reference, RowMap, plan_job, result_for
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.job import Job, Running
+from dspherelets.pipeline.job import Job, RunOptions
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ def denoise(
     common = manifold_dim, n_neighbors, reference_size, random_state, missing, standardize
     settings = DenoiseSettings(*common, n_iter, method)
     selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-    running = Running(memory_limit, overwrite, checkpoint_rows, storage_options)
+    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
     job = plan_denoise(source, store, settings, selection, running)
     return result_for(source, job, settings, settings.row_map)
 
@@ -141,7 +141,7 @@ def plan_denoise(
     store: Location | None,
     settings: DenoiseSettings,
     selection: Selection,
-    running: Running,
+    running: RunOptions,
 ) -> Job:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=running.storage_options)

@@ -18,7 +18,7 @@ from dspherelets.io.results.points import Column
 from dspherelets.methods.geodesic import GraphSettings
 from dspherelets.methods.reference import Reference, RowMap, plan_job, result_for
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.job import Job, Running
+from dspherelets.pipeline.job import Job, RunOptions
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def embed(
     common = manifold_dim, n_neighbors, reference_size, random_state, missing, standardize
     settings = EmbedSettings(*common, edges, n_components, perplexity, label)
     selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-    running = Running(memory_limit, overwrite, checkpoint_rows, storage_options)
+    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
     job = plan_embed(source, store, settings, selection, running)
     return result_for(source, job, settings, settings.row_map)
 
@@ -132,7 +132,7 @@ def plan_embed(
     store: Location | None,
     settings: EmbedSettings,
     selection: Selection,
-    running: Running,
+    running: RunOptions,
 ) -> Job:
     """Open the input, and check and size the job."""
     require("openTSNE", "embed")

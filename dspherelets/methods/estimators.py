@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.extras import require
-from dspherelets.geometry.pieces import KINDS
+from dspherelets.geometry.pieces.spheres import KINDS
 from dspherelets.methods.seeds import seed_from
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.cut import Cut
-from dspherelets.pipeline.fitting import fit
-from dspherelets.pipeline.model import Model
-from dspherelets.pipeline.settings import MAX_DEPTH
+from dspherelets.pipeline.fit.fitting import fit
+from dspherelets.pipeline.fit.settings import MAX_DEPTH
+from dspherelets.pipeline.model.cut import Cut
+from dspherelets.pipeline.model.model import Model
 
 require("sklearn", "sklearn")
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints, Variable
-from dspherelets.geometry.pieces import KINDS
-from dspherelets.geometry.scores import ratio
+from dspherelets.geometry.pieces.scores import ratio
+from dspherelets.geometry.pieces.spheres import KINDS
 from dspherelets.io.results.tables import Table
-from dspherelets.pipeline.settings import Settings
-from dspherelets.pipeline.stages import Fitted
-from dspherelets.pipeline.tables import errors_table
+from dspherelets.pipeline.fit.settings import Settings
+from dspherelets.pipeline.fit.stages import Fitted
+from dspherelets.pipeline.fit.tabulating import errors_table
 
 
 class Findings(NamedTuple):

@@ -15,15 +15,15 @@ from dspherelets.engine.blocks import Rows
 from dspherelets.engine.per_row import collect_rows
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
-from dspherelets.geometry.features import complete_rows
 from dspherelets.geometry.local.arcs import Graph, Paths
+from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.io.inputs import Selection, open_source
 from dspherelets.io.machine import usable_memory
 from dspherelets.io.paths import Options
 from dspherelets.io.results.points import Column
 from dspherelets.methods.reference import LocalSettings, Reference, RowMap, in_memory, plan_job
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.job import Running
+from dspherelets.pipeline.job import RunOptions
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def geodesic_distances(
     common = manifold_dim, n_neighbors, reference_size, random_state, missing, standardize
     settings = GraphSettings(*common, edges)
     selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-    running = Running(memory_limit, storage_options=storage_options)
+    running = RunOptions(memory_limit, storage_options=storage_options)
     opened = open_source(source, selection, storage_options=storage_options)
     n, p = opened.layout.n_rows, opened.layout.n_features
 

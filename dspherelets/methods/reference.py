@@ -11,20 +11,20 @@ from dspherelets.engine.blocks import Rows
 from dspherelets.engine.per_row import write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
-from dspherelets.geometry.features import Features, complete_rows
-from dspherelets.geometry.holdout import Holdout
 from dspherelets.geometry.local.neighborhoods import BATCH_VALUES
-from dspherelets.geometry.survey import Quota
+from dspherelets.geometry.rows.features import Features, complete_rows
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.io.inputs import Selection, Source
 from dspherelets.io.paths import Location
 from dspherelets.io.results.points import GROUP, Columns, output_row_bytes
 from dspherelets.io.results.tables import open_dataset
 from dspherelets.methods.gaps import with_gaps
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.in_kind import map_in_kind
-from dspherelets.pipeline.job import Job, Running, selection_record
-from dspherelets.pipeline.settings import Settings
-from dspherelets.pipeline.survey import Counts, run_survey
+from dspherelets.pipeline.fit.settings import Settings
+from dspherelets.pipeline.fit.survey import Counts, run_survey
+from dspherelets.pipeline.job import Job, RunOptions, selection_record
+from dspherelets.pipeline.like_input import map_like_input
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def plan_job(
     store: Location | None,
     settings: LocalSettings,
     selection: Selection,
-    running: Running,
+    running: RunOptions,
     columns: Columns,
     *,
     model_bytes: int,
@@ -160,4 +160,4 @@ def result_for(data: Any, job: Job, settings: LocalSettings, method: Method) -> 
         write_result(job, settings, method)
         return open_dataset(job.folder, GROUP)
     with in_memory(job, settings, method) as (_, function):
-        return map_in_kind(data, job.source, function, function.name, job.columns[function.name])
+        return map_like_input(data, job.source, function, function.name, job.columns[function.name])

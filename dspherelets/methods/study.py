@@ -16,10 +16,11 @@ from dspherelets.io.results.header import Header, read_header
 from dspherelets.io.results.tables import Table, as_dataset, read_table
 from dspherelets.methods.folds import Findings, findings_of, stacked, study_table
 from dspherelets.methods.trials import fit_together, joint_demand
-from dspherelets.pipeline import checks, sizing
-from dspherelets.pipeline.job import Job, Running, selection_record
-from dspherelets.pipeline.settings import SPLITS, Settings
-from dspherelets.pipeline.stages import passes_for
+from dspherelets.pipeline import checks
+from dspherelets.pipeline.fit import sizing
+from dspherelets.pipeline.fit.settings import SPLITS, Settings
+from dspherelets.pipeline.fit.stages import passes_for
+from dspherelets.pipeline.job import Job, RunOptions, selection_record
 
 if TYPE_CHECKING:
     import xarray
@@ -101,7 +102,7 @@ def study(
     )
     design = Design(manifold_dim, split, folds, settings)
     selection = Selection(group, variables, sample_dims, sample_axes, weights)  # type: ignore[arg-type]
-    running = Running(memory_limit, overwrite, checkpoint_rows, storage_options)
+    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
     return as_dataset(run_study(plan_study(source, store, design, selection, running), design)[1])
 
 
@@ -139,7 +140,7 @@ def _listed(name: str, value: Any) -> list[Any]:
 
 
 def plan_study(
-    data: Any, store: Location | None, design: Design, selection: Selection, running: Running
+    data: Any, store: Location | None, design: Design, selection: Selection, running: RunOptions
 ) -> Job:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=running.storage_options)

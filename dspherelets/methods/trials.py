@@ -9,15 +9,15 @@ from dspherelets.engine.blocks import Rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
 from dspherelets.engine.tasks import Fold
-from dspherelets.geometry.curvature import curvature_from_moments, solve_spheres
-from dspherelets.geometry.frames import solve_cells
-from dspherelets.geometry.groups import Groups
-from dspherelets.geometry.measure import choose_pieces
+from dspherelets.geometry.cells.frames import solve_cells
+from dspherelets.geometry.kernels.groups import Groups
+from dspherelets.geometry.pieces.curvature import curvature_from_moments, solve_spheres
+from dspherelets.geometry.pieces.measure import choose_pieces
 from dspherelets.io.inputs import Source
-from dspherelets.pipeline import sizing
-from dspherelets.pipeline.settings import Settings
-from dspherelets.pipeline.stages import Fitted, make_partition, passes_for, survey_for
-from dspherelets.pipeline.sums import CurvaturePass, ErrorsPass, Grouper, MomentsPass
+from dspherelets.pipeline.fit import sizing
+from dspherelets.pipeline.fit.passes import CurvaturePass, ErrorsPass, Grouper, MomentsPass
+from dspherelets.pipeline.fit.settings import Settings
+from dspherelets.pipeline.fit.stages import Fitted, make_partition, passes_for, survey_for
 
 # The plan leaves room to keep one tree's grouping of the rows, and this much besides.
 _KEPT_GROUPS_BYTES = 2**25

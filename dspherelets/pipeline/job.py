@@ -29,7 +29,7 @@ _OTHER_FORMATS = (".csv", ".h5", ".html", ".nc", ".npy", ".parquet", ".zip")
 
 
 @dataclass
-class Running:
+class RunOptions:
     """The keywords of `fit` that say how to run, and do not change the result."""
 
     memory_limit: Any = None
@@ -44,7 +44,7 @@ class Running:
             self.checkpoint_rows = checks.whole("checkpoint_rows", self.checkpoint_rows, 1)
 
 
-class Work(NamedTuple):
+class StartedJob(NamedTuple):
     """A started job. It has no output if its result stays in memory."""
 
     scan: Scan
@@ -61,7 +61,7 @@ class Job:
     store: Location | None
     settings: Mapping[str, Any]  # JSON values; a rerun with other ones is refused
     demand: Demand
-    running: Running
+    running: RunOptions
     passes: Sequence[str]
     columns: Columns = field(default_factory=dict)
     other_output_bytes: int = 0
@@ -99,7 +99,7 @@ class Job:
         }
 
     @contextmanager
-    def start(self) -> Iterator[Work | None]:
+    def start(self) -> Iterator[StartedJob | None]:
         """Start or resume. Yields None if the store holds this job's finished result."""
         source = self.source
         # Digesting data in memory takes a while, and serves only to compare runs.
@@ -110,14 +110,14 @@ class Job:
         header = self._header(inventory)
         with serial_blas():
             if self.folder is None:
-                yield Work(Scan(source, self.plan, Checkpoints()), None, header)
+                yield StartedJob(Scan(source, self.plan, Checkpoints()), None, header)
                 return
             with open_output(self.folder, header, overwrite=self.running.overwrite) as output:
                 if output is None:
                     logger.warning("%s is finished already; nothing to do.", self.folder.name)
                     yield None
                 else:
-                    yield Work(Scan(source, self.plan, output.checkpoints), output, header)
+                    yield StartedJob(Scan(source, self.plan, output.checkpoints), output, header)
 
     def _header(self, inventory: Inventory) -> dict[str, Any]:
         source = self.source

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dspherelets.arrays import Floats
-from dspherelets.geometry.pieces import KINDS
+from dspherelets.geometry.pieces.spheres import KINDS
 from dspherelets.pipeline import checks
 from dspherelets.report import style
 from dspherelets.report.findings import measured_error, units
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model import Model
+    from dspherelets.pipeline.model.model import Model
 
 _ABSCISSAS = {
     "level": "level",

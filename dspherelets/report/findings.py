@@ -7,7 +7,7 @@ import numpy as np
 if TYPE_CHECKING:
     import xarray
 
-    from dspherelets.pipeline.model import Model
+    from dspherelets.pipeline.model.model import Model
 
 #: Errors within this factor of each other count as alike.
 _ALIKE = 1.05

@@ -17,7 +17,7 @@ from dspherelets.report.view import View
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model import Model
+    from dspherelets.pipeline.model.model import Model
 
 _SCALES = {"residual": ("RMS distance", "plasma"), "curvature": ("1 / radius", "viridis")}
 

@@ -8,9 +8,9 @@ import numpy as np
 from dspherelets.arrays import Floats
 from dspherelets.engine.per_row import map_rows
 from dspherelets.exceptions import InputError
-from dspherelets.geometry.features import complete_rows
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import Mixture
+from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.io.inputs import open_source
 from dspherelets.io.results.points import Column
 from dspherelets.methods.mixture.estimator import SphereletMixture, posterior_of

@@ -13,7 +13,7 @@ from dspherelets.extras import require
 from dspherelets.io.inputs.wording import listed
 from dspherelets.io.paths import Location, Options
 from dspherelets.io.single_files import check_target, write_file
-from dspherelets.pipeline.model import Model
+from dspherelets.pipeline.model.model import Model
 from dspherelets.report import findings, style
 from dspherelets.report.charts import plot_covering, plot_errors, plot_spectra
 from dspherelets.report.maps import plot_curvature, plot_residual, sample_sizes

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
-from dspherelets.geometry.cuts import covering
+from dspherelets.geometry.tree.cuts import covering
 from dspherelets.report.view import View
 
 if TYPE_CHECKING:
-    from dspherelets.pipeline.model import Model
+    from dspherelets.pipeline.model.model import Model
 
 #: Of a larger cut, only the pieces that hold a sampled row are drawn.
 _MOST_PIECES = 4096

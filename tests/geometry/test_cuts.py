@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dspherelets.geometry import cuts
-from dspherelets.geometry.rates import covering_numbers
+from dspherelets.geometry.pieces.rates import covering_numbers
+from dspherelets.geometry.tree import cuts
 
 SEEDS = range(60)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dspherelets import datasets
-from dspherelets.geometry.dimension import estimate_dimension
+from dspherelets.geometry.choices.dimension import estimate_dimension
 
 ROWS = 3000
 

@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dspherelets import datasets
-from dspherelets.geometry.features import read_only
-from dspherelets.geometry.growth import grow_tree
-from dspherelets.geometry.pieces import fit_spheres, signed_distance
+from dspherelets.geometry.pieces.spheres import fit_spheres, signed_distance
+from dspherelets.geometry.rows.features import read_only
+from dspherelets.geometry.tree.growth import grow_tree
 from tests import oracle
 
 
@@ -66,7 +66,7 @@ def test_pca_cuts_the_first_axis_at_the_mean(p):
 
 def test_kernels_work_where_no_cache_can_be_written():
     # Without a locator, Numba fails just as it does when no cache folder is writable.
-    script = "from dspherelets.geometry.hashing import unit; print(unit(2**52))"
+    script = "from dspherelets.geometry.kernels.hashing import unit; print(unit(2**52))"
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist, pdist
 
-from dspherelets.geometry.landmarks import grow_cover_tree, grow_metis
+from dspherelets.geometry.tree.landmarks import grow_cover_tree, grow_metis
 
 both = pytest.mark.parametrize("grow", [grow_metis, grow_cover_tree])
 rng = np.random.default_rng(0)

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dspherelets.geometry.features import read_only
-from dspherelets.geometry.frames import Frames
-from dspherelets.geometry.groups import LEFT_OUT, group_rows
-from dspherelets.geometry.paths import new_path
-from dspherelets.geometry.pieces import Pieces
-from dspherelets.geometry.projection import encode_rows
+from dspherelets.geometry.cells.frames import Frames
+from dspherelets.geometry.cells.paths import new_path
+from dspherelets.geometry.kernels.groups import LEFT_OUT, group_rows
+from dspherelets.geometry.pieces.projection import encode_rows
+from dspherelets.geometry.pieces.spheres import Pieces
+from dspherelets.geometry.rows.features import read_only
 
 
 def test_the_coordinate_on_a_circle_is_the_arc_length_all_the_way_round():

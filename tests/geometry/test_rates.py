@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dspherelets.geometry.rates import slope
+from dspherelets.geometry.pieces.rates import slope
 
 
 def test_slope_is_the_least_squares_line_through_the_usable_levels():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dspherelets.geometry.scale import choose_scale
+from dspherelets.geometry.choices.scale import choose_scale
 
 
 def choose(mse, diameter, *, held_out=True, n_rows=10**7, pieces=None):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from dspherelets.geometry.survey import Quota, Sample
+from dspherelets.geometry.rows.sampling import Quota, Sample
 
 ROWS, QUOTA = 20_000, Quota(least=500, most=1500)
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets import datasets
-from dspherelets.geometry.holdout import Holdout
+from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.methods import study as module
 from tests.support import run
 

@@ -68,7 +68,7 @@ def test_rates_on_a_clean_euler_spiral():
 
 def test_a_sketch_is_within_one_percent_of_the_exact_fit(monkeypatch):
     # The sketch starts from the sample, which must not be all of this small input.
-    monkeypatch.setattr("dspherelets.pipeline.sizing._USUAL_VALUES", 2**24)
+    monkeypatch.setattr("dspherelets.pipeline.fit.sizing._USUAL_VALUES", 2**24)
     rng = np.random.default_rng(0)
     angles = rng.uniform(0, 2, (24_000, 4))
     X = oracle.embedded(np.hstack([np.cos(angles), np.sin(angles)]), 1024, noise=0.01)

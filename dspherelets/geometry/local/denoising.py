@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.geometry.local.neighborhoods import Frame, Neighbors, in_batches
-from dspherelets.geometry.pieces import Pieces, signed_distance
+from dspherelets.geometry.pieces.spheres import Pieces, signed_distance
 
 #: Thickness over width. Neighbourhoods above the first hold only noise; those below the second
 #: show the manifold well.

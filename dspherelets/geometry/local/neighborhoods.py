@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.pieces import Pieces, fit_spheres
+from dspherelets.geometry.pieces.spheres import Pieces, fit_spheres
 
 #: How many numbers a batch's largest array holds. Small enough to stay in the cache.
 BATCH_VALUES = 2**18

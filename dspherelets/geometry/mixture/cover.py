@@ -13,7 +13,7 @@ from scipy.special import chdtri
 
 from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.mixture.spheres import Sphere, fit_sphere, nearest
-from dspherelets.geometry.tree import Tree
+from dspherelets.geometry.tree.routing import Tree
 
 #: The share of a sphere's own rows that its tube leaves out.
 _TUBE_MISSES = 0.005

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats
-from dspherelets.geometry.jit import kernel
+from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.mixture.fisher import bessel_terms, log_normalizer, normalize
 from dspherelets.geometry.mixture.parameters import Mixture
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from dspherelets.arrays import Floats
-from dspherelets.geometry.hashing import mix, unit
-from dspherelets.geometry.jit import kernel
+from dspherelets.geometry.kernels.hashing import mix, unit
+from dspherelets.geometry.kernels.jit import kernel
 
 _NEGLIGIBLE, _HUGE = 1e-16, 1e200
 

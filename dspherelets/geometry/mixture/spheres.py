@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
-from dspherelets.geometry.pieces import fit_spheres
-from dspherelets.geometry.subspace import leading_subspace
+from dspherelets.geometry.kernels.subspace import leading_subspace
+from dspherelets.geometry.pieces.spheres import fit_spheres
 
 #: A plane has no center, so a flat piece gets a radius of this many times its own size.
 _FLATTEST = 1e6

@@ -13,7 +13,7 @@ from dspherelets.geometry.mixture.parameters import Mixture, Priors, parameters_
 from dspherelets.geometry.mixture.spheres import Sphere, fit_sphere, nearest
 from dspherelets.geometry.mixture.sums import summarize
 from dspherelets.geometry.mixture.updates import update
-from dspherelets.geometry.tree import Tree
+from dspherelets.geometry.tree.routing import Tree
 
 #: A trial fits spheres to its rows this many times, each followed by this many EM sweeps.
 _ROUNDS, _SWEEPS = 3, 4

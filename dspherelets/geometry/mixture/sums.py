@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.hashing import mix, unit
-from dspherelets.geometry.jit import kernel
+from dspherelets.geometry.kernels.hashing import mix, unit
+from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.mixture.density import Beliefs, believe
 from dspherelets.geometry.mixture.fisher import draw_direction, normalize
 from dspherelets.geometry.mixture.parameters import Mixture

@@ -10,7 +10,7 @@ from dspherelets.io.inputs.decoding import Block
 from dspherelets.io.inputs.inventory import Inventory
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.opening import open_source
-from dspherelets.io.inputs.selection import Selection
+from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.source import Source
 
 __all__ = ["Block", "Inventory", "Layout", "Selection", "Source", "like_input", "open_source"]

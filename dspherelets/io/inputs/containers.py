@@ -30,18 +30,18 @@ def like_input(
     NumPy and pandas inputs give computed results; the others stay as lazy as `values`.
     """
     reader = "path" if isinstance(data, str | os.PathLike) else kind_of(data)[0]
-    if reader in ("plain_arrays", "sparse"):
+    if reader in ("objects.plain_arrays", "objects.sparse"):
         if not hasattr(data, "dask"):
             return np.asarray(values)
         import dask.array
 
         return dask.array.asarray(values)
-    if reader == "frames":
-        from dspherelets.io.inputs.frames import like_frame
+    if reader == "objects.dataframes":
+        from dspherelets.io.inputs.objects.dataframes import like_frame
 
         return like_frame(data, source, values, per_row=per_row)
-    from dspherelets.io.inputs.xarray_objects import labelled, like_xarray
+    from dspherelets.io.inputs.objects.xarray_objects import labelled, like_xarray
 
-    if reader == "xarray_objects":
+    if reader == "objects.xarray_objects":
         return like_xarray(data, source.layout, values, per_row=per_row, inner=inner)
     return labelled(source, values, per_row=per_row, inner=inner)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Box, Floats
-from dspherelets.io.inputs.arranging import flattening_order
 from dspherelets.io.inputs.fields import Field
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.packing import Packing
+from dspherelets.io.inputs.selecting.arranging import flattening_order
 
 
 class Block(NamedTuple):

@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 
 from dspherelets.exceptions import InputError
-from dspherelets.io.inputs.arranging import arrange
-from dspherelets.io.inputs.choosing import choose_samples
 from dspherelets.io.inputs.fields import Contents
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.matching import check_same_variable, differing_units, matched
-from dspherelets.io.inputs.selection import Selection
+from dspherelets.io.inputs.selecting.arranging import arrange
+from dspherelets.io.inputs.selecting.choosing import choose_samples
+from dspherelets.io.inputs.selecting.matching import check_same_variable, differing_units, matched
+from dspherelets.io.inputs.selecting.selection import Selection
+from dspherelets.io.inputs.selecting.weights import weights_field
 from dspherelets.io.inputs.source import Source
-from dspherelets.io.inputs.weights import weights_field
 from dspherelets.io.paths import Options, public_name, remote_errors
 
 # Each class, the module here that reads it, and its name for users.
 _CLASSES = (
-    ("zarr", "Array", "zarr_groups", "Zarr array"),
-    ("zarr", "Group", "zarr_groups", "Zarr group"),
-    ("xarray", "DataArray", "xarray_objects", "xarray DataArray"),
-    ("xarray", "Dataset", "xarray_objects", "xarray Dataset"),
-    ("xarray", "DataTree", "xarray_objects", "xarray DataTree"),
-    ("pandas", "DataFrame", "frames", "pandas DataFrame"),
-    ("dask.dataframe", "DataFrame", "frames", "Dask DataFrame"),
-    ("dask.array", "Array", "plain_arrays", "Dask array"),
+    ("zarr", "Array", "formats.zarr_groups", "Zarr array"),
+    ("zarr", "Group", "formats.zarr_groups", "Zarr group"),
+    ("xarray", "DataArray", "objects.xarray_objects", "xarray DataArray"),
+    ("xarray", "Dataset", "objects.xarray_objects", "xarray Dataset"),
+    ("xarray", "DataTree", "objects.xarray_objects", "xarray DataTree"),
+    ("pandas", "DataFrame", "objects.dataframes", "pandas DataFrame"),
+    ("dask.dataframe", "DataFrame", "objects.dataframes", "Dask DataFrame"),
+    ("dask.array", "Array", "objects.plain_arrays", "Dask array"),
 )
 _EVERYTHING = Selection()
 
@@ -89,9 +89,9 @@ def kind_of(data: Any) -> tuple[str, str]:
         if isinstance(data, getattr(sys.modules.get(library), cls, ())):
             return reader, name
     if isinstance(data, np.ndarray | list | tuple) or hasattr(data, "__array__"):
-        return "plain_arrays", "NumPy array"
+        return "objects.plain_arrays", "NumPy array"
     if hasattr(data, "tocsr"):
-        return "sparse", "SciPy sparse matrix"
+        return "objects.sparse", "SciPy sparse matrix"
     raise InputError(
         f"Cannot read a {type(data).__name__}. Pass a path, a URL, or a NumPy, Dask, Zarr, "
         "xarray or pandas object."
@@ -102,7 +102,7 @@ def _contents(
     data: Any, selection: Selection, like: Layout | None, options: Options
 ) -> tuple[Contents, str, str | None]:
     if isinstance(data, str | os.PathLike):
-        from dspherelets.io.inputs.files import read_path
+        from dspherelets.io.inputs.formats.files import read_path
 
         name = public_name(data)
         with remote_errors(name):

@@ -115,7 +115,7 @@ def open_dataset(folder: Folder, name: str) -> Any:
     """Open a group lazily in xarray. Times that NumPy cannot represent stay numbers."""
     import xarray
 
-    from dspherelets.io.inputs.xarray_objects import with_decoded_times
+    from dspherelets.io.inputs.objects.xarray_objects import with_decoded_times
 
     store: Any = folder.zarr(name, read_only=True)
     dataset = xarray.open_zarr(store, consolidated=False, decode_times=False)

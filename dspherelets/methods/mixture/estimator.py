@@ -18,8 +18,8 @@ from dspherelets.methods.mixture.posterior import Posterior, point_columns
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.seeds import seed_from
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.in_kind import map_in_kind, open_like
-from dspherelets.pipeline.job import Running
+from dspherelets.pipeline.job import RunOptions
+from dspherelets.pipeline.like_input import map_like_input, open_like
 
 if TYPE_CHECKING:
     import xarray
@@ -145,7 +145,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         parameters = self.get_params() | {"random_state": seed_from(self.random_state)}
         settings = MixtureSettings(**parameters, points=points)
         selection = Selection(group, variables, sample_dims, sample_axes, weights)  # type: ignore[arg-type]
-        running = Running(memory_limit, overwrite, checkpoint_rows, storage_options)
+        running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
         job = plan_mixture(X, store, settings, selection, running)
         return self._adopt(run_mixture(job, settings))
 
@@ -220,7 +220,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         result = posterior_of(self)
         source = open_like(result.layout, X, Selection(), storage_options)
         column = point_columns(np.float64, len(result.bases))[name]
-        return map_in_kind(X, source, result.predictor(), name, column)
+        return map_like_input(X, source, result.predictor(), name, column)
 
 
 def posterior_of(mixture: SphereletMixture) -> Posterior:

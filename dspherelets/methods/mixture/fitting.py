@@ -12,12 +12,12 @@ from dspherelets.engine.per_row import write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
-from dspherelets.geometry.features import Features
-from dspherelets.geometry.growth import grow_tree
-from dspherelets.geometry.holdout import Holdout
 from dspherelets.geometry.mixture.parameters import Mixture, Priors
 from dspherelets.geometry.mixture.start import Starter
-from dspherelets.geometry.survey import Quota
+from dspherelets.geometry.rows.features import Features
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.geometry.rows.sampling import Quota
+from dspherelets.geometry.tree.growth import grow_tree
 from dspherelets.io.inputs import Selection, Source, open_source
 from dspherelets.io.paths import Location
 from dspherelets.io.results.points import output_row_bytes
@@ -27,10 +27,10 @@ from dspherelets.methods.mixture.posterior import Posterior
 from dspherelets.methods.mixture.runs import run_em, run_gibbs
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.mixture.sweeps import Sweeper
-from dspherelets.pipeline.job import Job, Running, Work, selection_record
-from dspherelets.pipeline.settings import Settings
-from dspherelets.pipeline.survey import Counts, run_survey
-from dspherelets.pipeline.tables import features_table
+from dspherelets.pipeline.fit.settings import Settings
+from dspherelets.pipeline.fit.survey import Counts, run_survey
+from dspherelets.pipeline.fit.tabulating import features_table
+from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def plan_mixture(
     store: Location | None,
     settings: MixtureSettings,
     selection: Selection,
-    running: Running,
+    running: RunOptions,
 ) -> Job:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=running.storage_options)
@@ -99,7 +99,7 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
     return result
 
 
-def _fit(work: Work, settings: MixtureSettings) -> Posterior:
+def _fit(work: StartedJob, settings: MixtureSettings) -> Posterior:
     scan, checkpoints = work.scan, work.scan.checkpoints
     counts, features, start, priors = checkpoints.stage(
         "start", _Start, lambda: _find_start(scan, settings)

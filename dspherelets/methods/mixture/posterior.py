@@ -9,9 +9,9 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Variable
 from dspherelets.engine.blocks import Rows
 from dspherelets.exceptions import StoreError
-from dspherelets.geometry.features import Features, complete_rows
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import Mixture, Priors, draw_rows
+from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.io.inputs import Layout
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import Header, read_header
@@ -20,7 +20,7 @@ from dspherelets.io.results.points import Column
 from dspherelets.io.results.tables import Table, naming_damage, read_table
 from dspherelets.methods.gaps import with_gaps
 from dspherelets.methods.mixture.draws import Draws
-from dspherelets.pipeline.tables import features_from, values_of
+from dspherelets.pipeline.fit.tabulating import features_from, values_of
 
 #: Predictions average over at most this many draws, evenly spaced through the chains.
 PREDICTIVE_DRAWS = 40

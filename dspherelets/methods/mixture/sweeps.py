@@ -7,9 +7,9 @@ import numpy as np
 
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.scan import Scan
-from dspherelets.geometry.features import Features, complete_rows
 from dspherelets.geometry.mixture.parameters import Mixture
 from dspherelets.geometry.mixture.sums import Sums, summarize
+from dspherelets.geometry.rows.features import Features, complete_rows
 
 
 @dataclass(frozen=True)

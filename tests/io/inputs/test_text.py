@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dspherelets import InputError
-from dspherelets.io.inputs import text
+from dspherelets.io.inputs.formats import text
 from tests.io.inputs.reading import curve, opened, rows_of
 
 X = curve(40)[:, :3] / 10

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from dspherelets import InputError
 from dspherelets.io.inputs import open_source
-from dspherelets.io.inputs.zarr_direct import direct_codec
+from dspherelets.io.inputs.formats.zarr_direct import direct_codec
 
 X = np.random.default_rng(0).integers(0, 200, (60, 5))
 

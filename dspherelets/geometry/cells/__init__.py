@@ -1,0 +1,1 @@
+"""What a cell's moments say: its frame and its distribution."""

@@ -1,0 +1,115 @@
+"""Each leaf's weight, mean and scatter, summed about a local origin.
+
+Narrow data keeps the whole scatter matrix. Wide data keeps its product with a few directions,
+taken from the sample: a Nyström sketch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints, Spread
+from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather, gather_weights
+from dspherelets.geometry.kernels.jit import summing_kernel
+from dspherelets.geometry.kernels.subspace import centred, leading_subspace, orthonormal
+from dspherelets.geometry.tree.routing import Tree
+
+# Probes that all leaves take from the whole sample, since their sketches also serve the ancestors.
+_SHARED_PROBES = 8
+_SHARED_VALUES = 2**23  # of the sample, which suffice to find them
+
+
+def sketch_rank(n_features: int, manifold_dim: int, leaves: int) -> int:
+    """Return the rank of the sketch, or 0 where whole scatter matrices are cheap enough."""
+    rank = manifold_dim + 17
+    affordable = n_features <= 512 and leaves * n_features**2 <= 2**22
+    return 0 if n_features <= 2 * rank or affordable else rank
+
+
+class Anchors(NamedTuple):
+    """What each leaf's sums are taken against."""
+
+    slot: Ints  # (nodes,) a leaf's place in the other arrays, -1 for other nodes
+    origin: Floats  # (leaves, p)
+    probes: Floats  # (leaves, rank, p); rank 0 for whole scatter matrices
+
+
+class Moments(NamedTuple):
+    """Sums over a leaf's training rows, which add up since the origins are fixed."""
+
+    # Σ w (probes · t, 1, ‖t‖²) (t, 1, ‖t‖²)ᵀ with t = row − origin; just t without probes.
+    products: Floats  # (leaves, (rank or p) + 2, p + 2)
+    rows: Ints  # (leaves, 2) training and held-out rows
+
+    @classmethod
+    def zeros(cls, anchors: Anchors) -> "Moments":
+        """Return the sums over no rows."""
+        leaves, rank, p = anchors.probes.shape
+        return cls(np.zeros((leaves, (rank or p) + 2, p + 2)), np.zeros((leaves, 2), np.int64))
+
+
+def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Anchors:
+    """Anchor each leaf at the mean, and along the main directions, of its sample rows."""
+    leaves = tree.leaves()
+    slot = np.full(len(tree.parent), -1)
+    slot[leaves] = np.arange(len(leaves))
+    home = slot[tree.route(sample)]
+    order = np.argsort(home.astype(np.min_scalar_type(len(leaves) - 1)), kind="stable")
+    size = np.bincount(home, minlength=len(leaves))
+    cells = np.column_stack([np.cumsum(size) - size, np.cumsum(size)])
+    shared = np.empty((0, sample.shape[1]))
+    if rank and len(leaves) > 1:
+        some = np.arange(0, len(sample), -(-sample.size // _SHARED_VALUES))
+        shared = leading_subspace(centred(sample, some)[1], _SHARED_PROBES, 1)
+    return Anchors(slot, *spread(lambda part: _anchor(sample, order, part, rank, shared), cells))
+
+
+@summing_kernel
+def _anchor(
+    sample: Array, order: Ints, cells: Ints, rank: int, shared: Floats
+) -> tuple[Floats, Floats]:
+    origin = np.zeros((len(cells), sample.shape[1]))
+    probes = np.zeros((len(cells), rank, sample.shape[1]))
+    for cell in range(len(cells)):
+        mean, offsets = centred(sample, order[cells[cell, 0] : cells[cell, 1]])
+        _add_to(origin[cell], mean)
+        if rank:
+            own = leading_subspace(offsets, rank - len(shared), 1)
+            _add_to(probes[cell].ravel(), orthonormal(np.concatenate((own, shared))).ravel())
+    return origin, probes
+
+
+@summing_kernel
+def add_moments(X: Array, weights: Floats, groups: Groups, anchors: Anchors, sums: Moments) -> None:
+    """Add a block's rows to `sums`."""
+    _, rank, p = anchors.probes.shape
+    buffer, w = np.empty((TILE, p + 2)), np.empty(TILE)
+    probes, sketched = np.zeros((rank + 2, p + 2)), np.empty((TILE, rank + 2))
+    probes[rank, p] = probes[rank + 1, p + 1] = 1.0
+    product = np.empty(sums.products.shape[1:])
+    for tile in range(len(groups.leaf)):
+        slot, n = anchors.slot[groups.leaf[tile]], groups.start[tile + 1] - groups.start[tile]
+        sums.rows[slot, min(groups.role[tile], 1)] += n
+        if groups.role[tile] != TRAINING:
+            continue
+        rows = left = gather(X, groups, tile, anchors.origin[slot], buffer)[:n]
+        if len(weights):
+            gather_weights(weights, groups, tile, w)
+            for i in range(n):
+                scale = np.sqrt(w[i])
+                for k in range(p + 2):
+                    rows[i, k] *= scale
+        if rank:
+            for j in range(rank):
+                probe, own = probes[j], anchors.probes[slot, j]
+                for k in range(p):
+                    probe[k] = own[k]
+            left = np.dot(rows, probes.T, sketched[:n])
+        np.dot(left.T, rows, product)
+        _add_to(sums.products[slot].ravel(), product.ravel())
+
+
+@summing_kernel
+def _add_to(total: Floats, term: Floats) -> None:
+    for k in range(len(total)):
+        total[k] += term[k]

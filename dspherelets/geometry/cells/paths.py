@@ -1,0 +1,122 @@
+"""A tile of rows in the frames of all its ancestors, by one matrix product."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.cells.frames import Frames
+from dspherelets.geometry.kernels.groups import TILE, Groups, gather
+from dspherelets.geometry.kernels.jit import inlined_summing, kernel, summing_kernel
+from dspherelets.geometry.kernels.simd import LANES, load, splat, store, total
+
+
+class Path(NamedTuple):
+    """Scratch space that holds the stacked frames from the root to one leaf."""
+
+    nodes: Ints  # (levels,) the node whose frame is at each level
+    stack: Floats  # (levels, height, p + 2), acting on the rows that `gather` returns
+    rows: Floats  # (TILE, p + 2)
+    columns: Floats  # (3, TILE) rows of R³, transposed
+    out: Floats  # (levels × height × TILE,)
+    leaf: Ints  # (2,) the leaf that the stack is centred on, and the length of its path
+
+
+def new_path(frames: Frames, depth: int, *, with_distance: bool) -> Path:
+    """Return scratch space. `with_distance` adds ‖row − mean‖² where frames do not span R^p."""
+    _, q, p = frames.basis.shape
+    levels, height = depth + 1, q + (with_distance and p > q)
+    stack, out = _aligned(levels, height, p + 2), _aligned(levels * height * TILE)
+    rows, columns = _aligned(TILE, p + 2), _aligned(3, TILE)
+    return Path(np.full(levels, -1), stack, rows, columns, out, np.full(2, -1))
+
+
+def _aligned(*shape: int) -> Floats:
+    """Return zeros that start on a cache line; lanes that straddle two are slow to store."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+@kernel
+def in_frames(X: Array, groups: Groups, tile: int, frames: Frames, path: Path) -> Floats:
+    """Return the tile's coordinates (level, height, row) in each frame down to its leaf."""
+    leaf = groups.leaf[tile]
+    if leaf != path.leaf[0]:
+        _walk_to(leaf, frames, path)
+    rows = gather(X, groups, tile, frames.mean[leaf], path.rows)
+    levels, height, n = path.leaf[1], path.stack.shape[1], len(rows)
+    out = path.out[: levels * height * n].reshape(levels * height, n)
+    stack = path.stack[:levels].reshape(levels * height, rows.shape[1])
+    if X.shape[1] == 3 and frames.basis.shape[1] == 3:
+        _product_in_space(stack, rows, path.columns, out)
+    else:
+        np.dot(stack, rows.T, out)
+    return out.reshape(levels, height, n)
+
+
+@inlined_summing
+def _product_in_space(stack: Floats, rows: Floats, columns: Floats, out: Floats) -> None:
+    """Set out = stack · rowsᵀ for surfaces in R³, where BLAS would mostly move memory about."""
+    n = len(rows)
+    for i in range(n):
+        columns[0, i], columns[1, i], columns[2, i] = rows[i, 0], rows[i, 1], rows[i, 2]
+    for j in range(len(stack)):
+        a, b, c, offset = stack[j, 0], stack[j, 1], stack[j, 2], stack[j, 3]
+        for i in range(0, n, LANES):
+            x, y, z = load(columns, i), load(columns, TILE + i), load(columns, 2 * TILE + i)
+            store(out, j * n + i, offset + a * x + b * y + c * z)
+
+
+@summing_kernel
+def _walk_to(leaf: int, frames: Frames, path: Path) -> None:
+    _, q, p = frames.basis.shape
+    mean, basis, stack = frames.mean, frames.basis, path.stack
+    levels, node = 0, leaf
+    while node >= 0:
+        levels, node = levels + 1, frames.parent[node]
+    path.leaf[0], path.leaf[1], node = leaf, levels, leaf
+    for level in range(levels - 1, -1, -1):
+        # Neighbouring leaves share most ancestors, whose frames are then in place already.
+        if path.nodes[level] != node:
+            path.nodes[level] = node
+            for j in range(q):
+                for k in range(p):
+                    stack[level, j, k] = basis[node, j, k]
+        for j in range(q):
+            offset = 0.0
+            for k in range(p):
+                offset += stack[level, j, k] * (mean[leaf, k] - mean[node, k])
+            stack[level, j, p] = offset
+        if stack.shape[1] > q:
+            square = 0.0
+            for k in range(p):
+                gap = mean[leaf, k] - mean[node, k]
+                stack[level, q, k] = 2 * gap
+                square += gap * gap
+            stack[level, q, p], stack[level, q, p + 1] = square, 1.0
+        node = frames.parent[node]
+
+
+@summing_kernel
+def add_gram(terms: Floats, n: int, gram: Floats, node: int) -> None:
+    """Add the products of terms[:, :n] with each other to the lower triangle of gram[node].
+
+    `terms` has rows of length TILE, and n is a multiple of LANES.
+    """
+    for a in range(len(terms)):
+        # Two sums at a time share a load, and neither waits for the other.
+        for b in range(0, a + 1, 2):
+            c, first, second = min(b + 1, a), splat(0.0), splat(0.0)
+            for i in range(0, n, LANES):
+                term = load(terms, a * TILE + i)
+                first += term * load(terms, b * TILE + i)
+                second += term * load(terms, c * TILE + i)
+            gram[node, a, b] += total(first)
+            gram[node, a, c] += total(second) if c > b else 0.0
+
+
+def symmetric(lower: Floats) -> Floats:
+    """Complete matrices that `add_gram` has filled."""
+    return lower + np.tril(lower, -1).swapaxes(-1, -2)

@@ -1,0 +1,1 @@
+"""What is chosen from the data: the scale, the dimension and the stray rows."""

@@ -1,0 +1,1 @@
+"""What compiled loops are made of: compiling, vector instructions, hashing and grouping rows."""

@@ -1,0 +1,97 @@
+"""The one place that says how kernels are compiled, and how compiled code is kept."""
+
+import hashlib
+import logging
+import pickle
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_REORDERED = {"reassoc", "contract", "nsz"}
+
+
+def kernel(function: F) -> F:
+    """Compile with the GIL released and floating-point operations in the written order."""
+    return _compile(function, fastmath=False)
+
+
+def summing_kernel(function: F) -> F:
+    """Compile a loop whose sums may be reordered, so that it vectorises."""
+    return _compile(function, fastmath=_REORDERED)
+
+
+def inlined(function: F) -> F:
+    """Compile a small helper into each kernel that calls it."""
+    return _compile(function, forceinline=True)
+
+
+def inlined_summing(function: F) -> F:
+    """Compile a helper into each summing kernel that calls it."""
+    return _compile(function, forceinline=True, fastmath=_REORDERED)
+
+
+def _compile(function: F, **options: Any) -> F:
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    try:
+        compiled._cache = _Cache(function)
+    except RuntimeError:  # Neither the install nor the home folder can be written.
+        _warn_of_no_cache()
+    return cast(F, compiled)
+
+
+class _Cache(FunctionCache):
+    """Numba's cache, valid for the sources of a kernel's module and of all that it imports."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = numba.__version__, _digest(function.__module__)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError:
+            _warn_of_no_cache()
+
+
+class _Files(IndexDataCacheFile):
+    """A file for each signature. Numba's own index is raced by processes that start together."""
+
+    def _name(self, key: Any) -> str:
+        signature = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:16]
+        return self._data_name_pattern.replace("{number:d}", signature)
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name(key), (self._source_stamp, self._dump(data)))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # Whatever is wrong with the file, compiling again mends it.
+            stamp, content = self._load_data(self._name(key))
+            return pickle.loads(content) if stamp == self._source_stamp else None
+        return None
+
+
+@cache
+def _digest(module: str) -> str:
+    """Hash a module's source with those of the package's modules that it imports."""
+    loader: Any = sys.modules[module].__loader__
+    source = loader.get_data(sys.modules[module].__file__)
+    imported = re.findall(rb"^from (dspherelets[\w.]*) import", source, re.M)
+    parts = [_digest(name.decode()).encode() for name in imported]
+    return hashlib.sha256(b"".join([source, *parts])).hexdigest()
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "Compiled code cannot be cached, so every run compiles it again. "
+        "Set NUMBA_CACHE_DIR to a folder that you can write."
+    )

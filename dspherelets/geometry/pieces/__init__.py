@@ -1,0 +1,1 @@
+"""The pieces that stand for a cell's rows, and their errors."""

@@ -1,0 +1,151 @@
+"""NetCDF files, read as stored: the decoding is the same as for every other format."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from dspherelets.arrays import Array, Box
+from dspherelets.exceptions import InputError
+from dspherelets.extras import require
+from dspherelets.io.inputs.fields import Contents, Field, Stored
+from dspherelets.io.inputs.inventory import Inventory, inventory_of_files
+from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.selecting.choosing import (
+    choose_group,
+    choose_variables,
+    split_coordinates,
+)
+from dspherelets.io.inputs.selecting.selection import Selection
+from dspherelets.io.inputs.wording import first_line
+
+# The NetCDF library is not safe to call from two threads, even for different files.
+_LOCK = threading.Lock()
+# What NetCDF puts where a float variable without a _FillValue was never written.
+_DEFAULT_FILL = 9.969209968386869e36
+
+
+@contextmanager
+def _opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
+    """Open a file through one of two libraries with the same interface."""
+    if isinstance(system, LocalFileSystem):
+        with _LOCK, require("netCDF4", "netcdf").Dataset(path) as dataset:
+            dataset.set_auto_maskandscale(False)
+            dataset.set_auto_chartostring(False)
+            yield dataset
+        return
+    with system.open(path, "rb") as file:
+        if file.read(3) == b"CDF":
+            raise InputError(
+                "A classic NetCDF file cannot be read in parts from a URL. Download it first."
+            )
+        with require("h5netcdf.legacyapi", "netcdf").Dataset(file, "r") as dataset:
+            yield dataset
+
+
+class NetcdfValues(Stored):
+    """The values of one variable."""
+
+    def __init__(self, system: AbstractFileSystem, path: str, name: str, variable: Any) -> None:
+        self._system, self._path, self._name = system, path, name
+        self.shape = tuple(variable.shape)
+        is_plain = isinstance(variable.datatype, np.dtype)
+        self.dtype = variable.datatype if is_plain else np.dtype(object)
+
+    def __getitem__(self, box: Box) -> Array:
+        with _opened(self._system, self._path) as dataset:
+            try:
+                return np.asarray(dataset[self._name][box])
+            except RuntimeError as error:
+                place = ", ".join(f"{span.start}:{span.stop}" for span in box)
+                raise InputError(
+                    f"A chunk in {self._name}[{place}] of the input is damaged "
+                    f"({first_line(error)}). Restore the file from a copy."
+                ) from error
+
+    def inventory(self) -> Inventory:
+        return inventory_of_files(self._system, [self._path])
+
+
+class _Words:
+    """Text that is stored as characters along a last dimension, as all is in a classic file."""
+
+    dtype = np.dtype(object)
+
+    def __init__(self, characters: NetcdfValues) -> None:
+        self._characters, self.shape = characters, characters.shape[:-1]
+
+    def __getitem__(self, box: Box) -> Array:
+        width = self._characters.shape[-1]
+        characters = np.ascontiguousarray(self._characters[(*box, slice(0, width))])
+        # C pads with zeros, which NumPy drops, and Fortran with spaces.
+        return np.char.rstrip(characters.view(f"S{width}"))[..., 0]
+
+
+def read_file(
+    system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
+) -> Contents:
+    """Return the selected variables of a NetCDF file."""
+    try:
+        with _opened(system, path) as dataset:
+            groups = dict(_groups(system, path, dataset, ""))
+            is_classic = dataset.data_model.startswith("NETCDF3")
+    except OSError as error:
+        # The NetCDF library's own error numbers are negative.
+        if (error.errno or 0) >= 0:
+            raise
+        raise InputError(
+            f"The input is damaged, or is HDF5 but not NetCDF: {error.strerror}."
+        ) from error
+    if is_classic:
+        _check_length(groups[""], system.size(path))
+    parts = {name: split_coordinates(_with_words(fields)) for name, fields in groups.items()}
+    group = choose_group([name for name, part in parts.items() if part[0]], selection, like)
+    variables, coords = parts[group]
+    for parent in sorted(parts, key=len, reverse=True):
+        if not parent or group.startswith(f"{parent}/"):
+            coords = parts[parent][1] | coords
+    return replace(choose_variables(variables, coords, selection, like), group=group)
+
+
+def _groups(
+    system: AbstractFileSystem, path: str, group: Any, prefix: str
+) -> Iterator[tuple[str, dict[str, Field]]]:
+    fields = {}
+    for name, variable in group.variables.items():
+        values = NetcdfValues(system, path, prefix + name, variable)
+        attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
+        if values.dtype.kind == "f":
+            attrs.setdefault("_FillValue", _DEFAULT_FILL)
+        chunks = variable.chunking()
+        chunks = tuple(chunks) if isinstance(chunks, list | tuple) else None
+        fields[name] = Field(name, values, tuple(variable.dimensions), attrs, chunks)
+    yield prefix.rstrip("/"), fields
+    for name, inner in group.groups.items():
+        yield from _groups(system, path, inner, f"{prefix}{name}/")
+
+
+def _with_words(fields: dict[str, Field]) -> dict[str, Field]:
+    """Join characters into words, along the dimensions that serve for nothing else."""
+    is_text = {name: field.values.dtype == "S1" for name, field in fields.items()}
+    taken = {dim for name, field in fields.items() if not is_text[name] for dim in field.sizes}
+    return fields | {
+        name: Field(name, _Words(field.values), field.dims[:-1], field.attrs)
+        for name, field in fields.items()
+        if is_text[name] and field.dims and field.dims[-1] not in taken and field.shape[-1]
+    }
+
+
+def _check_length(fields: dict[str, Field], size: int) -> None:
+    """Refuse a classic file that is cut short, since the library would read the rest as zeros."""
+    least = sum(math.prod(field.shape) * field.values.dtype.itemsize for field in fields.values())
+    if size < least:
+        raise InputError(
+            f"The NetCDF file is cut short: it has {size:,} of over {least:,} bytes. Copy it again."
+        )

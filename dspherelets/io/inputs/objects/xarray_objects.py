@@ -1,0 +1,161 @@
+"""xarray's DataArray, Dataset and DataTree."""
+
+import math
+import re
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspherelets.io.inputs.fields import Contents, Field
+from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.objects.xarray_names import lasting_name
+from dspherelets.io.inputs.packing import public_attrs
+from dspherelets.io.inputs.selecting.arranging import unused_name
+from dspherelets.io.inputs.selecting.choosing import (
+    check_named,
+    choose_group,
+    choose_variables,
+    refuse_options,
+)
+from dspherelets.io.inputs.selecting.selection import Selection
+from dspherelets.io.inputs.source import Source
+from dspherelets.io.paths import public_name
+
+
+def read_object(data: Any, selection: Selection, like: Layout | None) -> Contents:
+    """Return the selected variables of an xarray object."""
+    group = None
+    if isinstance(data, xr.DataTree):
+        filled = [node.relative_to(data) for node in data.subtree if node.data_vars]
+        group = choose_group(["" if path == "." else path for path in filled], selection, like)
+        data = data[group or "."].to_dataset()
+    else:
+        refuse_options(selection, f"a {type(data).__name__}", "group")
+    coords = {
+        str(name): field_of(str(name), coord.variable)
+        for name, coord in data.coords.items()
+        if not hasattr(data.indexes.get(name), "levels") or name not in data.dims
+    }
+    if isinstance(data, xr.Dataset):
+        variables = {str(name): field_of(str(name), v.variable) for name, v in data.items()}
+        bounds = {str(c.attrs.get("bounds")) for c in data.coords.values()}
+        coords |= {name: variables.pop(name) for name in bounds & set(variables)}
+        contents = choose_variables(variables, coords, selection, like)
+    else:
+        contents = _read_array(data, coords, selection)
+    named = not all(re.fullmatch(r"dim_\d+", str(dim)) for dim in data.dims)
+    source = data.encoding.get("source")
+    location = public_name(source) if isinstance(source, str) else None
+    return replace(contents, group=group, named=named, location=location)
+
+
+def _read_array(array: Any, coords: dict[str, Field], selection: Selection) -> Contents:
+    name = None if array.name is None else str(array.name)
+    if selection.variables != (name,):
+        refuse_options(selection, "a DataArray", "variables")
+    weights = selection.weights_name
+    check_named(selection, coords, "coordinate")
+    return Contents([field_of(name, array.variable)], coords, coords[weights] if weights else None)
+
+
+def field_of(name: str | None, variable: Any) -> Field:
+    """Return an xarray variable without loading it, and with its times as files store them."""
+    dims, encoding = tuple(map(str, variable.dims)), variable.encoding
+    is_small = variable.ndim == 0 or (variable.ndim == 1 and variable.chunks is None)
+    if is_small and variable.dtype.kind in "mMO":
+        variable = _with_encoded_times(variable)
+    elif variable.chunks is None and variable.size and not getattr(variable, "_in_memory", True):
+        stored = encoding.get("preferred_chunks")
+        sizes = {dim: stored.get(dim, -1) for dim in variable.dims} if stored else "auto"
+        chunks = sizes if variable.dtype.kind != "O" else -1
+        variable = variable.chunk(chunks, name=lasting_name(variable, chunks))
+    values = variable.data if variable.chunks else variable.to_numpy()
+    notices: tuple[str, ...] = ()
+    if np.array_equal(encoding.get("_FillValue", 1), 0):
+        notices = (
+            f"xarray reads every 0 in {name or 'the array'} as missing. If they are true zeros, "
+            "pass the store's path instead.",
+        )
+    return Field(name, values, dims, variable.attrs, getattr(values, "chunksize", None), notices)
+
+
+def _with_encoded_times(variable: Any) -> Any:
+    bare = xr.Variable(variable.dims, variable.to_numpy(), variable.attrs)
+    bare.encoding = {
+        k: variable.encoding[k] for k in ("units", "calendar") if k in variable.encoding
+    }
+    with warnings.catch_warnings():
+        # xarray says so when it needs finer units or floats, which loses nothing.
+        warnings.simplefilter("ignore", UserWarning)
+        return xr.coders.CFDatetimeCoder().encode(bare)
+
+
+def like_xarray(data: Any, layout: Layout, values: Any, *, per_row: bool, inner: str | None) -> Any:
+    """Return values with the coordinates of `data`: a Dataset for a Dataset's rows."""
+    if isinstance(data, xr.DataTree):
+        data = data[layout.group or "."].to_dataset()
+    if per_row:
+        others = [dim for dim in data.dims if dim not in layout.sample_dims]
+        coords = data.coords.to_dataset().drop_dims(others, errors="ignore").coords
+        return _by_sample(layout, values, coords, inner)
+    if isinstance(data, xr.DataArray):
+        return _refilled(data, xr.Variable(data.dims, values.reshape(data.shape)))
+    parts = dict(_split(data, layout, xr.Variable(layout.dims, values)))
+    return xr.Dataset(
+        {n: _refilled(data[n], parts[str(n)]) for n in data.variables if str(n) in parts}
+    )
+
+
+def _split(dataset: Any, layout: Layout, joined: Any) -> Any:
+    """Yield each variable's share of the one array into which the layout joins them."""
+    names = {str(name): name for name in dataset.variables}
+    start = 0
+    for name in layout.variables or ():
+        if layout.variable_dim is None:
+            yield name, joined
+            return
+        flat = {d: n for d, n in dataset[names[name]].sizes.items() if d not in layout.dims}
+        stop = start + math.prod(flat.values())
+        share = joined.data[..., start:stop].reshape(*layout.shape[:-1], *flat.values())
+        yield name, xr.Variable((*layout.dims[:-1], *flat), share)
+        start = stop
+
+
+def _refilled(array: Any, variable: Any) -> Any:
+    """Return new values under an array's labels, with none of its packing."""
+    values = variable.transpose(*array.dims)
+    return xr.DataArray(values, array.coords, array.dims, array.name, public_attrs(array.attrs))
+
+
+def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -> Any:
+    """Return values as a DataArray with the coordinates of an input that is in files."""
+    layout = source.layout
+    dims = layout.sample_dims if per_row else layout.dims
+    coords = {
+        name: with_decoded_times(xr.Variable(coord.dims, np.asarray(coord.values), coord.attrs))
+        for name, coord in source.coords().items()
+        if set(coord.dims) <= set(dims)
+    }
+    if per_row:
+        return _by_sample(layout, values, coords, inner)
+    return xr.DataArray(xr.Variable(dims, values), coords, attrs=dict(layout.attrs))
+
+
+def _by_sample(layout: Layout, values: Any, coords: Any, inner: str | None) -> Any:
+    last = [unused_name(inner, {*layout.sample_dims, *coords})] if inner else []
+    return xr.DataArray(xr.Variable((*layout.sample_dims, *last), values), coords)
+
+
+def with_decoded_times(variable: Any) -> Any:
+    """Return a stored coordinate as dates or durations, if it holds ones that NumPy can."""
+    try:
+        if str(variable.attrs.get("dtype")).startswith("timedelta64"):
+            return xr.coders.CFTimedeltaCoder().decode(variable).load()
+        if "since" not in str(variable.attrs.get("units")).split():
+            return variable
+        return xr.coders.CFDatetimeCoder(use_cftime=False).decode(variable).load()
+    except (ValueError, OverflowError):
+        return variable

@@ -1,0 +1,1 @@
+"""Which of an input's arrays and dimensions are features, samples and weights."""
