@@ -1,0 +1,63 @@
+"""Real datasets as float64 rows, for tests and benchmarks. None is part of the repository.
+
+`shared` is the folder that the fixture of that name gives. It defaults to `folder()`.
+"""
+
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import unavailable
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def folder():
+    """Return the folder of real data and reference results."""
+    return Path(os.environ.get("DSPHERELETS_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+def lidar_ground(shared=None):
+    """The 26,107 ground points (class 2) of the Autzen Stadium survey: x, y, z in feet."""
+    import laspy
+
+    cloud = laspy.read((shared or folder()) / "data/autzen_trim.laz")
+    return cloud.xyz[np.asarray(cloud.classification) == 2]
+
+
+def ocean_profiles(shared=None):
+    """The 108,972 complete profiles of NOAA's ocean atlas: temperatures in °C at 19 depths."""
+    import xarray as xr
+
+    path = (shared or folder()) / "data/ocean_atlas_subset.nc"
+    with xr.open_dataset(path, decode_times=False) as atlas:
+        rows = np.moveaxis(atlas.TEMP.values, 1, -1).reshape(-1, 19).astype(float)
+    return rows[np.isfinite(rows).all(axis=1)]
+
+
+def dragon(shared=None):
+    """The 469,193 points of Stanford's dragon scans, with their stragglers: x, y, z in metres."""
+    return np.load((shared or folder()) / "data/dragon_scans.npy").astype(float)
+
+
+def fashion_mnist(part="train"):
+    """Zalando's images as 784 pixels from 0 to 1, and their labels. `part` may be "t10k"."""
+    if not FASHION.is_dir():
+        unavailable(f"no images in {FASHION}; install dataset-fashion-mnist")
+    images = gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes())
+    labels = gzip.decompress((FASHION / f"{part}-labels-idx1-ubyte.gz").read_bytes())
+    pixels = np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784)
+    return pixels / 255, np.frombuffer(labels, np.uint8, offset=8).astype(int)
+
+
+def some_rows(rows, n, seed=0):
+    """Return n of the rows, drawn without replacement and kept in order."""
+    chosen = np.random.default_rng(seed).permutation(len(rows))[:n]
+    return rows[np.sort(chosen)]
+
+
+def with_noise(rows, noise, seed=0):
+    """Return the rows plus Gaussian noise of this standard deviation in every feature."""
+    return rows + np.random.default_rng([seed, 1]).normal(0, noise, rows.shape)
