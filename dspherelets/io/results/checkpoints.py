@@ -1,11 +1,12 @@
 """Work that a killed job need not repeat, and the time that it took."""
 
 import io
+import json
 import logging
+import sys
 import time
-import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,23 +20,27 @@ R = TypeVar("R")
 
 
 class Checkpoints:
-    """Named records: arrays, numbers, or NamedTuples of records. They are stored without pickle.
+    """Named records, stored without pickle.
 
+    A record is an array, a number, a string, None, or a tuple, NamedTuple, list or dict of records.
     Without a claim on a result, nothing is kept and only the clock runs.
     """
 
     def __init__(self, claim: Claim | None = None, prefix: str = "") -> None:
         self.claim, self.prefix = claim, prefix
-        earlier = claim and claim.folder.get_json(f"{prefix}/seconds.json")
-        self._seconds: dict[str, float] = earlier or {}
+        self._seconds: dict[str, float] = {}
+        with suppress(AttributeError, TypeError, ValueError):  # Absent or garbled: only times go.
+            earlier = claim.folder.get_json(f"{prefix}/seconds.json") if claim else {}
+            self._seconds = {name: float(seconds) for name, seconds in earlier.items()}
         self._running: list[str] = []
         self._since = time.perf_counter()
 
     def save(self, name: str, record: Any) -> None:
         """Keep a record, in place of any that has this name."""
         if self.claim:
-            archive = io.BytesIO()
-            np.savez(archive, allow_pickle=False, **dict(_flatten(record, "record")))
+            arrays: dict[str, Any] = {}
+            archive, structure = io.BytesIO(), json.dumps(_describe(record, arrays))
+            np.savez(archive, allow_pickle=False, structure=structure, **arrays)
             self.claim.check()
             self.claim.folder.put(f"{self.prefix}/{name}.npz", archive.getbuffer())
             self.claim.folder.put_json(f"{self.prefix}/seconds.json", self.seconds)
@@ -49,27 +54,28 @@ class Checkpoints:
         if self.claim:
             self.claim.folder.remove(f"{self.prefix}/{name}.npz")
 
-    def load(self, name: str, kind: Any) -> Any:
-        """Return a saved record or None. `kind` is its class, or an example of it."""
+    def load(self, name: str, _kind: Any = None) -> Any:
+        """Return a saved record, or None if it is absent or damaged."""
         content = self.claim and self.claim.folder.get(f"{self.prefix}/{name}.npz")
-        if not content:
+        if content is None:
             return None
         try:
             with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-                return _restore(kind, "record", archive)
-        except (EOFError, ValueError, zipfile.BadZipFile):
+                return _restore(json.loads(archive["structure"].item()), archive)
+        except MemoryError:
+            raise
+        except Exception:  # What a garbled archive raises depends on which of its bytes changed.
             logger.warning("The checkpoint %s is damaged, so its work is done again.", name)
             return None
 
-    def stage(self, name: str, kind: type[R], compute: Callable[[], R]) -> R:
+    def stage(self, name: str, _kind: Any, compute: Callable[[], R]) -> R:
         """Return the saved record of this name, computing and saving it if there is none."""
-        record: R | None = self.load(name, kind)
-        if record is None:
-            with self.clock(name):
-                record = compute()
-                self.save(name, record)
-        else:
+        if saved := self.load(name):
             logger.info("%s: done in an earlier run", name)
+            return saved[0]
+        with self.clock(name):
+            record = compute()
+            self.save(name, [record])  # In a list, so that None is told from nothing.
         return record
 
     @contextmanager
@@ -96,20 +102,31 @@ class Checkpoints:
         self._since = now
 
 
-def _flatten(record: Any, key: str) -> Iterator[tuple[str, Array]]:
+def _describe(record: Any, arrays: dict[str, Array]) -> Any:
+    """Return a record's structure as JSON values, and move its arrays to `arrays`."""
+    if record is None or isinstance(record, str):
+        return record
+    if isinstance(record, Mapping):
+        return {"dict": [_describe(item, arrays) for item in record.items()]}
+    if isinstance(record, list):
+        return [_describe(item, arrays) for item in record]
     if isinstance(record, tuple):
-        for index, field in enumerate(record):
-            yield from _flatten(field, f"{key}.{index}")
-    else:
-        yield key, np.asarray(record)
+        cls, fields = type(record), _describe(list(record), arrays)
+        return {"tuple": fields, "class": [cls.__module__, cls.__name__]}
+    arrays[key := str(len(arrays))] = np.asarray(record)
+    return {"array": key}
 
 
-def _restore(kind: Any, key: str, archive: Any) -> Any:
-    if key in archive:
-        array = archive[key]
-        return array if array.ndim else array.item()
-    cls, fields = (type(kind), kind)
-    if not isinstance(kind, tuple):
-        cls, fields = kind, kind.__annotations__.values()
-    values = [_restore(field, f"{key}.{index}", archive) for index, field in enumerate(fields)]
-    return tuple(values) if cls is tuple else cls(*values)
+def _restore(structure: Any, arrays: Mapping[str, Array]) -> Any:
+    match structure:
+        case {"array": key}:
+            array = arrays[key]
+            return array if array.ndim else array.item()
+        case {"dict": items}:
+            return dict(_restore(items, arrays))
+        case {"tuple": fields, "class": [module, name]}:
+            # A file must not choose what runs: nothing is imported, and no constructor is called.
+            return tuple.__new__(vars(sys.modules[module])[name], _restore(fields, arrays))
+        case list():
+            return [_restore(item, arrays) for item in structure]
+    return structure
