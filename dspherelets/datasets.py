@@ -20,6 +20,8 @@ __all__ = [
     "cylinder",
     "ellipsoid",
     "euler_spiral",
+    "flat_torus",
+    "saddle",
     "sphere",
     "spiral",
     "swiss_roll",
@@ -153,6 +155,36 @@ def torus(n: int, *, noise: float = 0.0, random_state: int = 0) -> Floats:
     rng = np.random.default_rng(random_state)
     around, (outward, up) = _directions(2, n, rng), _directions(2, n, rng)
     return _observe([*(3 + outward) * around, up], noise, rng)
+
+
+def flat_torus(n: int, *, noise: float = 0.0, random_state: int = 0) -> Floats:
+    """Sample uniformly the product of two unit circles, which bends in two normal directions.
+
+    Takes the parameters of `swiss_roll`, and returns an array of shape (n, 4).
+
+    Examples
+    --------
+    >>> np.linalg.norm(flat_torus(1).reshape(2, 2), axis=1)
+    array([1., 1.])
+    """
+    rng = np.random.default_rng(random_state)
+    return _observe([*_directions(2, n, rng), *_directions(2, n, rng)], noise, rng)
+
+
+def saddle(n: int, *, noise: float = 0.0, random_state: int = 0) -> Floats:
+    """Sample the saddle z = (x² − y²) / 2, with x and y uniform on [−1, 1].
+
+    Takes the parameters of `swiss_roll`, and returns an array of shape (n, 3).
+
+    Examples
+    --------
+    >>> x, y, z = saddle(3).T
+    >>> np.allclose(2 * z, x**2 - y**2)
+    True
+    """
+    rng = np.random.default_rng(random_state)
+    x, y = rng.uniform(-1, 1, (2, n))
+    return _observe([x, y, (x**2 - y**2) / 2], noise, rng)
 
 
 def _directions(p: int, n: int, rng: np.random.Generator) -> Floats:
