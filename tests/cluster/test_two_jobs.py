@@ -66,14 +66,14 @@ def test_a_suspended_job_that_was_replaced_writes_nothing_more(
     assert_same_result(output, expected)
 
 
-def test_an_old_result_stays_loadable_until_its_replacement_is_fitted(
+def test_an_old_result_stays_loadable_until_its_replacement_is_complete(
     jobs, gate, roll, expected, tmp_path
 ):
     output = tmp_path / "result.zarr"
     assert run("fit", roll, output, "-d", 1, "--max-depth", 2).exit_code == 0
     old = read_result(output)
     job = jobs.start(roll, output, "--overwrite")
-    for remaining in reversed(range(PASSES - 1)):
+    for remaining in reversed(range(PASSES)):
         visit = job.stop()
         if remaining:
             gate.release(visit)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import uuid
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ from dspherelets.io.paths import (
     zarr_store,
 )
 
+_PASSING = re.compile(r"\.work|\..*\.partial")
+
 
 class Folder:
     """A local folder, or a prefix in an object store. It can be sent to workers."""
@@ -31,6 +35,12 @@ class Folder:
             )
         self.name, self.local = public_name(location), local_path(location)
         self._system, self._root = filesystem(location, storage_options)
+
+    def below(self, key: str) -> "Folder":
+        """Return the folder under `key`. It keeps this one's name, for messages."""
+        inner = copy(self)
+        inner.local, inner._root = self.local and self.local / key, self._path(key)
+        return inner
 
     def zarr(self, key: str, *, read_only: bool) -> Store:
         """Return what lies under `key` as a Zarr store."""
@@ -49,6 +59,22 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return []
         return [entry.rpartition("/")[2] for entry in entries if entry != path]
+
+    def contents(self) -> list[str]:
+        """List what lies in the folder, apart from a job's work and half-written files."""
+        return [name for name in self.names() if not _PASSING.fullmatch(name)]
+
+    def files(self, key: str) -> dict[str, int | None]:
+        """Return the size of every file at any depth under `key`, by its path from there."""
+        top = self._path(key)
+        if self.local:
+            # Tools that keep versions of data leave links in place of files, so follow those.
+            walk = os.walk(top, followlinks=True)
+            paths = (Path(inner, name) for inner, _, names in walk for name in names)
+            return {p.relative_to(top).as_posix(): p.stat().st_size for p in paths if p.exists()}
+        with remote_errors(self.name):
+            found = self._system.find(top, detail=True)
+        return {path[len(top) + 1 :]: facts["size"] for path, facts in found.items()}
 
     def get(self, key: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
@@ -107,6 +133,22 @@ class Folder:
                 (self.local / key).unlink()
             else:
                 self._system.rm(self._path(key), recursive=True)
+
+    def promote(self, source: str, target: str) -> None:
+        """Put the folder `source` in the place of `target`.
+
+        On a disk it is renamed. An object store copies it, and there `source` stays whole.
+        """
+        self.remove(target)
+        if self.local:
+            (self.local / source).rename(self.local / target)
+            return
+        keys = list(self.files(source))
+        with remote_errors(self.name):
+            self._system.copy(
+                [self._path(f"{source}/{key}") for key in keys],
+                [self._path(f"{target}/{key}") for key in keys],
+            )
 
     def missing_folders(self) -> list[Path]:
         """Return the local folders that a first write would create, innermost first."""

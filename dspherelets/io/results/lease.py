@@ -30,6 +30,12 @@ class Claim(NamedTuple):
     folder: Folder
     prefix: str
     token: str
+    staging: str = ""  # where the groups are written, if not in the folder itself
+
+    @property
+    def target(self) -> Folder:
+        """The folder that takes this job's groups."""
+        return self.folder.below(self.staging)
 
     def check(self) -> None:
         """Raise unless this job still holds the result."""
@@ -79,13 +85,17 @@ class Lease:
 
 
 def _newest(folder: Folder, prefix: str) -> tuple[int, bytes | None]:
-    number = max((int(name) for name in folder.names(prefix) if name.isdigit()), default=0)
+    number = max((int(name) for name in folder.names(prefix) if name.isdecimal()), default=0)
     return number, folder.get(f"{prefix}/{number}") if number else None
 
 
 def _holder(content: bytes | None) -> dict[str, Any]:
-    """Parse a lease, which is empty for a moment after it is created."""
-    return json.loads(content) if content else {}
+    """Parse a lease. One that is garbled, or empty as just after it is created, has no holder."""
+    with suppress(ValueError):
+        match holder := json.loads(content or "{}"):
+            case {"token": str(), "host": str(), "pid": int(pid), "started": float()} if pid > 0:
+                return holder
+    return {}
 
 
 def _is_abandoned(folder: Folder, prefix: str, number: int, content: bytes) -> bool:
@@ -93,16 +103,17 @@ def _is_abandoned(folder: Folder, prefix: str, number: int, content: bytes) -> b
     holder = _holder(content)
     if holder.get("host") == socket.gethostname() and not _is_running(holder):
         return True
-    logger.info("Waiting up to %d s to see whether another job is still writing.", STALE_SECONDS)
+    # A job whose lease stays garbled stops by itself, so there is little to wait for.
+    patience = STALE_SECONDS if holder else 2 * BEAT_SECONDS
+    logger.info("Waiting up to %d s to see whether another job is still writing.", patience)
     # Watching for a change needs no agreement between the clocks of two machines.
-    deadline = time.monotonic() + STALE_SECONDS
+    deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         time.sleep(BEAT_SECONDS / 4)
         now = _newest(folder, prefix)
-        if not now[1] and now != (number, content):
-            return False
         if now != (number, content):
-            holder = _holder(now[1])
+            if not (holder := _holder(now[1])):
+                return False
             raise StoreError(
                 f"Another job (process {holder['pid']} on {holder['host']}) is writing "
                 f"{folder.name}. Wait for it, or choose another output."

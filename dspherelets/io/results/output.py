@@ -16,93 +16,130 @@ from dspherelets.io.results.header import (
     COMPLETE,
     FORMAT_VERSION,
     HEADER_FILE,
+    MOVING,
     UNFINISHED,
+    WORK,
     Header,
+    damaged,
     find_header,
+    has_lost_header,
+    is_header,
     write_header,
 )
+from dspherelets.io.results.integrity import Sizes, check_group, check_result, stored_sizes
 from dspherelets.io.results.lease import Claim, Lease
+from dspherelets.io.results.replacing import finish_moving, remove_groups, replace_result, staging
 from dspherelets.io.results.tables import Table, create_group, write_variables
 
 logger = logging.getLogger(__name__)
 
-WORK = ".work"
 _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
+# What may be deleted of a result whose header, which would tell, is lost.
+_USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
+_USUAL_GROUPS += ["constant_data", "em", "posterior"]
 
 
 class Output:
-    """A result in the making. An older result at its place stays whole until the first write."""
+    """A result in the making. An older result at its place stays whole until this one is.
 
-    def __init__(self, claim: Claim, header: Header) -> None:
-        self.claim, self.folder, self._header = claim, claim.folder, header
-        self.checkpoints = Checkpoints(claim, f"{WORK}/{header['job']}")
+    The job's record is its header so far, and lists under `replaces` an older result's groups.
+    """
+
+    def __init__(self, claim: Claim, record: Header) -> None:
+        self.claim = claim._replace(staging=staging(record) if "replaces" in record else "")
+        self.folder, self._record = claim.folder, record
+        self.checkpoints = Checkpoints(claim, f"{WORK}/{record['job']}")
 
     def write_table(self, name: str, table: Table, attrs: Mapping[str, Any] | None = None) -> None:
         """Write a group of labelled arrays."""
-        self._register(name)
-        create_group(self.folder, name, attrs)
-        write_variables(self.folder, name, table)
+        self._begin(name)
+        create_group(self.claim.target, name, attrs)
+        write_variables(self.claim.target, name, table)
+        self._note(name, stored_sizes(self.claim.target, name))
 
     def create_points(
         self, layout: Layout, coords: Table, chunk_shape: tuple[int, ...], columns: points.Columns
     ) -> None:
         """Make the group of per-row outputs, still empty."""
-        self._register(points.GROUP)
+        self._begin(points.GROUP)
         with remote_errors(self.folder.name):
-            points.create_points(self.folder, layout, coords, chunk_shape, columns)
+            points.create_points(self.claim.target, layout, coords, chunk_shape, columns)
+        unwritten = dict.fromkeys(columns)
+        self._note(points.GROUP, {**stored_sizes(self.claim.target, points.GROUP), **unwritten})
 
     def finish(self, attrs: Mapping[str, Any]) -> None:
         """Mark the result complete, with these further root attributes."""
-        done = {"status": COMPLETE, "seconds": self.checkpoints.seconds}
-        self._publish(self._own_header() | dict(attrs) | done)
+        done = {"arrays": self._checked_sizes(), "seconds": self.checkpoints.seconds}
+        header = self._record | dict(attrs) | done
+        if self.claim.staging:
+            replace_result(self.claim, header, self._record["replaces"])
+        else:
+            self.claim.check()
+            write_header(self.folder, header | {"status": COMPLETE})
 
-    def _register(self, group: str) -> None:
+    def _checked_sizes(self) -> dict[str, Sizes]:
+        groups = self._record["arrays"].items()
+        try:
+            return {name: check_group(self.claim.target, name, sizes) for name, sizes in groups}
+        except StoreError as error:
+            self.claim.check()
+            _clear_work(self.folder)
+            raise StoreError(
+                f"Files that this job wrote to {self.folder.name} have since been lost or changed. "
+                "The same command starts again."
+            ) from error
+
+    def _begin(self, group: str) -> None:
         """Record a group before it exists, so that a later job knows what it may delete."""
-        header = self._own_header()
-        self._publish(header | {"groups": sorted({*header["groups"], group})})
-
-    def _own_header(self) -> Header:
-        """Return this job's header, clearing away an older result if that is still to do."""
-        header = find_header(self.folder) or self._header
-        if header["job"] == self._header["job"]:
-            return header
-        self._publish(header | {"status": UNFINISHED})
-        # Only names that are really there count, so a header cannot point outside the store.
-        for group in set(header["groups"]) & (set(self.folder.names()) - {WORK}):
-            self.folder.remove(group)
-        return self._header
-
-    def _publish(self, header: Header) -> None:
+        self._record["groups"] = sorted({*self._record["groups"], group})
+        if group in self._record["arrays"]:
+            self._note(group, None)
         self.claim.check()
-        write_header(self.folder, header)
+        if not self.claim.staging:
+            write_header(self.folder, self._record)
+
+    def _note(self, group: str, sizes: Sizes | None) -> None:
+        others = {name: known for name, known in self._record["arrays"].items() if name != group}
+        self._record["arrays"] = others if sizes is None else others | {group: sizes}
+        self.claim.check()
+        self.folder.put_json(_JOB_FILE, self._record)
 
 
 @contextmanager
 def open_output(folder: Folder, header: Header, *, overwrite: bool) -> Iterator[Output | None]:
     """Hold `folder` for the job that `header` describes. Yields None if that job is done already.
 
-    The header has `dspherelets` (the command), `settings` and `fingerprint` (of the input).
+    The header has `dspherelets` (the command), `settings`, `input`, `fingerprint` and `versions`.
     """
-    header = {"format_version": FORMAT_VERSION, "status": UNFINISHED, "groups": [], **header}
+    fresh = {"format_version": FORMAT_VERSION, "status": UNFINISHED, "groups": [], "arrays": {}}
+    header = fresh | {key: header[key] for key in header if key not in (*fresh, "replaces")}
     # Remote file systems expand these when they delete, and would reach into other results.
     if not folder.local and set(folder.name) & set("*?[]"):
         raise SettingError(f"The URL {folder.name} has one of * ? [ ]. Choose another output.")
-    if is_done(folder, header, overwrite=overwrite):
+    if is_done(folder, header, overwrite=overwrite) and not _moving(folder):
         yield None
         return
     with _leased(folder) as claim:
+        if moving := _moving(folder):
+            finish_moving(claim, moving)
+            _clear_work(folder)
         # The job that held the lease a moment ago may have finished.
         if is_done(folder, header, overwrite=overwrite):
             yield None
             return
-        header, resumed = _start_or_resume(folder, header, overwrite)
+        record, resumed = _start_or_resume(claim, header, overwrite)
         try:
-            yield Output(claim, header)
+            yield Output(claim, record)
         except (InputError, SettingError):
             if not resumed:
-                _withdraw(folder, header)
+                _withdraw(folder, record)
             raise
         _clear_work(folder)
+
+
+def _moving(folder: Folder) -> Header | None:
+    header = find_header(folder)
+    return header if header and header["status"] == MOVING else None
 
 
 @contextmanager
@@ -119,11 +156,10 @@ def _leased(folder: Folder) -> Iterator[Claim]:
                 path.rmdir()
 
 
-def _withdraw(folder: Folder, header: Header) -> None:
+def _withdraw(folder: Folder, record: Header) -> None:
     """Leave nothing of a job that can never succeed, unless it has begun to write its result."""
-    standing = find_header(folder) or header
-    if standing["job"] == header["job"]:
-        if standing["groups"]:
+    if "replaces" not in record:
+        if record["groups"]:
             return
         folder.remove(HEADER_FILE)
     _clear_work(folder)
@@ -133,24 +169,24 @@ def is_done(folder: Folder, header: Header, *, overwrite: bool) -> bool:
     """Say whether the folder holds this job's result. Raise if it must not be written."""
     standing = None if folder.is_file() else find_header(folder)
     if standing is None:
-        if folder.is_file() or set(folder.names()) - {WORK, *_leftovers(folder)}:
+        is_taken = folder.is_file() or folder.contents()
+        if is_taken and (folder.is_file() or not has_lost_header(folder)):
             raise StoreError(
                 f"{folder.name} exists and is not a dspherelets result, so it is never "
                 "replaced. Choose another output."
             )
+        if is_taken and not overwrite:
+            raise damaged(folder, f"its {HEADER_FILE} cannot be read")
         return False
-    if overwrite or standing["status"] != COMPLETE:
+    if overwrite or standing["status"] not in (COMPLETE, MOVING):
         return False
     if change := _change(standing, header):
         raise StoreError(
             f"{folder.name} holds another result: {change}. "
-            "Pass --overwrite to replace it, or choose another output."
+            "Pass `overwrite=True` to replace it, or choose another output."
         )
+    check_result(folder)
     return True
-
-
-def _leftovers(folder: Folder) -> list[str]:
-    return [name for name in folder.names() if name.startswith(".") and name.endswith(".partial")]
 
 
 def check_output(folder: Folder, header: Header, *, overwrite: bool) -> None:
@@ -162,44 +198,74 @@ def check_output(folder: Folder, header: Header, *, overwrite: bool) -> None:
 def _resumable(
     folder: Folder, standing: Header | None, header: Header, overwrite: bool
 ) -> Header | None:
-    """Return this job's header from an earlier run. Raise if another job's work is in the way."""
-    pending = folder.get_json(_JOB_FILE)
-    if pending and standing and (standing["job"], standing["status"]) == (pending["job"], COMPLETE):
+    """Return this job's record from an earlier run. Raise if another job's work is in the way."""
+    pending, finished = _pending(folder), standing and standing["status"] in (COMPLETE, MOVING)
+    if pending and standing and finished and standing["job"] == pending["job"]:
         pending = None  # It was killed while tidying up.
-    unfinished = pending or (standing if standing and standing["status"] != COMPLETE else None)
+    unfinished = pending or (None if finished else standing)
     change = unfinished and (_change(unfinished, header) or _other_release(unfinished, header))
     if change and not overwrite:
         raise StoreError(
             f"{folder.name} holds an unfinished job that differs from this one: {change}. "
-            "Undo the change to resume it, or pass --overwrite to start again."
+            "Undo the change to resume it, or pass `overwrite=True` to start again."
         )
     return None if change else pending
 
 
-def _start_or_resume(folder: Folder, header: Header, overwrite: bool) -> tuple[Header, bool]:
-    standing = find_header(folder)
+def _pending(folder: Folder) -> Header | None:
+    """Return the record of the last job that began here, unless it is absent or garbled."""
+    with suppress(ValueError):
+        record = folder.get_json(_JOB_FILE)
+        if is_header(record) and record["job"].isalnum() and "arrays" in record:
+            return record
+    return None
+
+
+def _start_or_resume(claim: Claim, header: Header, overwrite: bool) -> tuple[Header, bool]:
+    folder, standing = claim.folder, find_header(claim.folder)
     earlier = _resumable(folder, standing, header, overwrite)
-    header = earlier or header | {"job": uuid.uuid4().hex}
-    if earlier:
+    if earlier and _can_go_on(folder, earlier, standing):
         logger.info("Resuming the unfinished job in %s.", folder.name)
-    else:
-        _clear_work(folder)
-        folder.put_json(_JOB_FILE, header)
-    if standing is None:
-        write_header(folder, header)
-    return header, earlier is not None
+        return earlier, True
+    if (earlier and standing) or (folder.get(_JOB_FILE) is not None and not _pending(folder)):
+        logger.warning("The work of the earlier run is damaged, so it is done again.")
+    record = header | {"job": uuid.uuid4().hex}
+    if standing is None and folder.contents():
+        record["replaces"] = _USUAL_GROUPS
+    elif standing and standing["status"] == COMPLETE:
+        record["replaces"] = standing["groups"]
+    elif standing:
+        remove_groups(claim, set(standing["groups"]))
+    # The record is replaced, not deleted: it alone may show that this folder is a result.
+    folder.put_json(_JOB_FILE, record)
+    _clear_work(folder, _JOB_FILE)
+    if "replaces" not in record:
+        write_header(folder, record)
+    return record, False
 
 
-def _clear_work(folder: Folder) -> None:
-    folder.remove(_JOB_FILE)
-    for name in folder.names(WORK):
-        if f"{WORK}/{name}" != _LEASE:
-            folder.remove(f"{WORK}/{name}")
+def _can_go_on(folder: Folder, record: Header, standing: Header | None) -> bool:
+    """Say whether what a stopped job wrote is still there. Its rows are checked at the end."""
+    if "replaces" not in record and (standing is None or standing["job"] != record["job"]):
+        return False  # Its header is lost.
+    home = folder.below(staging(record)) if "replaces" in record else folder
+    try:
+        for group, sizes in record["arrays"].items():
+            check_group(home, group, sizes, partly_written=True)
+    except StoreError:
+        return False
+    return True
+
+
+def _clear_work(folder: Folder, *kept: str) -> None:
+    for key in (_JOB_FILE, *(f"{WORK}/{name}" for name in folder.names(WORK))):
+        if key not in (_LEASE, *kept):
+            folder.remove(key)
 
 
 def _other_release(old: Header, new: Header) -> str:
     """Checkpoints are no part of the format, so only the release that wrote them reads them."""
-    before, now = old["versions"]["dspherelets"], new["versions"]["dspherelets"]
+    before, now = old["versions"].get("dspherelets"), new["versions"]["dspherelets"]
     return "" if before == now else f"dspherelets was {before} and is now {now}"
 
 

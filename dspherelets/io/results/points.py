@@ -13,8 +13,15 @@ from dspherelets.io.inputs import Layout
 from dspherelets.io.paths import remote_errors
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import check_same_job
+from dspherelets.io.results.integrity import whole_group
 from dspherelets.io.results.lease import Claim
-from dspherelets.io.results.tables import Table, create_array, create_group, write_variables
+from dspherelets.io.results.tables import (
+    Table,
+    create_array,
+    create_group,
+    naming_damage,
+    write_variables,
+)
 
 GROUP = "points"
 LEVEL_DIM = "tree_level"
@@ -130,7 +137,7 @@ class PointWriter:
 
     def __init__(self, claim: Claim, layout: Layout, columns: Columns) -> None:
         self._claim, self._layout, self._columns = claim, layout, columns
-        self._arrays = {name: open_points(claim.folder, name, read_only=False) for name in columns}
+        self._arrays = {name: open_points(claim.target, name, read_only=False) for name in columns}
 
     def __call__(self, box: Box, outputs: Mapping[str, Any]) -> None:
         self._claim.check()
@@ -158,7 +165,8 @@ class PointReader:
     def __init__(self, folder: Folder, job: str, *names: str) -> None:
         self._folder, self._job = folder, job
         check_same_job(folder, job)
-        self._arrays = {name: open_points(folder, name) for name in names}
+        home = whole_group(folder, GROUP)
+        self._arrays = {name: open_points(home, name) for name in names}
 
     def chunk_shape(self, name: str) -> tuple[int, ...]:
         """Return the chunks of an output that has one value for each row."""
@@ -167,4 +175,5 @@ class PointReader:
     def __call__(self, name: str, box: Box, *level: int) -> Array:
         check_same_job(self._folder, self._job)
         rows = math.prod(part.stop - part.start for part in box)
-        return self._arrays[name][(*level, *box)].reshape(rows, -1)
+        with naming_damage(self._folder):
+            return self._arrays[name][(*level, *box)].reshape(rows, -1)

@@ -12,9 +12,10 @@ import zarr
 from zarr.codecs import ZstdCodec
 
 from dspherelets.arrays import Variable
-from dspherelets.exceptions import StoreError
 from dspherelets.io.paths import remote_errors
 from dspherelets.io.results.folder import Folder
+from dspherelets.io.results.header import damaged
+from dspherelets.io.results.integrity import whole_group
 
 Table = Mapping[str, Variable]
 
@@ -76,27 +77,30 @@ def _write_variable(folder: Folder, path: str, variable: Variable) -> None:
 
 
 def read_table(folder: Folder, name: str) -> dict[str, Variable]:
-    """Read a whole group into memory."""
+    """Read a whole group of a finished result into memory."""
+    store = whole_group(folder, name).zarr(name, read_only=True)
     with remote_errors(folder.name):
         try:
-            group = zarr.open_group(folder.zarr(name, read_only=True), mode="r", zarr_format=3)
-            return {key: _read_variable(key, array) for key, array in sorted(group.arrays())}
+            group = zarr.open_group(store, mode="r", zarr_format=3)
+            return {key: _read_variable(array) for key, array in sorted(group.arrays())}
         except (FileNotFoundError, RuntimeError, ValueError) as error:
-            raise StoreError(f"The group {name} of {folder.name} is damaged: {error}") from error
+            raise damaged(folder, f"its group {name} cannot be read ({error})") from error
 
 
 @contextmanager
 def naming_damage(folder: Folder) -> Iterator[None]:
-    """Report a variable that is looked up in vain, as after an interrupted copy, as damage."""
+    """Report as damage a variable that is looked up in vain, and a chunk with a wrong checksum."""
     try:
         yield
     except KeyError as error:
-        raise StoreError(f"{folder.name} is damaged: it lacks {error}.") from error
+        raise damaged(folder, f"it lacks {error}") from error
+    except RuntimeError as error:
+        if "zstd" not in str(error).lower():
+            raise
+        raise damaged(folder, "a chunk is cut short or garbled") from error
 
 
-def _read_variable(key: str, array: Any) -> Variable:
-    if array.size and array.shape and array.nchunks_initialized < array.nchunks:
-        raise ValueError(f"a chunk of {key} is missing")
+def _read_variable(array: Any) -> Variable:
     values = np.asarray(array[...])
     values = values.astype(object) if values.dtype.kind == "T" else values
     return Variable(array.metadata.dimension_names or (), values, dict(array.attrs))
@@ -112,12 +116,12 @@ def as_dataset(table: Table) -> Any:
 
 
 def open_dataset(folder: Folder, name: str) -> Any:
-    """Open a group lazily in xarray. Times that NumPy cannot represent stay numbers."""
+    """Open a whole group lazily in xarray. Times that NumPy cannot represent stay numbers."""
     import xarray
 
     from dspherelets.io.inputs.objects.xarray_objects import with_decoded_times
 
-    store: Any = folder.zarr(name, read_only=True)
+    store: Any = whole_group(folder, name).zarr(name, read_only=True)
     dataset = xarray.open_zarr(store, consolidated=False, decode_times=False)
     return dataset.assign_coords(
         {name: with_decoded_times(coord.variable) for name, coord in dataset.coords.items()}

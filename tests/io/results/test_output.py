@@ -52,7 +52,7 @@ def test_a_finished_result_is_left_as_it_is(tmp_path, caplog):
 
 def test_another_job_needs_overwrite_and_is_told_what_changed(tmp_path):
     old = fit(X, tmp_path)
-    with pytest.raises(StoreError, match=r"max_depth was 3 and is now 2.*--overwrite"):
+    with pytest.raises(StoreError, match=r"max_depth was 3 and is now 2.*`overwrite=True`"):
         fit(X, tmp_path, max_depth=2)
     with pytest.raises(StoreError, match=r"input changed in its .*1200 × 3, now 1000 × 3"):
         fit(X[:1000], tmp_path)
@@ -220,3 +220,10 @@ def test_awkward_names_in_the_input_reach_the_output(tmp_path):
     assert points.approximation.dims == ("input_node", "wind m_s")
     assert {"wind m_s", "Depth_m", "input_.."} <= set(points.coords)
     np.testing.assert_array_equal(points["Depth_m"], X[:, 0])
+
+
+def test_rows_that_were_lost_between_two_runs_are_not_published(interrupted):
+    (interrupted / "points/residual/c/0").unlink()
+    with pytest.raises(StoreError, match=r"lost.*same command starts again"):
+        fit(X, interrupted)
+    assert fit(X, interrupted).points.residual.notnull().all()
