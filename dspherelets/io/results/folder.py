@@ -60,6 +60,12 @@ class Folder:
             return []
         return [entry.rpartition("/")[2] for entry in entries if entry != path]
 
+    def can_list(self, key: str) -> bool:
+        """Say whether what lies under `key` can be listed, which a web server need not allow."""
+        with suppress(OSError):
+            return not self.name.startswith(("http://", "https://")) or bool(self.names(key))
+        return False
+
     def contents(self) -> list[str]:
         """List what lies in the folder, apart from a job's work and half-written files."""
         return [name for name in self.names() if not _PASSING.fullmatch(name)]

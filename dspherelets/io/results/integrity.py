@@ -70,10 +70,10 @@ def check_group(
         is_group = False
     if not is_group:
         raise damaged(folder, f"its group {group} is missing or cannot be read")
+    if not folder.can_list(group):
+        return recorded
     arrays = _array_files(folder, group)
     sizes = {name: sum(files.values()) for name, files in arrays.items()}
-    if not arrays and not folder.names(group):
-        return recorded  # A web server need not list its files.
     for name in sorted(recorded if any(recorded.values()) else {*recorded, *arrays}):
         if "zarr.json" not in arrays.get(name, ()):
             raise damaged(folder, f"it lacks {name!r} in {group}")
