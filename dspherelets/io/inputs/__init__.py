@@ -5,11 +5,10 @@ A module per format finds the `Contents` of an input: labelled arrays that are r
 format, and the `Source` reads and decodes the blocks.
 """
 
-from dspherelets.io.inputs.containers import like_input
 from dspherelets.io.inputs.decoding import Block
 from dspherelets.io.inputs.inventory import Inventory
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.opening import open_source
+from dspherelets.io.inputs.opening import like_input, open_source
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.source import Source
 

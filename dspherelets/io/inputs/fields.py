@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 
 from dspherelets.arrays import Array, Box
+from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.inventory import Inventory
+
+
+class NoRowsError(InputError):
+    """An input is sound but has no rows. Among many files, it is left out with a notice."""
 
 
 class Stored(ABC):
@@ -16,6 +21,8 @@ class Stored(ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    #: True if it holds its values after all, so that workers are sent blocks of it instead.
+    in_memory = False
 
     @abstractmethod
     def __getitem__(self, box: Box) -> Array:
@@ -73,6 +80,10 @@ class Field:
     @property
     def is_numeric(self) -> bool:
         return self.values.dtype.kind in "biuf"
+
+    @property
+    def in_memory(self) -> bool:
+        return getattr(self.values, "in_memory", True)
 
     @property
     def is_dask(self) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,15 @@ import numpy as np
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.readers import PARQUET, reader_of_object, reader_of_path
 from dspherelets.io.inputs.selecting.arranging import arrange
 from dspherelets.io.inputs.selecting.choosing import choose_samples
 from dspherelets.io.inputs.selecting.matching import check_same_variable, differing_units, matched
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.selecting.weights import weights_field
 from dspherelets.io.inputs.source import Source
-from dspherelets.io.paths import Options, public_name, remote_errors
+from dspherelets.io.paths import Options, filesystem, public_name, remote_errors
 
-# Each class, the module here that reads it, and its name for users.
-_CLASSES = (
-    ("zarr", "Array", "formats.zarr_groups", "Zarr array"),
-    ("zarr", "Group", "formats.zarr_groups", "Zarr group"),
-    ("xarray", "DataArray", "objects.xarray_objects", "xarray DataArray"),
-    ("xarray", "Dataset", "objects.xarray_objects", "xarray Dataset"),
-    ("xarray", "DataTree", "objects.xarray_objects", "xarray DataTree"),
-    ("pandas", "DataFrame", "objects.dataframes", "pandas DataFrame"),
-    ("dask.dataframe", "DataFrame", "objects.dataframes", "Dask DataFrame"),
-    ("dask.array", "Array", "objects.plain_arrays", "Dask array"),
-)
 _EVERYTHING = Selection()
 
 
@@ -82,31 +71,54 @@ def _check_alignment(data: Any, weights: Any) -> None:
         raise InputError("The weights have another index than the frame. Reindex them to it.")
 
 
-def kind_of(data: Any) -> tuple[str, str]:
-    """Return the module that reads an object, and what to call the object."""
-    for library, cls, reader, name in _CLASSES:
-        # An object's library is imported already, and importing the others would take seconds.
-        if isinstance(data, getattr(sys.modules.get(library), cls, ())):
-            return reader, name
-    if isinstance(data, np.ndarray | list | tuple) or hasattr(data, "__array__"):
-        return "objects.plain_arrays", "NumPy array"
-    if hasattr(data, "tocsr"):
-        return "objects.sparse", "SciPy sparse matrix"
-    raise InputError(
-        f"Cannot read a {type(data).__name__}. Pass a path, a URL, or a NumPy, Dask, Zarr, "
-        "xarray or pandas object."
-    )
-
-
 def _contents(
     data: Any, selection: Selection, like: Layout | None, options: Options
 ) -> tuple[Contents, str, str | None]:
     if isinstance(data, str | os.PathLike):
-        from dspherelets.io.inputs.formats.files import read_path
-
         name = public_name(data)
         with remote_errors(name):
-            return read_path(data, options, selection, like), name, name
-    reader, name = kind_of(data)
-    contents = import_module(f"{__package__}.{reader}").read_object(data, selection, like)
-    return contents, name, contents.location
+            system, path = filesystem(data, options)
+            reader = reader_of_path(system, path, name) or PARQUET
+            return reader.load().read_file(system, path, selection, like), name, name
+    reader = reader_of_object(data)
+    contents = reader.load().read_object(data, selection, like)
+    return contents, reader.name, contents.location
+
+
+def like_input(
+    data: Any, source: Source, values: Any, *, per_row: bool, inner: str | None = None
+) -> Any:
+    """Return `values` labelled as `data` was.
+
+    Parameters
+    ----------
+    data
+        What `source` was opened from.
+    values
+        A NumPy or Dask array of `source.layout.sample_shape` if `per_row`, else of
+        `source.layout.shape`.
+    inner
+        The name of one more, last dimension, which values `per_row` may have.
+
+    Returns
+    -------
+    An array for an array, a frame or series for a frame, and an xarray object for the rest.
+    NumPy and pandas inputs give computed results; the others stay as lazy as `values`.
+    """
+    reader = None if isinstance(data, str | os.PathLike) else reader_of_object(data)
+    if reader and reader.gives == "array":
+        if not hasattr(data, "dask"):
+            return np.asarray(values)
+        import dask.array
+
+        return dask.array.asarray(values)
+    if reader and reader.gives == "own":
+        module = reader.load()
+        if hasattr(module, "like_object"):
+            return module.like_object(data, source, values, per_row=per_row, inner=inner)
+        if hasattr(module, "like_frame"):
+            return module.like_frame(data, source, values, per_row=per_row)
+        return module.like_xarray(data, source.layout, values, per_row=per_row, inner=inner)
+    from dspherelets.io.inputs.objects.xarray_objects import labelled
+
+    return labelled(source, values, per_row=per_row, inner=inner)

@@ -9,7 +9,7 @@ import numpy as np
 from dspherelets.arrays import Box, Variable
 from dspherelets.io.inputs.coordinates import as_variable
 from dspherelets.io.inputs.decoding import Block, Decoder
-from dspherelets.io.inputs.fields import Field, Stored
+from dspherelets.io.inputs.fields import Field
 from dspherelets.io.inputs.inventory import (
     Inventory,
     combined,
@@ -63,7 +63,7 @@ class Source:
         self.decode = Decoder(features, weights, layout)
         self.dtype = self.decode.dtype
         self.weighted = weights is not None
-        self.in_memory = not all(isinstance(field.values, Stored) for field in features)
+        self.in_memory = any(field.in_memory for field in features)
         self.is_dask = self.in_memory and any(field.is_dask for field in self._fields)
 
     @property

@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import isfinite
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from dspherelets.exceptions import SettingError
+from dspherelets.io.inputs.selecting.conditions import conditions_json, conditions_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class Selection:
         or a DataArray over some of the sample dimensions.
     label
         A variable or column that is no feature, and that outputs carry as a coordinate.
+    select
+        For each dimension, coordinate or column, the label, labels or slice of labels to keep.
+        Its JSON form and the text of flags are taken too.
+    missing_value
+        The numbers that mean missing, beside those that the input declares.
+    n_files
+        How many files are opened together. A reader that keeps values in memory shares its
+        allowance among them.
     """
 
     group: str | None = None
@@ -34,27 +46,34 @@ class Selection:
     sample_axes: tuple[int, ...] | None = None
     weights: Any = None
     label: str | None = None
+    select: Any = None
+    missing_value: Any = None
+    n_files: int = 1
 
     def __post_init__(self) -> None:
         if self.sample_dims is not None and self.sample_axes is not None:
-            raise SettingError("Give --sample-dims or --sample-axes, not both.")
+            raise SettingError("Give `sample_dims` or `sample_axes`, not both.")
         if self.group is not None:
             object.__setattr__(self, "group", str(self.group).strip("/"))
         for option, convert in (("variables", str), ("sample_dims", str), ("sample_axes", _axis)):
             if (given := getattr(self, option)) is not None:
                 several = isinstance(given, Iterable) and not isinstance(given, str)
                 items = tuple(map(convert, given if several else [given]))
-                _check_items("--" + option.replace("_", "-"), items)
+                _check_items(f"`{option}`", items)
                 object.__setattr__(self, option, items)
+        if self.select is not None:
+            object.__setattr__(self, "select", conditions_of(self.select))
+        if self.missing_value is not None:
+            object.__setattr__(self, "missing_value", _marks(self.missing_value))
         if not isinstance(self.label, str | None):
             raise SettingError(
-                f"label names a column or variable, but is of type {type(self.label).__name__}. "
+                f"`label` names a column or variable, but is of type {type(self.label).__name__}. "
                 "To color a figure by an array, give that to report.plot_embedding."
             )
         for role, name in (("weights", self.weights_name), ("label", self.label)):
             if name in (self.variables or ()):
                 raise SettingError(
-                    f"{name!r} cannot be both the {role} and a feature; take it out of --variables."
+                    f"{name!r} cannot be both the {role} and a feature; take it out of `variables`."
                 )
 
     @property
@@ -62,18 +81,38 @@ class Selection:
         """The name of the weights, if they are part of the input."""
         return self.weights if isinstance(self.weights, str) else None
 
+    def record(self) -> dict[str, Any]:
+        """Return `select` and `missing_value` as JSON values, each only if it is given."""
+        given = {
+            "select": self.select and conditions_json(self.select),
+            "missing_value": list(self.missing_value or ()),
+        }
+        return {key: value for key, value in given.items() if value}
+
+
+def _marks(given: Any) -> tuple[float, ...]:
+    """Return the finite ones among some numbers: the others always mean missing."""
+    try:
+        texts = given.split(",") if isinstance(given, str) else np.ravel(given).tolist()
+        marks = {item if isinstance(item, int) else float(item) for item in texts}
+    except (TypeError, ValueError):
+        raise SettingError(f"`missing_value` takes one or more numbers, not {given!r}.") from None
+    return tuple(
+        sorted(int(m) if abs(m) < 2**53 and m == int(m) else m for m in filter(isfinite, marks))
+    )
+
 
 def _axis(value: Any) -> int:
     if not isinstance(value, Integral):
         raise SettingError(
-            f"--sample-axes takes integers, not {value!r}; for names, --sample-dims."
+            f"`sample_axes` takes integers, not {value!r}; for names, use `sample_dims`."
         )
     return int(value)
 
 
-def _check_items(flag: str, items: tuple[Any, ...]) -> None:
+def _check_items(keyword: str, items: tuple[Any, ...]) -> None:
     if not items:
-        raise SettingError(f"{flag} is empty; name at least one, or leave it out.")
+        raise SettingError(f"{keyword} is empty; name at least one, or leave it out.")
     item, count = Counter(items).most_common(1)[0]
     if count > 1:
-        raise SettingError(f"{flag} has {item!r} {count} times; give it once.")
+        raise SettingError(f"{keyword} has {item!r} {count} times; give it once.")
