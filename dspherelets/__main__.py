@@ -1,6 +1,6 @@
 """Run the command line as `python -m dspherelets`."""
 
-from dspherelets.cli.main import run
+from dspherelets.cli.entry import run
 
 if __name__ == "__main__":
     run()

@@ -1,22 +1,24 @@
 """Clients of local worker processes and of a scheduler that someone else started."""
 
 import logging
+import signal
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
 import dask
 import distributed
 from distributed import LocalCluster, Security
-from distributed.system import MEMORY_LIMIT
 
 from dspherelets.engine.watchdog import watched
+from dspherelets.engine.workers import LOOPBACK
 from dspherelets.exceptions import ClusterError
 from dspherelets.io.cluster_config import read_scheduler_file
+from dspherelets.io.machine import usable_memory
 from dspherelets.io.paths import public_name
 
-LOOPBACK = "127.0.0.1"
 CONNECT_TIMEOUT = 10.0
 SCHEDULER_WORKER_TIMEOUT = 600.0
 LOCAL_WORKER_TIMEOUT = 120.0
@@ -33,9 +35,9 @@ class Client(distributed.Client):
             raise
 
 
-def expecting(workers: int, threads: int, memory: int) -> dask.config.set:
+def expecting(workers: int, threads: int, memory: int, *, remote: bool) -> dask.config.set:
     """Tell the planner about worker processes that may not have started yet."""
-    expected = {"workers": workers, "threads": threads, "memory": memory}
+    expected = {"workers": workers, "threads": threads, "memory": memory, "remote": remote}
     return dask.config.set({f"dspherelets.{name}": value for name, value in expected.items()})
 
 
@@ -52,24 +54,41 @@ def local_processes(
     workers: int, memory: int | None, options: Mapping[str, Any], *, dry_run: bool
 ) -> Iterator[Client | None]:
     """Start single-threaded workers on this machine, with every port on loopback."""
-    memory = memory or MEMORY_LIMIT // workers
-    with expecting(workers, 1, memory):
+    memory = memory or usable_memory() // workers
+    with expecting(workers, 1, memory, remote=False), ExitStack() as stack:
         if dry_run:
             yield None
             return
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=memory,
-            host=LOOPBACK,
-            # Without an address, even None, the HTTP server listens on every interface.
-            dashboard_address=f"{LOOPBACK}:{options.get('dashboard_port', 0)}",
-            scheduler_kwargs={"dashboard": "dashboard_port" in options},
-            local_directory=options.get("local_directory"),
-            silence_logs=logging.ERROR,
-        )
-        with cluster, Client(cluster) as client, watched(client, LOCAL_WORKER_TIMEOUT):
+        with _deaf_to_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                memory_limit=memory,
+                host=LOOPBACK,
+                # Without an address, even None, the HTTP server listens on every interface.
+                dashboard_address=f"{LOOPBACK}:{options.get('dashboard_port', 0)}",
+                scheduler_kwargs={"dashboard": "dashboard_port" in options},
+                local_directory=options.get("local_directory"),
+                # Errors reach the driver as exceptions, which it words itself.
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        with Client(cluster) as client, watched(client, LOCAL_WORKER_TIMEOUT):
             yield client
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Put off Ctrl-C. Processes that start meanwhile never get it: the driver ends them."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Its start would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -72,17 +72,17 @@ def _chosen(
 ) -> ClusterConfig:
     local = {"workers": workers} if workers is not None else {"processes": processes or None}
     places = {**local, "cluster": cluster, "scheduler": scheduler}
-    given = [f"--{name}" for name, value in places.items() if value is not None]
+    given = [f"`{name}`" for name, value in places.items() if value is not None]
     if len(given) > 1:
         raise SettingError(f"{' and '.join(given)} each say where to run; give only one of them.")
     if cluster is not None:
         return read_cluster_config(cluster)
     if scheduler == "":
-        raise SettingError("--scheduler is empty but needs an address, such as tcp://HOST:8786.")
+        raise SettingError("scheduler is empty but needs an address, such as tcp://HOST:8786.")
     if scheduler is not None:
         return ClusterConfig("scheduler", {"address": scheduler})
     if workers is not None and workers < 1:
-        raise SettingError(f"--workers is {workers} but must be 1 or more.")
+        raise SettingError(f"workers is {workers} but must be 1 or more.")
     return ClusterConfig("processes" if processes else "threads", {"workers": workers or CPU_COUNT})
 
 

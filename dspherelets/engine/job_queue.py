@@ -12,9 +12,11 @@ from typing import Any
 import dask
 from distributed import Security
 
-from dspherelets.engine.clients import LOOPBACK, Client, certificates, expecting
+from dspherelets.engine.clients import Client, certificates, expecting
 from dspherelets.engine.job_keeper import JobKeeper
+from dspherelets.engine.job_scripts import WORKER_KEYS, check_directives, quoting
 from dspherelets.engine.watchdog import watched
+from dspherelets.engine.workers import LOOPBACK
 from dspherelets.exceptions import ClusterError, SettingError
 from dspherelets.extras import require
 from dspherelets.io.cluster_config import ClusterConfig, job_queue_class
@@ -22,7 +24,6 @@ from dspherelets.io.key_files import key_files
 
 WORKER_TIMEOUT = 6 * 3600.0
 KEY_FOLDER = "~/.cache/dspherelets"
-_WORKER_KEYS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
 _OWN_KEYS = ("jobs", "adapt", "worker_timeout")
 _CLUSTER_KEYS = ("security", "scheduler_options", "shared_temp_directory")
 
@@ -37,7 +38,7 @@ def queued_workers(
     jobs = options["adapt"]["maximum_jobs"] if "adapt" in options else options.get("jobs", 1)
     share = job.worker_memory // job.worker_processes
     threads = job.worker_process_threads
-    with expecting(jobs * job.worker_processes, threads, min(share, memory or share)):
+    with expecting(jobs * job.worker_processes, threads, min(share, memory or share), remote=True):
         if dry_run:
             yield None
             return
@@ -93,13 +94,14 @@ def _job_options(config: ClusterConfig) -> dict[str, Any]:
 
 def _example_job(config: ClusterConfig) -> Any:
     """Return a job that is never submitted, with dask-jobqueue's defaults filled in."""
-    job_class = job_queue_class(config.type).job_cls
+    job_class = quoting(job_queue_class(config.type).job_cls)
+    check_directives(_job_options(config))
     for key in ("cores", "memory"):
         if not _setting(config, key):
             raise SettingError(f"The cluster file must give the {key} of one {config.type} job.")
     cores, processes = _setting(config, "cores"), _setting(config, "processes")
     if processes and processes > cores:
-        raise SettingError(f"processes is {processes} but a job has only {cores} cores.")
+        raise SettingError(f"A job has only {cores} cores, but processes is {processes}.")
     # A job creates its log directory, which a dry run must not do.
     return job_class(**{**_job_options(config), "log_directory": "."})
 
@@ -133,7 +135,7 @@ def _security(config: ClusterConfig) -> Iterator[Security | None]:
     require("cryptography", "jobqueue")
     security = Security.temporary()
     # dask-jobqueue would write these files itself, but can leave them behind.
-    keys = {name: getattr(security, name) for name in _WORKER_KEYS}
+    keys = {name: getattr(security, name) for name in WORKER_KEYS}
     with key_files(_setting(config, "shared_temp_directory") or KEY_FOLDER, keys) as files:
         for name, file in files.items():
             setattr(security, name, file)

@@ -1,7 +1,9 @@
 """Size a job's blocks and tasks from numbers alone, and refuse one that cannot fit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from dask.utils import format_bytes
@@ -18,7 +20,7 @@ from dspherelets.engine.blocks import (
 from dspherelets.engine.workers import Workers
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.io.inputs import Source
-from dspherelets.io.machine import usable_memory
+from dspherelets.io.machine import free_memory, usable_memory
 
 MAX_CHUNK_BYTES = 2**31
 
@@ -28,7 +30,8 @@ _SLAB_ROWS = 2**19  # so that narrow rows, and what is made for each, stay in th
 _OUTPUT_BYTES = 2**25
 _SMALLEST_BLOCK_BYTES = 2**18
 _RANGE_BYTES = 2**31  # input for each thread between checkpoints: some tens of seconds
-_SPARE_BYTES = 3 * 2**24  # what may be kept between passes when no limit invites more
+_KEEPING_SHARE = 0.5  # of the memory that is to be had, which a job may fill to keep its input
+_SPARE_BYTES = 3 * 2**24  # what may be kept between passes even beyond that share
 _INDEX_BYTES = 4
 _LARGE_SUMS_BYTES = 2**23
 # A distributed worker spills to disk, and then pauses, well before its limit.
@@ -71,10 +74,12 @@ def make_plan(
     workers: Workers,
     memory_limit: int | None = None,
     checkpoint_rows: int | None = None,
+    *,
+    rereads: bool = True,
 ) -> Plan:
     """Return a plan within the memory limit of each worker process.
 
-    Without a limit, from here or from the workers, memory stays flat: large input is not kept.
+    Only a job that `rereads` its input keeps anything between passes.
     """
     layout = source.layout
     if source.chunk_bytes > MAX_CHUNK_BYTES:
@@ -92,22 +97,57 @@ def make_plan(
     granted = memory_limit or workers.memory
     limit = granted or usable_memory()
     room = limit * (_WORKER_SHARE if workers.separate and workers.memory else 1.0)
-    plan = _plan_for(shape, source, demand, workers, checkpoint_rows)
+    # Threads can stand idle so that a block need not be less than a chunk. A cluster's cannot.
+    counts = [workers.threads] if workers.separate else range(workers.threads, 0, -1)
+    plans = []
+    for threads in counts:
+        fewer = workers._replace(threads=threads)
+        plan_for = partial(_plan_for, source, demand, fewer, checkpoint_rows)
+        plans.append(plan := _shrunk(plan_for, shape, source.chunk_shape, fewest, room))
+        if plan.worker_bytes <= room and _decodings(plan, source) == 1:
+            break
+    if not (fitting := [plan for plan in plans if plan.worker_bytes <= room]):
+        needed = int(plan.worker_bytes * limit / room)
+        raise SettingError(_too_large(needed, granted, source, demand, plan.workers))
+    plan = min(fitting, key=lambda plan: _decodings(plan, source) / plan.workers.threads)
+    if plan.driver_bytes > usable_memory() and not granted:
+        raise SettingError(_too_large(plan.driver_bytes, None, source, demand, plan.workers))
+    return _keeping(plan, source, demand, granted, room) if rereads else plan
+
+
+def _shrunk(
+    plan_for: Callable[[Shape], Plan], shape: Shape, chunk_shape: Shape, fewest: int, room: float
+) -> Plan:
+    """Return the plan with the largest blocks that fit, or else with about the `fewest` rows."""
+    plan = plan_for(shape)
     while plan.worker_bytes > room and math.prod(shape) > fewest:
         rows = math.prod(shape) // 2
-        smaller = block_shape(layout.sample_shape, source.chunk_shape, rows)
+        smaller = block_shape(plan.grid.shape, chunk_shape, rows)
         shape = smaller if math.prod(smaller) <= rows else halved(shape)
-        plan = _plan_for(shape, source, demand, workers, checkpoint_rows)
-    if plan.worker_bytes > room:
-        needed = int(plan.worker_bytes * limit / room)
-        raise SettingError(_too_large(needed, limit, source, demand, workers))
-    if plan.driver_bytes > usable_memory() and not granted:
-        raise SettingError(_too_large(plan.driver_bytes, usable_memory(), source, demand, workers))
+        plan = plan_for(shape)
+    return plan
 
+
+def _decodings(plan: Plan, source: Source) -> int:
+    """Return how often a pass decodes each chunk."""
+    return ceil_div(math.prod(source.chunk_shape), plan.grid.block_rows)
+
+
+def _keeping(plan: Plan, source: Source, demand: Demand, granted: int | None, room: float) -> Plan:
+    """Return the plan with what it can afford to keep between passes."""
+    layout, workers = source.layout, plan.workers
     # Tasks are not shared out evenly, so leave a worker room for more than its part.
     share = min(layout.n_rows, 3 * layout.n_rows // (2 * workers.processes))
-    blocks, indices = share * (row_bytes + 8 * source.weighted), share * _INDEX_BYTES
-    free, spare = room - plan.worker_bytes, math.inf if granted else _SPARE_BYTES
+    row_bytes = layout.n_features * source.dtype.itemsize + 8 * source.weighted
+    blocks, indices = share * row_bytes, share * _INDEX_BYTES
+    if workers.remote:
+        to_be_had = granted or 0
+    else:
+        to_be_had = min(granted or math.inf, free_memory() // workers.processes)
+    # An input of one block is all in memory during every pass anyway.
+    spare = blocks + indices if len(plan.grid) == 1 else _SPARE_BYTES
+    spare = max(spare, _KEEPING_SHARE * to_be_had - plan.worker_bytes)
+    free = room - plan.worker_bytes
     keep = blocks + indices <= min(free, spare)
     # A lost worker's indices would come back only by repeating a finished pass. On threads they
     # are made once the sample is gone, so that much adds nothing to the peak.
@@ -123,7 +163,7 @@ def make_plan(
 
 
 def _plan_for(
-    shape: Shape, source: Source, demand: Demand, workers: Workers, checkpoint_rows: int | None
+    source: Source, demand: Demand, workers: Workers, checkpoint_rows: int | None, shape: Shape
 ) -> Plan:
     grid, rows = Grid(source.layout.sample_shape, shape), math.prod(shape)
     block_bytes = rows * source.layout.n_features * source.dtype.itemsize
@@ -138,7 +178,7 @@ def _plan_for(
     task = reading + max(math.prod(slab) * demand.row, writing)
     sums = (2 * workers.threads + workers.separate * range_tasks.bit_length()) * demand.sums
     held = max(demand.model * (1 + workers.separate) + sums, 2 * demand.sample)
-    worker = workers.threads * task + held
+    worker = min(workers.threads, len(grid)) * task + held
     driver = demand.driver + 3 * demand.sums
     if not workers.separate:
         worker = driver = max(worker, driver)
@@ -177,16 +217,17 @@ def _tasks(
     return task_blocks, ceil_div(range_blocks, task_blocks)
 
 
-def _too_large(needed: int, limit: int, source: Source, demand: Demand, workers: Workers) -> str:
-    remedies = ["raise --memory-limit"]
+def _too_large(
+    needed: int, granted: int | None, source: Source, demand: Demand, workers: Workers
+) -> str:
+    remedies = ["raise `memory_limit`" if granted else "run it where it may have more"]
     if workers.threads > 1:
-        remedies.append(f"use fewer than {workers.threads} threads in a process (--workers)")
+        remedies.append(f"use fewer than {workers.threads} threads in a process")
     if 2 * workers.threads * source.chunk_bytes > needed / 4:
         remedies.append(f"rechunk the input (its chunks have {format_bytes(source.chunk_bytes)})")
     if demand.remedy:
         remedies.append(demand.remedy)
     return (
-        f"This job needs {format_bytes(needed)} in one process but has {format_bytes(limit)}; "
-        + ", or ".join(remedies)
-        + "."
+        f"This job needs {format_bytes(needed)} of memory in one process but has "
+        f"{format_bytes(granted or usable_memory())}; " + ", or ".join(remedies) + "."
     )

@@ -30,7 +30,7 @@ def watched(client: Client, patience: float, keeper: Keeper | None = None) -> It
     except KilledWorker as error:
         raise ClusterError(
             f"{error.allowed_failures + 1} workers died while running one task, most likely out "
-            "of memory or time. Give each more, or lower --memory-limit for smaller blocks. "
+            "of memory or time. Give each more, or lower `memory_limit` for smaller blocks. "
             + RESUME
         ) from error
     finally:

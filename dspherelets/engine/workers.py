@@ -15,6 +15,8 @@ from threadpoolctl import ThreadpoolController
 
 from dspherelets.arrays import Array
 
+LOOPBACK = "127.0.0.1"
+
 
 class Workers(NamedTuple):
     """The processes that a job can count on."""
@@ -23,6 +25,7 @@ class Workers(NamedTuple):
     threads: int  # in each process
     memory: int | None  # bytes for each process, if a limit is set
     separate: bool  # False when the driver's own threads do the work
+    remote: bool = False  # whether they may be on other machines
 
     @property
     def total_threads(self) -> int:
@@ -45,12 +48,15 @@ def find_workers() -> Workers:
     """Return the workers that `start_cluster` has promised, or else those that are there."""
     promised = dask.config.get("dspherelets", {})
     if promised.get("workers"):
-        return Workers(promised["workers"], promised["threads"], promised.get("memory"), True)
+        sizes = promised["workers"], promised["threads"], promised.get("memory")
+        return Workers(*sizes, separate=True, remote=promised.get("remote", True))
     if client := active_client():
         present = client.scheduler_info(n_workers=-1)["workers"].values()
         threads = max((worker["nthreads"] for worker in present), default=1)
         memory = min((w["memory_limit"] for w in present if w["memory_limit"]), default=None)
-        return Workers(max(len(present), 1), threads, memory, True)
+        remote = any(worker["host"] != LOOPBACK for worker in present)
+        memory = min(filter(None, (memory, promised.get("memory"))), default=None)
+        return Workers(max(len(present), 1), threads, memory, separate=True, remote=remote)
     serial = dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded")
     threads = 1 if serial else dask.config.get("num_workers", None) or CPU_COUNT
     return Workers(1, threads, promised.get("memory"), False)

@@ -204,6 +204,13 @@ def _near(word: str, valid: Collection[str]) -> str:
 
 
 def _text(key: str, value: Any) -> str:
+    text = _block(key, value)
+    if sign := re.search(r"[\x00-\x08\n-\x1f\x7f-\x9f]", text):
+        raise ValueError(f"{key} must be one line of text, but has the character {sign[0]!r}.")
+    return text
+
+
+def _block(key: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"{key} takes one value, not a list or keys; put it in quotes if it is.")
     return value.strip()
@@ -215,8 +222,8 @@ def _path(key: str, value: Any) -> str:
 
 def _lines(key: str, value: Any) -> list[str]:
     if isinstance(value, list):
-        return [_text(f"each line of {key}", line) for line in value]
-    return _text(key, value).splitlines()
+        value = "\n".join(_block(f"each line of {key}", line) for line in value)
+    return _block(key, value).splitlines()
 
 
 def _flag(key: str, value: Any) -> bool:

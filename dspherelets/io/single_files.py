@@ -40,7 +40,8 @@ def check_target(
         raise SettingError(f"{name} is a folder or a device. Name a file.")
     if start != signature:
         raise StoreError(
-            f"{name} exists, and is another kind of file. Choose another name, or pass --overwrite."
+            f"{name} exists, and is another kind of file. "
+            "Choose another name, or pass `overwrite=True`."
         )
 
 

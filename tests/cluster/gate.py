@@ -91,7 +91,7 @@ def dask_setup(worker=None):
 
 
 if __name__ == "__main__":
-    from dspherelets.cli.main import run
+    from dspherelets.cli.entry import run
 
     dask_setup()
     run()

@@ -110,9 +110,9 @@ def test_a_missing_file_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"workers": 2, "cluster": SHIPPED}, "--workers and --cluster"),
-        ({"processes": True, "scheduler": "127.0.0.1:1"}, "--processes and --scheduler"),
-        ({"cluster": SHIPPED, "scheduler": "127.0.0.1:1"}, "--cluster and --scheduler"),
+        ({"workers": 2, "cluster": SHIPPED}, "`workers` and `cluster`"),
+        ({"processes": True, "scheduler": "127.0.0.1:1"}, "`processes` and `scheduler`"),
+        ({"cluster": SHIPPED, "scheduler": "127.0.0.1:1"}, "`cluster` and `scheduler`"),
         ({"scheduler": ""}, "needs an address"),
         ({"workers": 0}, "1 or more"),
     ],
@@ -139,7 +139,7 @@ def test_a_dry_run_describes_the_workers_and_starts_nothing(
     file = cluster_file(text)
     with start_cluster(cluster=file, memory_limit=limit, dry_run=True) as client:
         expected = {"workers": workers, "threads": threads, "memory": memory}
-        assert dask.config.get("dspherelets") == expected
+        assert expected.items() <= dask.config.get("dspherelets").items()
     assert client is None
     assert dask.config.get("dspherelets.workers", None) is None
     assert list(tmp_path.iterdir()) == [file]

@@ -82,7 +82,7 @@ def test_an_unreachable_scheduler_is_one_line(cluster_file, tmp_path, line, mess
 def test_a_task_that_keeps_killing_its_worker_is_one_line():
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 1}),
-        pytest.raises(ClusterError, match=r"2 workers died.*--memory-limit"),
+        pytest.raises(ClusterError, match=r"2 workers died.*`memory_limit`"),
         start_cluster(processes=True, workers=1),
     ):
         dask.delayed(os._exit)(1).compute()

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspherelets import InputError, SettingError
+from dspherelets.engine import plan as planning
 from dspherelets.engine import tasks
 from dspherelets.engine.blocks import Grid, Rows, block_shape, tiling_shape
 from dspherelets.engine.plan import Demand, make_plan
@@ -41,13 +42,35 @@ def empty_store(rows, chunks):
     return open_source(zarr.create_array({}, shape=(rows, 32), chunks=chunks, dtype="f4"))
 
 
-def test_memory_does_not_grow_with_the_rows_unless_a_limit_invites_it():
-    sources = [empty_store(rows, (2**18, 32)) for rows in (2 * 10**7, 10**10)]
-    small, huge = (make_plan(source, Demand(), THREADS) for source in sources)
-    assert small.worker_bytes == huge.worker_bytes
-    small, huge = (make_plan(source, Demand(), THREADS, 4 * 2**30) for source in sources)
-    assert (small.keep, huge.keep) == (True, False)
-    assert small.worker_bytes < 4 * 2**30
+@pytest.mark.parametrize("workers", [THREADS, Workers(2, 1, 2**36, True)])
+def test_the_input_is_kept_within_half_of_the_free_memory(workers, monkeypatch):
+    source = empty_store(2**24, (2**18, 32))  # 2 GiB
+    for free, kept in ((4, False), (10, True)):
+        monkeypatch.setattr(planning, "free_memory", lambda free=free: free * 2**30)
+        plan = make_plan(source, Demand(), workers)
+        assert plan.keep == kept
+        assert workers.processes * plan.worker_bytes <= free * 2**29
+    assert not make_plan(source, Demand(), workers, rereads=False).keep
+
+
+def test_workers_elsewhere_keep_by_their_own_limit(monkeypatch):
+    monkeypatch.setattr(planning, "free_memory", lambda: 0)
+    source = empty_store(2**24, (2**18, 32))
+    for memory, kept in ((2**33, True), (2**31, False), (None, False)):
+        assert make_plan(source, Demand(), Workers(2, 1, memory, True, True)).keep == kept
+
+
+def test_under_a_limit_memory_does_not_grow_with_the_rows():
+    sources = [empty_store(int(rows), (2**18, 32)) for rows in np.geomspace(3e6, 1e10, 12)]
+    needs = [make_plan(source, Demand(), THREADS, 10**9).worker_bytes for source in sources]
+    assert max(needs) <= 1.1 * min(needs)
+
+
+@pytest.mark.parametrize(("chunks", "threads"), [(1, 2), (8, 1)])
+def test_large_chunks_under_a_tight_limit_are_decoded_once_in_a_pass(chunks, threads):
+    plan = make_plan(empty_store(chunks * 2**20, (2**20, 32)), Demand(), THREADS, 10**9)
+    assert (plan.grid.block_rows, plan.workers.threads) == (2**20, threads)
+    assert plan.worker_bytes <= 10**9
 
 
 def test_a_tight_limit_shrinks_the_blocks_and_an_impossible_one_is_refused():
@@ -55,7 +78,7 @@ def test_a_tight_limit_shrinks_the_blocks_and_an_impossible_one_is_refused():
     roomy, tight = (make_plan(source, Demand(), THREADS, size * 2**20) for size in (900, 400))
     assert tight.grid.block_rows < roomy.grid.block_rows
     assert tight.worker_bytes <= 400 * 2**20
-    with pytest.raises(SettingError, match=r"raise --memory-limit.*lower it"):
+    with pytest.raises(SettingError, match=r"raise `memory_limit`.*lower it"):
         make_plan(source, Demand(sums=2**30, remedy="lower it"), THREADS, 2**31)
 
 
