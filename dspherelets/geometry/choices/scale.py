@@ -11,6 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
+from dspherelets.geometry.choices.noise import Floor, find_floor
+from dspherelets.geometry.choices.residuals import NodeErrors, Residuals, divide
+from dspherelets.geometry.choices.verdict import Verdict
+from dspherelets.geometry.tree.cuts import by_level, by_tolerance
 
 #: Cells of pure noise have a thickness of 0.2 or more. From here on, a level is ruled out.
 THICK = 0.15
@@ -29,6 +33,68 @@ STALL, STALL_GROWTH = 1.2, 2.5
 ROUNDING = 1e-14
 #: The same for a cell's squared diameter, where the error includes a difference of squares.
 ROUNDING_OF_SQUARES = 1e-13
+
+
+class Recommendation(NamedTuple):
+    """The level and the cut whose projections should lie closest to the noise-free rows."""
+
+    level: int
+    noise: float  # the standard deviation in each feature; NaN if no floor was reached
+    verdict: Verdict
+    cut: Ints  # chosen node by node
+
+
+def recommend(nodes: NodeErrors, coefficients: int | None = None) -> Recommendation:
+    """Judge a tree whose pieces spend `coefficients` in each normal coordinate (d + 2: spheres)."""
+    left = Residuals(nodes, coefficients or nodes.manifold_dim + 2)
+    rounding = (ROUNDING**2 * 4 * nodes.variance[0]) + (
+        ROUNDING_OF_SQUARES * 4 * nodes.variance * (nodes.n_features > nodes.manifold_dim + 1)
+    )
+    error = left.new_row_error()
+    if (exact := error <= left.mean(rounding)).any():
+        level = int(exact.argmax())
+        rough = (nodes.train_mse > rounding) & (nodes.level < level)
+        return Recommendation(level, 0.0, "exact", by_tolerance(nodes.parent, rough * 1.0, 0))
+
+    floor = find_floor(left)
+    cost = _cost(left, floor)
+    risk = left.mean(cost)
+    level = int(np.argmax(risk <= risk.min() + (SLACK - 1) * abs(risk.min())))
+    verdict = _verdict(left, floor)
+    if verdict == "no-manifold" and left.level_thickness[0] >= 0.25:
+        return Recommendation(0, np.nan, verdict, by_level(nodes.parent, nodes.level, 0))
+    noise = np.sqrt(floor.variance * left.normals / (nodes.n_features - nodes.manifold_dim))
+    return Recommendation(level, noise if floor.reached else np.nan, verdict, _prune(left, cost))
+
+
+def _cost(left: Residuals, floor: Floor) -> Floats:
+    """Estimate the squared distance from a projected row to its noise-free row, in each node."""
+    nodes, noise = left.nodes, floor.variance
+    thickness = divide(noise, left.along)
+    follows = np.where(floor.sliced, 1, np.minimum(thickness / 0.1, 1) ** 2)
+    misfit = left.across - noise + 2 * follows * np.maximum(noise - left.across, 0)
+    wrapped = np.minimum(nodes.curvature**2 * nodes.variance, 1)
+    along = nodes.manifold_dim + 1.4 * wrapped * np.minimum(thickness / 0.2, 1) ** 2
+    return left.normals * (misfit + noise * left.coefficients / nodes.rows) + noise * along
+
+
+def _prune(left: Residuals, cost: Floats) -> Ints:
+    """Return the cut of least cost."""
+    least = cost.copy()
+    for level in reversed(left.levels):
+        least[level] = np.minimum(cost, left.children_mean(least))[level]
+    return by_tolerance(left.nodes.parent, 1.0 * (least < cost), 0)
+
+
+def _verdict(left: Residuals, floor: Floor) -> Verdict:
+    if floor.reached:
+        return "noise-reached"
+    nodes = left.nodes
+    could_split = (nodes.level == nodes.max_depth) & (nodes.rows >= 2 * nodes.min_samples_leaf)
+    stopped = nodes.weight[could_split].sum() > nodes.weight[0] * 0.75
+    if left.level_thickness.min() >= 0.125 and left.pieces[-1] >= (256 if stopped else 16):
+        return "no-manifold"
+    return "too-shallow" if stopped else "too-few-rows"
 
 
 class Scale(NamedTuple):

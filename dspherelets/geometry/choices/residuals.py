@@ -1,0 +1,87 @@
+"""What a tree's pieces leave unexplained, as variances in one coordinate, by node and by level."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.tree.cuts import count_children
+
+# A direction with less than this share of the leading variance is constant, and has no noise.
+_NULL = 1e-14
+
+
+class NodeErrors(NamedTuple):
+    """The arrays of the group `nodes` for one kind of piece, and the sizes of the fit."""
+
+    parent: Ints
+    level: Ints
+    rows: Ints  # training rows
+    weight: Floats
+    test_weight: Floats
+    train_mse: Floats
+    test_mse: Floats  # NaN where no row was held out
+    variance: Floats  # diameter² / 4
+    spectrum: Floats  # (nodes, leading eigenvalues)
+    curvature: Floats  # of a sphere; 0 for a piece that cannot close around its cell
+    manifold_dim: int
+    n_features: int
+    max_depth: int
+    min_samples_leaf: int
+
+
+class Residuals:
+    """Each node's variance `across` its piece and `along` it, and their means over each level."""
+
+    def __init__(self, nodes: NodeErrors, coefficients: int) -> None:
+        self.nodes, self.coefficients = nodes, coefficients
+        d, spectrum = nodes.manifold_dim, nodes.spectrum[0]
+        rank = int(np.count_nonzero(spectrum > _NULL * spectrum[0]))
+        self.normals = max((rank if rank < len(spectrum) else nodes.n_features) - d, 1)
+        self.is_leaf = count_children(nodes.parent) == 0
+        self.levels = [np.flatnonzero(nodes.level == j) for j in range(nodes.level.max() + 1)]
+
+        #: The rows that a piece has not spent on its coefficients, in each normal coordinate.
+        self.spare = nodes.rows - coefficients
+        self.across = divide(nodes.train_mse * nodes.rows, self.spare * self.normals)
+        for level in self.levels[1:]:  # A piece that passes through all its rows shows nothing.
+            blind = level[self.spare[level] <= 0]
+            self.across[blind] = self.across[nodes.parent[blind]]
+        self.along = np.maximum(nodes.variance - nodes.train_mse, 0) / d
+        self.thickness = divide(self.across, self.along)
+
+        self.pieces = self.total(np.ones(len(nodes.parent)))
+        self.level_across = self.mean(self.across)
+        self.level_thickness = divide(self.level_across, self.mean(self.along))
+
+    def total(self, values: Array) -> Floats:
+        """Sum over each level, with the leaves above it."""
+        own = np.bincount(self.nodes.level, values)
+        ended = np.bincount(self.nodes.level, np.where(self.is_leaf, values, 0))
+        return own + np.append(0, np.cumsum(ended)[:-1])
+
+    def mean(self, values: Array) -> Floats:
+        """Average over the training rows at each level."""
+        return self.total(values * self.nodes.weight) / self.nodes.weight[0]
+
+    def children_mean(self, values: Floats) -> Floats:
+        """Average over each node's children. A leaf keeps its own value."""
+        parent, weight = self.nodes.parent, self.nodes.weight
+        sums = np.bincount(parent[1:], (values * weight)[1:], len(parent))
+        return np.where(self.is_leaf, values, sums / weight)
+
+    def new_row_error(self) -> Floats:
+        """Return the MSE to expect of new rows at each level."""
+        nodes = self.nodes
+        unspent = 1 - self.pieces * self.coefficients / nodes.rows[0]
+        # Generalised cross-validation steadies a small holdout, and stands in for a missing one.
+        predicted = divide(divide(self.mean(nodes.train_mse), unspent), unspent)
+        if nodes.test_weight[0] == 0:
+            return predicted
+        held_out = self.total(np.nan_to_num(nodes.test_mse) * nodes.test_weight)
+        return (predicted + held_out / nodes.test_weight[0]) / 2
+
+
+def divide(top: Array | float, bottom: Array) -> Floats:
+    """Divide, with infinity where nothing is left to divide by."""
+    return np.divide(top, bottom, out=np.full(len(bottom), np.inf), where=bottom > 0)
