@@ -1,0 +1,172 @@
+"""Every node's covariance, and the smoothing that makes a Gaussian of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints, Spread
+from dspherelets.geometry.cells.frames import merge_upwards
+from dspherelets.geometry.cells.moments import LeafMoments, leading_eigenpairs
+from dspherelets.geometry.density.conditioning import Gaussians, padded
+from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.tree.routing import Tree
+
+# Shares of a cell's own variance and of the root's. They keep exact data within float64's reach.
+_THINNEST, _SMALLEST = 1e-10, 1e-14
+
+
+class Smoothing(NamedTuple):
+    """How a level's moments become a mixture. The three pulls are weights, counted in rows."""
+
+    level: int = 0
+    parent: float = 4.0  # towards the parent's covariance, scaled to the same trace
+    diagonal: float = 0.0  # towards independent features
+    sphere: float = 0.0  # towards one variance in all directions
+    floor: float = 0.0  # a variance that is added in all directions
+
+
+class Covariances(NamedTuple):
+    """The moments of a tree's nodes."""
+
+    tree: Tree
+    rows: Floats  # (nodes,)
+    weight: Floats  # (nodes,)
+    mean: Floats  # (nodes, p)
+    variance: Floats  # (nodes,) the trace
+    matrix: Floats  # (nodes, p, p), or for wide data (nodes, rank, p): F with covariance ≈ FᵀF
+
+    @classmethod
+    def of(cls, tree: Tree, moments: LeafMoments, spread: Spread) -> "Covariances":
+        """Merge the leaves' moments upwards."""
+        if rank := moments.factor.shape[1]:
+            rows, weight, mean, variance, spectrum, axes = merge_upwards(
+                tree, moments, rank, spread
+            )
+            factor = np.sqrt(spectrum)[:, :, None] * axes
+            return cls(tree, rows[:, 0].astype(float), weight, mean, variance, factor)
+
+        def at_leaves(values: Array) -> Floats:
+            out = np.zeros((len(tree.parent), *values.shape[1:]))
+            out[tree.leaves()] = values
+            return out
+
+        rows, weight = (
+            tree.sum_upwards(at_leaves(a)) for a in (moments.rows[:, 0], moments.weight)
+        )
+        origin, some = moments.mean[0], np.maximum(weight, np.finfo(float).tiny)
+        mean = tree.sum_upwards(at_leaves(moments.weight[:, None] * (moments.mean - origin)))
+        mean = origin + mean / some[:, None]
+        mean[tree.leaves()] = moments.mean
+        pull = np.sqrt(weight)[:, None] * (mean - mean[np.maximum(tree.parent, 0)])
+        scatter = at_leaves(moments.scatter)
+        for level in range(tree.depth, 0, -1):
+            nodes = _level(tree, level)
+            above, starts = np.unique(tree.parent[nodes], return_index=True)
+            within = scatter[nodes] + pull[nodes, :, None] * pull[nodes, None, :]
+            scatter[above] = np.add.reduceat(within, starts)
+        scatter /= some[:, None, None]
+        return cls(tree, rows, weight, mean, np.einsum("kjj->k", scatter).clip(0), scatter)
+
+    @property
+    def wide(self) -> bool:
+        """Whether only the leading directions are known."""
+        return self.matrix.shape[1] < self.matrix.shape[2]
+
+    def down_to(self, level: int) -> "Covariances":
+        """Return the nodes of this level and above."""
+        stop, tree = _level(self.tree, level).stop, self.tree
+        top = Tree(*(field[:stop] for field in tree[:4]), *tree[4:])
+        return Covariances(top, *(field[:stop] for field in self[1:]))
+
+    def mixture(self, smoothing: Smoothing, least: float = 0.0) -> Mixture:
+        """Return a level's mixture, with no variance in any direction below `least`."""
+        top = self.down_to(smoothing.level)
+        solve = _low_rank if self.wide else _precisions
+        share = np.maximum(top.weight / top.weight[0], np.finfo(float).tiny)
+        model = Gaussians(padded(top.mean), *solve(top, smoothing, least), np.log(share))
+        return Mixture(top.tree.parent, model, self.mean.shape[1])
+
+
+def _level(tree: Tree, level: int) -> slice:
+    return slice(*np.searchsorted(tree.level, [level, level + 1]))
+
+
+def _inherited(cells: Covariances, pull: float) -> tuple[Floats, Floats]:
+    """Return each node's trace, and the share of it that has the parent's shape."""
+    share = pull / np.maximum(cells.rows + pull, 1e-300)
+    # Equal rows have no size of their own, and take a part of the parent's.
+    alike = cells.variance <= _SMALLEST * cells.variance[np.maximum(cells.tree.parent, 0)]
+    trace = cells.variance.copy()
+    if not trace[0]:
+        trace[0] = _THINNEST * max(np.sum(cells.mean[0] ** 2), 1.0)
+    for node in np.flatnonzero(alike[1:]) + 1:
+        trace[node] = trace[cells.tree.parent[node]] / (1 + cells.rows[node]) ** 2
+    share = np.where(alike, 1.0, share)
+    share[0] = 0.0
+    return trace, share
+
+
+def _precisions(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[Floats, ...]:
+    tree, p = cells.tree, cells.mean.shape[1]
+    trace, share = _inherited(cells, smoothing.parent)
+    covariance = cells.matrix * (1 - share)[:, None, None]
+    if not cells.variance[0]:
+        covariance[0] = np.eye(p) * trace[0] / p
+    for level in range(1, tree.depth + 1):
+        nodes = _level(tree, level)
+        above = tree.parent[nodes]
+        scale = share[nodes] * trace[nodes] / trace[above]
+        covariance[nodes] += scale[:, None, None] * covariance[above]
+
+    own = np.einsum("kjj->kj", covariance).clip(0)
+    # Constant features get one variance in all cells, so that they favour none.
+    smallest = _SMALLEST * np.where(own[0] > 1e-28 * trace[0], own[0], trace[0] * 1e2)
+    pulled = smoothing.diagonal * own + smoothing.sphere * trace[:, None] / p
+    rows = cells.rows + smoothing.parent + 1e-9
+    whole = rows + smoothing.diagonal + smoothing.sphere
+    covariance *= (rows / whole)[:, None, None]
+    diagonal = np.einsum("kjj->kj", covariance)
+    diagonal += pulled / whole[:, None] + _THINNEST * own + smallest + smoothing.floor
+    if least:
+        values, vectors = np.linalg.eigh(covariance)
+        lack = np.maximum(least - values, 0.0)
+        covariance += (vectors * lack[:, None, :]) @ vectors.swapaxes(1, 2)
+    lower = _cholesky(covariance)
+    inverse = np.linalg.inv(lower)
+    log_det = 2 * np.log(np.einsum("kjj->kj", lower)).sum(axis=1)
+    precision = padded(inverse.swapaxes(1, 2) @ inverse)
+    return precision, np.empty((len(trace), 0)), np.ones(len(trace)), log_det
+
+
+def _cholesky(covariance: Floats) -> Floats:
+    try:
+        return np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:  # Rounding in the sums can leave a scatter slightly indefinite.
+        scale = np.sqrt(np.abs(np.einsum("kjj->kj", covariance)))
+        scale = scale[:, :, None] * scale[:, None, :]
+        values, vectors = np.linalg.eigh(covariance / scale)
+        values = np.maximum(values, _THINNEST * values[:, -1:])
+        return np.linalg.cholesky((vectors * values[:, None, :]) @ vectors.swapaxes(1, 2) * scale)
+
+
+def _low_rank(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[Floats, ...]:
+    tree, (nodes, rank, p) = cells.tree, cells.matrix.shape
+    trace, share = _inherited(cells, smoothing.parent)
+    factor = cells.matrix * np.sqrt(1 - share)[:, None, None]
+    for node in np.flatnonzero(share):
+        above = tree.parent[node]
+        scale = np.sqrt(share[node] * trace[node] / trace[above])
+        both = np.vstack([factor[node], scale * factor[above]])
+        factor[node] = leading_eigenpairs(both @ both.T, rank)[1] @ both
+
+    values = np.einsum("krj,krj->kr", factor, factor)
+    rest = (trace - values.sum(axis=1)).clip(0) / (p - rank)
+    # Of n rows, the leading directions hold more than they will of new ones.
+    rest /= np.maximum(1 - rank / np.maximum(cells.rows, 1), 0.25) ** 2
+    pull = smoothing.sphere / (cells.rows + smoothing.parent + smoothing.sphere + 1e-9)
+    added = pull * trace / p + _THINNEST * trace + _SMALLEST * trace[0] + smoothing.floor
+    rest = np.maximum(rest * (1 - pull) + added, least)
+    spectrum = np.maximum(values * (1 - pull)[:, None] + added[:, None], rest[:, None])
+    factor *= np.sqrt((spectrum - rest[:, None]) / np.where(values > 0, values, 1.0))[:, :, None]
+    log_det = np.log(spectrum).sum(axis=1) + (p - rank) * np.log(rest)
+    return padded(factor), spectrum, rest, log_det

@@ -1,0 +1,106 @@
+"""All that a fit's moments say about rows. Each part is worked out when it is first asked for."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from dspherelets.arrays import Array, Spread
+from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.geometry.density import tuning
+from dspherelets.geometry.density.conformal import Ranker
+from dspherelets.geometry.density.covariances import Covariances, Smoothing
+from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.noise import Denoiser, estimate_noise, safe_step
+from dspherelets.geometry.density.samples import covariances_of, serial
+from dspherelets.geometry.density.tuning import Fold
+from dspherelets.geometry.tree.routing import Tree
+
+_SMALLEST_CELL = 4
+
+
+class Density:
+    """The distribution of a fit's rows, in fitted coordinates.
+
+    Its parts are small, can be pickled, and serve any block of rows (n, p), with NaN for gaps.
+    `held_out` may have gaps, and may be empty. `sample` has complete training rows. `filler` is the
+    mixture that filled the fit's gaps, if one did.
+    """
+
+    def __init__(
+        self,
+        tree: Tree,
+        moments: LeafMoments,
+        manifold_dim: int,
+        held_out: Array,
+        sample: Array,
+        filler: Mixture | None = None,
+        spread: Spread = serial,
+    ) -> None:
+        self.cells = Covariances.of(tree, moments, spread)
+        self.manifold_dim, self.sample, self.filler = manifold_dim, sample, filler
+        # Rows come in the input's order, and the first few must stand for all.
+        self.held_out = held_out[np.random.default_rng(0).permutation(tuning.observed(held_out))]
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """The mixture of greatest held-out likelihood: for `log_density` and `draw`."""
+        return self._best(self._likeliest, tuning.surprise)
+
+    @cached_property
+    def filling(self) -> Mixture:
+        """The mixture that best fills hidden values: for `fill` and `fill_variance`."""
+        chosen = tuning.choose(self.folds, tuning.filling_error, self._likeliest)
+        return self._best(chosen, tuning.filling_error)
+
+    @cached_property
+    def ranker(self) -> Ranker:
+        """What gives p-values. There must be held-out rows."""
+        return Ranker(self.mixture, self.held_out)
+
+    @cached_property
+    def noise(self) -> float:
+        """An estimate of the noise's standard deviation, which errs on the low side."""
+        return estimate_noise(
+            self.cells, self.for_all_rows(self._likeliest).level, self.manifold_dim
+        )
+
+    def denoiser(self, noise: float | None = None) -> Denoiser:
+        """Return what removes white noise of this standard deviation, or of the estimated one."""
+        noise = self.noise if noise is None else float(noise)
+        mixture = self.cells.mixture(self.for_all_rows(self._likeliest), noise**2)
+        return Denoiser(mixture, noise, safe_step(self.folds, self._likeliest, noise))
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """The held-out rows if they are enough, and otherwise folds of the sample."""
+        cells, X = self.cells, self.sample
+        if len(self.held_out) >= min(tuning.ENOUGH_ROWS, most := tuning.rows_to_test(X.shape[1])):
+            return [Fold(cells, self.held_out[:most].astype(float))]
+        rank = cells.matrix.shape[1] if cells.wide else 0
+        depth = math.ceil(math.log2(len(cells.tree.leaves())))
+        return [
+            Fold(covariances_of(X[~mask], depth, _SMALLEST_CELL, rank), X[mask].astype(float))
+            for mask in tuning.fold_masks(*X.shape, seed=0)
+        ]
+
+    def for_all_rows(self, smoothing: Smoothing) -> Smoothing:
+        """Carry a choice over from the folds. More rows bear more cells, and fuller ones too."""
+        gain = self.cells.rows[0] / self.folds[0].cells.rows[0] if self.folds else 1
+        return smoothing._replace(level=smoothing.level + round(2 / 3 * math.log2(max(gain, 1))))
+
+    @cached_property
+    def _likeliest(self) -> Smoothing:
+        cells = self.folds[0].cells if self.folds else self.cells
+        start = Smoothing(tuning.usual_level(cells), parent=0.0 if cells.wide else 4.0)
+        return tuning.choose(self.folds, tuning.surprise, start)
+
+    def _best(self, smoothing: Smoothing, loss: Callable[[Mixture, Array], float]) -> Mixture:
+        """Return the cells' mixture or the filler. Filled rows look thinner than they are."""
+        mixture = self.cells.mixture(self.for_all_rows(smoothing))
+        if self.filler is None:
+            return mixture
+        if not self.folds or self.folds[0].cells is not self.cells:
+            return self.filler
+        return min(self.filler, mixture, key=lambda each: loss(each, self.folds[0].rows))

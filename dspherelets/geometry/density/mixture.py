@@ -1,0 +1,210 @@
+"""The Gaussians of a tree's leaves as a mixture, searched from the root with a beam."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.density.conditioning import Gappy, Gaussians, Wanted, condition
+from dspherelets.geometry.kernels.jit import kernel
+
+_BEAM = 8  # nodes that a row keeps at each level
+_HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
+_CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**19
+
+
+class Posterior(NamedTuple):
+    """The components that a chunk's rows may come from, as pairs in the order of the nodes."""
+
+    place: Ints  # (n,) where the rows are in the block
+    rows: Gappy
+    log_density: Floats  # (n,)
+    row: Ints  # (pairs,)
+    node: Ints  # (pairs,)
+    share: Floats  # (pairs,) the responsibilities
+
+    def average(self, values: Floats) -> Floats:
+        """Return each row's mean over its components of `values` (pairs, columns)."""
+        return weighted_sums(values, self.row, self.share, len(self.place))
+
+
+class Mixture(NamedTuple):
+    """Nodes in breadth-first order. The leaves are the components; the others guide the search."""
+
+    parent: Ints
+    gaussians: Gaussians
+    n_features: int
+
+    def posteriors(self, X: Array) -> Iterator[Posterior]:
+        """Yield the components of the rows of X (n, p) that have an observed feature."""
+        count = np.bincount(self.parent[1:], minlength=len(self.parent))
+        # A leaf stands for itself at every deeper level.
+        first = np.where(count > 0, 1 + np.cumsum(count) - count, np.arange(len(count)))
+        top, steps = _start(first, count)
+        number = np.maximum(count, 1)
+        size = max(min(_CHUNK_ROWS, _CHUNK_VALUES // self.n_features), 16)
+        for start in range(0, len(X), size):
+            place = start + np.flatnonzero(np.isfinite(X[start : start + size]).any(axis=1))
+            if not len(place):
+                continue
+            rows = Gappy.of(X[place])
+            order = np.argsort(rows.pattern, kind="stable")
+            row, node = np.tile(order, len(top)), np.repeat(top, len(order))
+            score = condition(self.gaussians, rows, row, node, Wanted())[0]
+            for _ in range(steps):
+                row, node = _children(
+                    *_best(row, node, score, len(place), _BEAM)[:2], first, number
+                )
+                score = condition(self.gaussians, rows, row, node, Wanted())[0]
+            row, node, score, best = _best(row, node, score, len(place), 4 * _BEAM)
+            share = np.exp(score - best[row])
+            whole = np.bincount(row, share)
+            yield Posterior(place, rows, best + np.log(whole), row, node, share / whole[row])
+
+    def log_density(self, X: Array) -> Floats:
+        """Return the log density of each row's observed features; NaN if it has none."""
+        out = np.full(len(X), np.nan)
+        for found in self.posteriors(X):
+            out[found.place] = found.log_density
+        return out
+
+    def typicality(self, X: Array) -> Floats:
+        """Return the log density to be expected of each row, were its gaps observed too."""
+        out = np.full(len(X), np.nan)
+        for found in self.posteriors(X):
+            out[found.place] = found.log_density
+            if found.rows.gaps.any():
+                entropy = self.condition(found, Wanted())[1]
+                out[found.place] -= found.average(entropy[:, None])[:, 0]
+        return out
+
+    def fill(self, X: Array) -> Array:
+        """Return a copy of X with the expected value in each gap. An empty row stays NaN."""
+        out, gappy = _with_gaps(X)
+        for found in self.posteriors(X[gappy]):
+            at = gappy[found.place]
+            moved = found.average(self.expect(found).expected)[:, : self.n_features]
+            out[at] = np.where(np.isnan(out[at]), moved, out[at])
+        return out
+
+    def fill_variance(self, X: Array) -> tuple[Array, Floats]:
+        """Return what `fill` does, and each value's variance, which is 0 where it is observed."""
+        out, gappy = _with_gaps(X)
+        variance, p = np.where(np.isnan(out), np.nan, np.zeros(X.shape)), self.n_features
+        for found in self.posteriors(X[gappy]):
+            at, each = gappy[found.place], self.expect(found, variance=True)
+            moved = found.average(each.expected)
+            spread = each.variance + (each.expected - moved[found.row]) ** 2
+            out[at] = np.where(np.isnan(out[at]), moved[:, :p], out[at])
+            variance[at] = found.average(spread)[:, :p]
+        return out, variance
+
+    def denoise(self, X: Array, noise: float) -> Floats:
+        """Return the expected clean rows (Tweedie's formula). No variance may be below noise²."""
+        out = np.full(X.shape, np.nan)
+        for found in self.posteriors(X):
+            moved = found.average(self.expect(found, noise=noise).expected)
+            out[found.place] = (found.rows.values + moved)[:, : self.n_features]
+        return out
+
+    def expect(self, found: Posterior, *, variance: bool = False, noise: float = 0.0) -> Wanted:
+        """Return what each of a row's components expects of it."""
+        shape = len(found.row), found.rows.values.shape[1]
+        spread = np.zeros(shape if variance else (0, 0))
+        wanted = Wanted(np.zeros(shape), spread, noise_variance=float(noise) ** 2)
+        self.condition(found, wanted)
+        return wanted
+
+    def condition(self, found: Posterior, wanted: Wanted) -> tuple[Floats, Floats]:
+        """Run the kernel of that name on a posterior's pairs."""
+        return condition(self.gaussians, found.rows, found.row, found.node, wanted)
+
+    def draw(self, n: int, seed: int) -> Floats:
+        """Return n random rows."""
+        model, p, rng = self.gaussians, self.n_features, np.random.default_rng(seed)
+        leaves = np.setdiff1d(np.arange(len(self.parent)), self.parent)
+        share = np.exp(model.log_share[leaves])
+        sizes, order = rng.multinomial(n, share / share.sum()), rng.permutation(n)
+        out = np.empty((n, p))
+        for k, at in zip(leaves, np.split(order, np.cumsum(sizes)[:-1]), strict=True):
+            if not len(at):
+                continue
+            matrix, offsets = model.matrix[k, :, :p], rng.normal(size=(len(at), p))
+            if model.spectrum.shape[1]:
+                offsets *= np.sqrt(model.rest[k])
+                offsets += rng.normal(size=(len(at), len(matrix))) @ matrix
+            else:
+                offsets = np.linalg.solve(np.linalg.cholesky(matrix).T, offsets.T).T
+            out[at] = model.mean[k, :p] + offsets
+        return out
+
+
+def _with_gaps(X: Array) -> tuple[Array, Ints]:
+    """Return a copy of X whose gaps are all NaN, and the rows that have any."""
+    seen = np.isfinite(X)
+    return np.where(seen, X, np.nan), np.flatnonzero(~seen.all(axis=1))
+
+
+def _start(first: Ints, count: Ints) -> tuple[Ints, int]:
+    """Return the first level's nodes that overfill the beam, and the number of levels below."""
+    top, steps, last = np.zeros(1, np.int64), 0, 0
+    while len(top) <= _BEAM and count[top].any():
+        top = np.sort(np.concatenate([first[k] + np.arange(max(count[k], 1)) for k in top]))
+    level = top
+    while (level := level[count[level] > 0]).size:
+        last = first[level[-1]] + count[level[-1]]
+        level, steps = np.arange(first[level[0]], last), steps + 1
+    return top, steps
+
+
+@kernel
+def _best(
+    row: Ints, node: Ints, score: Floats, n: int, most: int
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Keep each row's likeliest pairs, in their order. Also return each row's highest score."""
+    best, kept = np.full(n, -np.inf), np.zeros(len(row), np.bool_)
+    for pair in range(len(row)):
+        best[row[pair]] = max(best[row[pair]], score[pair])
+    beam, size = np.empty((n, most + 1), np.int64), np.zeros(n, np.int64)
+    for pair in range(len(row)):
+        i = row[pair]
+        if score[pair] >= best[i] - _HOPELESS:
+            at = size[i]
+            while at and score[beam[i, at - 1]] < score[pair]:
+                beam[i, at] = beam[i, at - 1]
+                at -= 1
+            beam[i, at], kept[pair] = pair, True
+            if size[i] == most:
+                kept[beam[i, most]] = False
+            else:
+                size[i] += 1
+    return row[kept], node[kept], score[kept], best
+
+
+@kernel
+def _children(row: Ints, node: Ints, first: Ints, number: Ints) -> tuple[Ints, Ints]:
+    """Put each node's children in its place. A node's pairs stay together and in order."""
+    size = 0
+    for k in node:
+        size += number[k]
+    rows, nodes = np.empty(size, np.int64), np.empty(size, np.int64)
+    start = at = 0
+    for stop in range(1, len(row) + 1):
+        if stop == len(row) or node[stop] != node[start]:
+            for child in range(number[node[start]]):
+                for pair in range(start, stop):
+                    rows[at], nodes[at] = row[pair], first[node[start]] + child
+                    at += 1
+            start = stop
+    return rows, nodes
+
+
+@kernel
+def weighted_sums(values: Floats, row: Ints, share: Floats, n: int) -> Floats:
+    """Return Σ share × values over the pairs of each of n rows."""
+    sums = np.zeros((n, values.shape[1]))
+    for pair in range(len(row)):
+        for j in range(values.shape[1]):
+            sums[row[pair], j] += share[pair] * values[pair, j]
+    return sums

@@ -1,0 +1,114 @@
+"""Choose a level and a smoothing on rows that the moments have not seen."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Ints
+from dspherelets.geometry.density.covariances import Covariances, Smoothing
+from dspherelets.geometry.density.mixture import Mixture
+
+#: With fewer rows than these to test on, several folds are pooled.
+ENOUGH_ROWS = 500
+_FOLDS = 5
+_TEST_ROWS, _TEST_VALUES = 2048, 2**18
+_HIDDEN = 0.25  # the share of observed values that a test of filling hides
+
+PULLS: Mapping[str, Sequence[float]] = {
+    "parent": (0.0, 0.25, 1.0, 4.0, 16.0, 64.0, 256.0),
+    "sphere": (0.0, 1 / 64, 1 / 4, 2.0, 8.0, 32.0, 128.0, 512.0),
+    "diagonal": (0.0, 1 / 4, 2.0, 8.0, 32.0, 128.0, 512.0),
+}
+
+
+class Fold(NamedTuple):
+    """Moments, and rows that are no part of them."""
+
+    cells: Covariances
+    rows: Array
+
+
+def rows_to_test(n_features: int) -> int:
+    """Return how many rows are worth testing each setting on."""
+    return max(min(_TEST_ROWS, _TEST_VALUES // n_features), 64)
+
+
+def fold_masks(n: int, n_features: int, seed: int) -> list[Array]:
+    """Return disjoint masks of rows to test on: as few as hold enough rows, and none if n < 3."""
+    order, most = np.random.default_rng(seed).permutation(n), rows_to_test(n_features)
+    size = min(-(-n // _FOLDS), most)
+    stop = min(n, max(size, min(2 * ENOUGH_ROWS, most))) if n >= 3 else 0
+    return [(order >= start) & (order < start + size) for start in range(0, stop, max(size, 1))]
+
+
+def usual_level(cells: Covariances) -> int:
+    """Return a level to start from: the last whose cells have a few rows for each direction."""
+    rows = 4 * min(cells.matrix.shape[1] + 2, 64)
+    pieces = np.bincount(cells.tree.level)
+    return int(np.flatnonzero(pieces <= max(cells.rows[0] / rows, 1))[-1])
+
+
+def descend(
+    loss: Callable[[Smoothing], float], start: Smoothing, ladders: Mapping[str, Sequence[float]]
+) -> Smoothing:
+    """Move each setting along its ladder while the loss falls, and then the level once more."""
+    loss, best = cache(loss), start
+    for name in [*ladders, *(["level"] if "level" in ladders else [])]:
+        ladder = ladders[name]
+        at = int(np.argmin(np.abs(np.subtract(ladder, getattr(best, name)))))
+        for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
+            before = best
+            for value in rungs:
+                trial = best._replace(**{name: value})
+                if not loss(trial) < loss(best):
+                    break
+                best = trial
+            if best != before:
+                break
+    return best
+
+
+def ladders_for(cells: Sequence[Covariances]) -> dict[str, Sequence[float]]:
+    """Return the settings that matter to these moments."""
+    ladders = {"level": range(max(each.tree.depth for each in cells) + 1), **PULLS}
+    if cells[0].wide:
+        # Mixing in the parent's directions is slow, and the pull to the sphere does its work.
+        del ladders["diagonal"], ladders["parent"]
+    return ladders
+
+
+def choose(
+    folds: Sequence[Fold], loss: Callable[[Mixture, Array], float], start: Smoothing
+) -> Smoothing:
+    """Return the smoothing with the least loss, summed over the folds."""
+    if not folds:
+        return start
+
+    def summed(smoothing: Smoothing) -> float:
+        return math.fsum(loss(cells.mixture(smoothing), rows) for cells, rows in folds)
+
+    return descend(summed, start, ladders_for([cells for cells, _ in folds]))
+
+
+def surprise(mixture: Mixture, rows: Array) -> float:
+    """Return minus the log likelihood, in which a few far rows count only by their logarithm."""
+    values = -mixture.log_density(rows)
+    bound = np.median(values) + 10 * (rows.shape[1] + 10)
+    return float(np.sum(np.minimum(values, bound) + np.log1p(np.maximum(values - bound, 0))))
+
+
+def filling_error(mixture: Mixture, rows: Array) -> float:
+    """Hide some of the observed values, and return the squared error of filling them."""
+    keys = np.where(np.isfinite(rows), np.random.default_rng(0).random(rows.shape), np.nan)
+    hidden = (keys <= np.maximum(np.nanmin(keys, axis=1), _HIDDEN)[:, None]) & (
+        keys < np.nanmax(keys, axis=1)[:, None]
+    )
+    return float(np.sum((mixture.fill(np.where(hidden, np.nan, rows)) - rows)[hidden] ** 2))
+
+
+def observed(X: Array) -> Ints:
+    """Return the rows that have an observed feature."""
+    return np.flatnonzero(np.isfinite(X).any(axis=1))
