@@ -1,27 +1,35 @@
 """Turn a local path or a URL into a file system, a Zarr store, or a name that is safe to show."""
 
+import base64
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import fsspec
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
 from dspherelets.exceptions import Error, SettingError
 from dspherelets.extras import require
+from dspherelets.io.credentials import Link, links, public_url, remember, without_secrets
+from dspherelets.io.retries import UnavailableError
 
 Location = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
-_QUOTED_URL = re.compile(r"\w+://[^\s'\")]+")
+_WEB = ("http", "https")
+# The options in which each protocol's file system takes a user and a password.
+_LOGINS = {
+    **dict.fromkeys(("s3", "s3a"), ("key", "secret")),
+    **dict.fromkeys(("ftp", "sftp", "ssh", "smb"), ("username", "password")),
+}
 
 
 def local_path(location: Location) -> Path | None:
@@ -39,16 +47,23 @@ def public_name(location: Location) -> str:
     'https://example.org/data.zarr'
     """
     path = local_path(location)
-    return str(path) if path else _SECRETS.sub("", os.fspath(location)).rstrip("/")
+    return str(path) if path else public_url(os.fspath(location)).rstrip("/")
+
+
+def innermost(store: Any) -> Any:
+    """Return the Zarr store inside any wrappers."""
+    return innermost(store._store) if isinstance(store, WrapperStore) else store
 
 
 def store_name(store: Any) -> str | None:
     """Return the public name of a Zarr store's location, if it has one."""
+    store = innermost(store)
     if isinstance(store, LocalStore):
         return public_name(store.root)
     if isinstance(store, ZipStore):
         return public_name(store.path)
-    if isinstance(store, FsspecStore):
+    # The root of an archive or of a set of references is no place of its own.
+    if isinstance(store, FsspecStore) and store.path.strip("/"):
         system = getattr(store.fs, "sync_fs", store.fs)
         return public_name(system.unstrip_protocol(store.path))
     return None
@@ -59,39 +74,74 @@ def remote_errors(name: str | None) -> Iterator[None]:
     """Turn whatever a URL's client library raises into an OSError that shows no credentials."""
     try:
         yield
-    except (Error, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
-        if not _URL.match(name or ""):
+        is_remote = _URL.match(name or "") or isinstance(error, UnavailableError)
+        text = without_secrets(str(error), name or "")
+        if isinstance(error, Error):
+            if is_remote:
+                error.args, error.__cause__, error.__suppress_context__ = (text,), None, True
+            raise
+        if not is_remote and (text == str(error) or "://" not in text):
             raise
         kinds = (FileNotFoundError, FileExistsError, PermissionError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
-        text = _without_secrets(str(error)) or type(error).__name__
-        raise kind(text if str(name) in text else f"Cannot use {name}: {text}") from None
-
-
-def _without_secrets(text: str) -> str:
-    return _QUOTED_URL.sub(lambda url: _SECRETS.sub("", url[0]), text)
+        text = text or type(error).__name__
+        raise kind(f"Cannot use {name}: {text}" if name and name not in text else text) from None
 
 
 def filesystem(
     location: Location, storage_options: Options = None
 ) -> tuple[fsspec.AbstractFileSystem, str]:
-    """Return the file system that holds `location`, and the path within it."""
+    """Return the file system that holds `location`, and the path within it.
+
+    A user and password go into the file system, so that no path holds them.
+    """
     if path := local_path(location):
         return fsspec.filesystem("file"), str(path)
     url = os.fspath(location)
-    if url.startswith(("s3://", "s3a://")):
-        require("s3fs", "s3")
+    remember(url, storage_options or {})
     # A cached listing hides what other processes have written since.
     options = {"use_listings_cache": False, **(storage_options or {})}
+    chain, urls = links(url), []
+    for link in chain:
+        own = options if len(chain) == 1 else dict(options.get(link.protocol, {}))
+        urls.append(_prepared(link, own))
+        if own is not options and own:
+            options[link.protocol] = own
     try:
-        system, inner = fsspec.url_to_fs(url, **options)
+        if len(chain) == 1 and chain[0].protocol in _WEB:
+            from dspherelets.io.web import WebFileSystem
+
+            options |= options.pop(chain[0].protocol, {})
+            system, inner = WebFileSystem(**options), urls[0]
+        else:
+            system, inner = fsspec.url_to_fs("::".join(urls), **options)
     except (ImportError, TypeError, ValueError) as error:
-        raise SettingError(
-            f"Cannot open {public_name(url)}: {_without_secrets(str(error))}"
-        ) from None
-    return system, inner.rstrip("/")
+        cause = without_secrets(str(error))
+        raise SettingError(f"Cannot open {public_name(url)}: {cause}") from None
+    return system, inner if "?" in inner else inner.rstrip("/")
+
+
+def _prepared(link: Link, options: dict[str, Any]) -> str:
+    """Return a link as fsspec is to see it, and add to its `options` what it needs."""
+    user, _, password = map(unquote, link.login.partition(":"))
+    if link.protocol in ("s3", "s3a"):
+        require("s3fs", "s3")
+    if link.protocol in _WEB:
+        require("aiohttp", "http")
+        from dspherelets.io.web import patient_client
+
+        options.setdefault("get_client", patient_client)
+        if link.login:
+            basic = base64.b64encode(f"{user}:{password}".encode()).decode()
+            options["headers"] = {**options.get("headers", {}), "Authorization": f"Basic {basic}"}
+    elif password and link.protocol in _LOGINS:
+        options.update(zip(_LOGINS[link.protocol], (user, password), strict=True))
+    elif link.login:
+        return f"{link.protocol}://{link.login}@{link.address}{link.query}"
+    return link.public + link.query
 
 
 def zarr_store(system: fsspec.AbstractFileSystem, path: str, *, read_only: bool = True) -> Store:

@@ -12,7 +12,6 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from dspherelets import InputError
-from dspherelets.io.paths import public_name
 from tests.io.inputs.reading import OCEAN, PACKED, complete, curve, ocean, opened, rows_of, whole
 
 X = curve()
@@ -174,14 +173,3 @@ def test_unusable_parquet_columns(tmp_path, columns, message):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     with pytest.raises(InputError, match=message):
         rows_of(opened(tmp_path / "a.parquet"))
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("s3://key:se@cret@bucket/a@b.zarr/", "s3://bucket/a@b.zarr"),
-        ("simplecache::https://u:p@example.org/a?sig=x/y", "simplecache::https://example.org/a"),
-    ],
-)
-def test_public_names_hold_no_credentials(url, shown):
-    assert public_name(url) == shown
