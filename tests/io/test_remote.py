@@ -4,6 +4,7 @@ import base64
 import itertools
 import sys
 import traceback
+from collections import defaultdict
 from urllib.parse import quote
 
 import numpy as np
@@ -83,8 +84,8 @@ def test_a_secret_that_a_library_repeats_is_hidden():
 @pytest.mark.parametrize("name", WRITERS)
 def test_passing_faults_change_nothing(server, tmp_path, name):
     WRITERS[name](tmp_path / name)
-    faults = itertools.cycle([503, "cut", None, 429, "reset", None])
-    server.fault = lambda _: next(faults)
+    faults = defaultdict(lambda: itertools.cycle([503, "cut", None, 429, "reset", None]))
+    server.fault = lambda request: next(faults[request.path, request.headers["Range"]])
     source = opened(f"{server.url}/{name}")
     assert_array_equal(rows_of(source, 70), X)
     assert source.inventory() == source.inventory()
