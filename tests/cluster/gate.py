@@ -54,6 +54,12 @@ class Gate:
     def release(self, visit):
         (self.folder / f"{visit.fold}.released").touch()
 
+    def reset(self):
+        """Forget the jobs so far."""
+        self._seen.clear()
+        for file in self.folder.iterdir():
+            file.unlink()
+
     def lift(self):
         """Stop nobody from now on."""
         (self.folder / "lifted").touch()

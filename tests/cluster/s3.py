@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 from importlib.util import find_spec
 from unittest import mock
+from urllib.parse import urlsplit
 
 from tests.support import unavailable
 
@@ -48,6 +49,21 @@ class Server:
         return None
 
 
+def environment_for(endpoint):
+    """Return an environment in which every S3 client talks to this endpoint alone."""
+    return {name: value for name, value in os.environ.items() if name[:4] != "AWS_"} | {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_SESSION_TOKEN": TOKEN,
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": urlsplit(endpoint).hostname,
+    }
+
+
 @contextmanager
 def running_s3():
     """Yield a server, with the environment set so that every S3 client talks to it alone."""
@@ -59,20 +75,9 @@ def running_s3():
     server = Server(create_backend_app("s3"))
     http = make_server("127.0.0.1", 0, server, threaded=True)
     server.endpoint = f"http://127.0.0.1:{http.port}"
-    environment = {name: value for name, value in os.environ.items() if name[:4] != "AWS_"} | {
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_SESSION_TOKEN": TOKEN,
-        "AWS_ENDPOINT_URL": server.endpoint,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "no_proxy": "127.0.0.1",
-    }
     threading.Thread(target=http.serve_forever, daemon=True).start()
     try:
-        with mock.patch.dict(os.environ, environment, clear=True):
+        with mock.patch.dict(os.environ, environment_for(server.endpoint), clear=True):
             yield server
     finally:
         http.shutdown()
