@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dspherelets import InputError
-from dspherelets.io.inputs.formats import text
+from dspherelets.io.inputs.formats import spool, text_blocks
 from tests.io.inputs.reading import curve, opened, rows_of
 
 X = curve(40)[:, :3] / 10
@@ -78,7 +78,7 @@ REFUSED = {
     "has 2 columns, but the rows have 3": "a,b\n1.5,2,3\n3.5,4,6",
     "also one of row names": "\n".join([HEADER, *(f'"{i}",{row}' for i, row in enumerate(BODY))]),
     "Line 42 does not fit": CLEAN + "1,2,3,4,5\n",
-    "have one column": "# a note\n" * 70 + CLEAN,
+    "have one column": "a,b\n" + "1.5\n2.5\n" * 20,
     "is empty": "\n",
     "separated by commas": "1:2:3\n4:5:6",
     "no column of numbers": "a,b\nx,y\nz,w",
@@ -160,8 +160,8 @@ def test_a_header_of_numbers_is_not_data(tmp_path, index, names):
 
 
 def test_a_large_table_is_spooled_to_a_file_that_goes_with_its_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(text, "_BATCH_CELLS", 0)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 100)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     content = "\n".join([HEADER, *BODY * 20])
     path = saved(tmp_path, gzip.compress(content.encode()), "a.csv.gz")

@@ -1,55 +1,39 @@
-"""CSV and other text tables. Text has no row ranges, so it is parsed once into plain floats."""
+"""CSV and other text tables. Text has no row ranges, so it is parsed once, when it is opened."""
 
-import os
-import tempfile
-import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
 
-from dspherelets.arrays import Array, Box
+from dspherelets.arrays import Floats
 from dspherelets.exceptions import InputError
-from dspherelets.io.inputs.fields import Categorical, Contents, Stored
-from dspherelets.io.inputs.formats.npy import RawValues
-from dspherelets.io.inputs.formats.text_header import read_header
-from dspherelets.io.inputs.formats.text_numbers import ColumnParser, LabelParser
-from dspherelets.io.inputs.formats.text_rows import NumberedRow, read_rows
-from dspherelets.io.inputs.inventory import Inventory, inventory_of_files
+from dspherelets.io.inputs.fields import Categorical, Contents, NoRowsError
+from dspherelets.io.inputs.formats.spool import Spool
+from dspherelets.io.inputs.formats.text_blocks import Batch, read_batches
+from dspherelets.io.inputs.formats.text_header import Form, read_header
+from dspherelets.io.inputs.formats.text_numbers import Tally, categories
+from dspherelets.io.inputs.formats.text_rows import (
+    SEPARATORS,
+    Row,
+    find_separator,
+    open_text,
+    read_top,
+    split_rows,
+)
+from dspherelets.io.inputs.inventory import inventory_of_files
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.selecting.columns import Column, Table
+from dspherelets.io.inputs.selecting.columns import Table
 from dspherelets.io.inputs.selecting.selection import Selection
-from dspherelets.io.inputs.wording import listed
+from dspherelets.io.inputs.selecting.totals import Totals
 
-#: Parsed tables up to this size stay in memory, so that workers need no shared folder.
-MEMORY_BYTES = 2**26
-_BATCH_CELLS = 2**16
-_TOP_ROWS = 100
-
-
-class _Spooled(Stored):
-    """Some columns of a parsed table, in a temporary file that lasts as long as any of them."""
-
-    def __init__(self, spool: RawValues, columns: list[int] | int, inventory: Inventory) -> None:
-        self._spool, self._columns, self._inventory = spool, columns, inventory
-        self.shape, self.dtype = (spool.shape[0], *np.shape(columns)), spool.dtype
-
-    def __getitem__(self, box: Box) -> Array:
-        try:
-            rows = self._spool[box[0], slice(0, self._spool.shape[1])]
-        except FileNotFoundError as error:
-            raise InputError(
-                "A worker cannot see the temporary copy of the text table. Set TMPDIR to a "
-                "folder that all machines share, or save the table as Parquet."
-            ) from error
-        return rows.take(self._columns, axis=1)[(slice(None), *box[1:])]
-
-    def inventory(self) -> Inventory:
-        return self._inventory
+_SKIPPED = {
+    "empty": "row{} of empty cells",
+    "comment": "comment{} among the rows",
+    "footer": "line{} of text below the table",
+    "totals": "row{} of totals or other summaries",
+}
 
 
 def read_file(
@@ -57,64 +41,93 @@ def read_file(
 ) -> Contents:
     """Return the selected columns of a text table."""
     notices: list[str] = []
-    descriptor, name = tempfile.mkstemp(prefix="dspherelets-")
-    try:
-        with os.fdopen(descriptor, "wb") as output:
-            rows, labels = read_rows(system, path, notices), LabelParser()
-            columns, named = _parse(rows, {selection.label: labels}, output, notices)
-            size = output.tell()
-        table = Table(columns, selection, like, named=named)
-    except BaseException:
-        Path(name).unlink()
-        raise
-    shape = (size // (8 * len(columns)), len(columns))
-    spool = RawValues(LocalFileSystem(), name, shape, np.dtype(np.float64))
-    weakref.finalize(spool, Path(name).unlink, missing_ok=True)
+    # Taken first, so that a file which changes while it is parsed does not pass for the same.
+    inventory = inventory_of_files(system, [path])
+    with open_text(system, path) as file:
+        top = read_top(file)
+        if not any(map(str.strip, top)):
+            raise NoRowsError("The input file is empty.")
+        separator = find_separator(top)
+        if (separator, file.encoding) != (",", "utf-8"):
+            notices.append(f"Read as {file.encoding} text, separated by {SEPARATORS[separator]}.")
+        above: list[str] = []
+        form = read_header(top, separator, above)
+        body = _Body(form, selection, split_rows(top[: form.start - 1], separator, 1))
+        batches = read_batches("".join(top[form.start - 1 :]), file, form, list(body.labels))
+        spool = Spool(body.follow(batches), inventory, selection.n_files)
+    rows = body.finish(notices)
+    notices += above
+    if decimal_comma := next(filter(None, (tally.decimal_comma for tally in body.tallies)), ""):
+        notices.append(f"Read commas as decimal marks, as in {decimal_comma}.")
 
-    def picked(places: Any) -> Any:
-        if size <= MEMORY_BYTES:
-            return spool[slice(None), slice(None)].take(places, axis=1)
-        return _Spooled(spool, places, inventory_of_files(system, [path]))
+    def read(places: Any) -> Any:
+        values = spool.columns(places, rows)
+        if isinstance(places, int) and places in body.labels:
+            return Categorical(values, categories(list(body.labels[places])))
+        return values
 
-    weights = None if table.weights is None else picked(table.weights)
-    coded = None if table.label is None else Categorical(picked(table.label), labels.categories())
-    contents = table.contents(picked(table.features), weights, coded)
+    columns = [t.column(n, decimal_comma) for t, n in zip(body.tallies, form.names, strict=True)]
+    contents = Table(columns, read, form.named).contents(selection, like)
     contents.notices[:0] = notices
     return contents
 
 
-def _parse(
-    rows: Iterator[NumberedRow],
-    special: dict[Any, ColumnParser],
-    output: BinaryIO,
-    notices: list[str],
-) -> tuple[list[Column], bool]:
-    """Write every column as float64, and return the columns and whether they have names."""
-    top = list(islice(rows, _TOP_ROWS))
-    if not top:
-        raise InputError("The input file is empty.")
-    names, named, height = read_header([cells for _, cells in top], notices)
-    parsers = [special.get(name) or ColumnParser() for name in names]
-    body = _full_rows(chain(top[height:], rows), len(names))
-    while batch := list(islice(body, _BATCH_CELLS // len(names) + 32)):
-        lines, cells = zip(*batch, strict=True)
-        pairs = zip(parsers, zip(*cells, strict=False), strict=False)
-        output.write(np.column_stack([p.parse(column, lines) for p, column in pairs]).tobytes())
-    if output.tell() == 0:
-        raise InputError("The table has a header but no rows.")
-    decimal_comma = next(filter(None, (p.decimal_comma for p in parsers)), "")
-    if decimal_comma:
-        notices.append(f"Read commas as decimal marks, as in {decimal_comma}.")
-    columns = [p.column(name, decimal_comma) for p, name in zip(parsers, names, strict=True)]
-    return columns, named
+class _Body:
+    """What the rows of a table have shown so far."""
 
+    def __init__(self, form: Form, selection: Selection, above: Iterable[Row]) -> None:
+        self.tallies = [Tally() for _ in form.names]
+        #: For each column of labels, the number that stands for each in the parsed rows.
+        self.labels: dict[int, dict[str, int]] = {
+            place: {}
+            for place, name in enumerate(form.names)
+            if name == selection.label
+            or (name in (selection.select or ()) and not form.numeric[place])
+        }
+        self._form, self._totals, self._rows = form, Totals(), 0
+        self._counts = Counter({"count": int(form.count.cells[0]) if form.count else 0})
+        self._counts["empty"] = sum(len(row.cells) > 1 and not any(row.cells) for row in above)
+        self._examples: dict[str, Row] = {}
 
-def _full_rows(rows: Iterable[NumberedRow], width: int) -> Iterator[NumberedRow]:
-    """Yield the rows, and refuse any with too few or too many cells."""
-    for line, cells in rows:
-        if len(cells) < width or any(cells[width:]):
+    def follow(self, batches: Iterable[Batch]) -> Iterator[Floats]:
+        """Yield the rows of each batch as numbers."""
+        for values, lines, tallies, summaries, labels, odd in batches:
+            for sort, row in odd:
+                is_count = sort == "count" and row != self._form.count
+                self._counts[sort] += int(row.cells[0]) if is_count else sort != "count"
+                if sort not in self._examples or len(row.lines) > len(self._examples[sort].lines):
+                    self._examples[sort] = row
+            if (footer := self._examples.get("footer")) and lines.max(initial=0) > footer.lines[0]:
+                raise footer.misfit(len(self.tallies))
+            for tally, later in zip(self.tallies, tallies, strict=True):
+                tally.add(later)
+            # In a column of years, say, such a word can only label a summary.
+            certain = summaries & np.isnan(values[:, 0]) & ("summary" in tallies[0].first)
+            totals = self._totals.subtotals(values, summaries, certain & self._form.numeric[0])
+            for place, cells in labels.items():
+                known = self.labels[place]
+                codes = [known.setdefault(text, len(known)) for text in cells.dictionary.tolist()]
+                values[:, place] = np.array(codes)[cells.indices.to_numpy()]
+            self._rows += len(values)
+            yield values[~totals] if totals.any() else values
+
+    def finish(self, notices: list[str]) -> range:
+        """Check the table as a whole, and return which of the rows that were yielded are data."""
+        rows, count = self._totals.data_rows(), self._form.count
+        if count and self._counts["count"] != self._rows:
             raise InputError(
-                f"Line {line:,} does not fit the table: it has {len(cells)} of {width} columns "
-                f"({listed(cell[:20] for cell in cells)}). Correct or remove it."
+                f"Line {count.lines[0]:,} does not fit the table. It seems to announce "
+                f"{self._counts['count']:,} rows, but there are {self._rows:,}. If the file is cut "
+                "short, copy it again; otherwise remove the line."
             )
-        yield line, cells
+        if not rows:
+            raise NoRowsError("The table has a header but no rows.")
+        self._counts["totals"] = self._rows - len(rows)
+        for sort, text in _SKIPPED.items():
+            if number := self._counts[sort]:
+                notices.append(f"Skipped {number:,} {text.format('s' * (number > 1))}.")
+        # Two stray quotation marks swallow the rows between them.
+        if row := self._examples.get("long"):
+            lines = row.lines
+            notices.append(f"A quoted cell makes one row of lines {lines[0]:,} to {lines[-1]:,}.")
+        return rows

@@ -1,79 +1,72 @@
 """Read a column of text as numbers, and refuse where that would be a guess."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dspherelets.arrays import Array, Floats
-from dspherelets.io.inputs.selecting.columns import Column, Kind, is_missing, is_number_like
+from dspherelets.io.inputs.selecting.columns import Column, Kind
+from dspherelets.io.inputs.selecting.totals import SUMMARY_WORDS
 
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?", "."]
+
+_NUMBER = r"(?i)^[-+−]?((\d+[.,]?\d*|[.,]\d+)([ed][-+−]?\d+)?|inf|infinity)$"
+# A number in any spelling: with separators, a currency sign or a unit.
+_NUMBER_LIKE = (
+    r"^[\pS\pP]{0,2} ?[.,]?\p{Nd}[\p{Nd}.,;'’\s\pZ]*([eEdD]?[-+]?\d+)?( ?[\pS\pP]| [^\d\s]{1,4})?$"
+)
+_DATE = r"^(\d\d?\.\d\d?\.\d\d(\d\d)?|\d{4}\.\d\d\.\d\d|\d+-\d+)$"
 _MARKS = {
-    "point": re.compile(r"\.\d"),
-    "comma": re.compile(r",\d"),
+    "point": r"\.\d",
+    "comma": r",\d",
     # It cannot mark thousands: three digits do not follow it, or it follows 0 or four digits.
-    "decimal comma": re.compile(r",((?!\d{3}\b)|(?<=\b0,)|(?<=\d{4},))\d"),
+    "decimal comma": r",(\d\d?(\D|$)|\d{4}|\d{3}[eEdD])|(\b0|\d{4}),\d",
 }
+_RESPELLED = {",": ".", "−": "-", "D": "e", "d": "e"}
+
+is_number = re.compile(_NUMBER).fullmatch
 
 
-def _number(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        return math.nan
+def count_numbers(cells: Iterable[str]) -> int:
+    """Return how many of the cells are plain numbers."""
+    return sum(1 for cell in cells if is_number(cell))
 
 
-class ColumnParser:
-    """Parses the cells of one column in batches, and keeps a tally of what they were."""
+def is_missing(cell: str) -> bool:
+    """Say whether text is what people write for a missing value."""
+    return cell.lower() in MISSING_WORDS
 
-    def __init__(self) -> None:
-        self._numbers = self._words = 0
-        self._has_fractions = False
-        #: The first cell with each of the marks, and the first "stray" one that is no number.
-        self.first: dict[str, str] = {}
 
-    def parse(self, cells: Sequence[str], lines: Sequence[int]) -> Floats:
-        """Return the numbers in the column's next cells, with NaN for whatever is not one."""
+@dataclass
+class Tally:
+    """What the cells of a column were. `first` has an example of each mark, and of a "stray"."""
 
-        def note(sort: str, row: int) -> None:
-            self.first[sort] = f"{cells[row].strip()[:40]!r} on line {lines[row]:,}"
+    numbers: int = 0
+    words: int = 0
+    has_fractions: bool = False
+    first: dict[str, str] = field(default_factory=dict)
 
-        # No cell has a carriage return, since line ends are translated on reading.
-        text = "\r".join(cells)
-        for sort, mark in _MARKS.items():
-            if sort not in self.first and (found := mark.search(text)):
-                note(sort, text.count("\r", 0, found.start()))
-        # Python would read the label 1_2 as twelve.
-        text = text.replace(",", ".").replace("−", "-").replace("_", "?")
-        values = np.fromiter(map(_number, text.split("\r")), float)
-        others = Counter(cells[row] for row in np.flatnonzero(np.isnan(values)).tolist())
-        strays = [cell for cell in others if not is_missing(cell.strip())]
-        if strays and "stray" not in self.first:
-            note("stray", cells.index(strays[0]))
-        words = sum(others[cell] for cell in strays if not is_number_like(cell.strip()))
-        self._numbers += len(cells) - others.total() + sum(others[cell] for cell in strays) - words
-        self._words += words
-        self._has_fractions |= bool((values > np.floor(values)).any())
-        return values
-
-    @property
-    def _is_text(self) -> bool:
-        return self._words > self._numbers
+    def add(self, later: "Tally") -> None:
+        self.numbers, self.words = self.numbers + later.numbers, self.words + later.words
+        self.has_fractions |= later.has_fractions
+        self.first = later.first | self.first
 
     @property
     def decimal_comma(self) -> str:
         """A cell whose comma can only be a decimal one. Commas among words say nothing."""
-        return "" if self._is_text else self.first.get("decimal comma", "")
+        return "" if self.words > self.numbers else self.first.get("decimal comma", "")
 
     def column(self, name: str, decimal_comma: str) -> Column:
         """Say what the column is, given a sure decimal comma from anywhere in the table."""
-        if self._is_text:
-            return Column(name, "text")
-        if not self._numbers:
-            return Column(name, "empty")
-        kind: Kind = "numbers" if self._has_fractions else "integers"
+        if self.words > self.numbers or not self.numbers:
+            return Column(name, "text" if self.words else "empty")
+        kind: Kind = "numbers" if self.has_fractions else "integers"
         return Column(name, kind, self._fault(decimal_comma))
 
     def _fault(self, decimal_comma: str) -> str | None:
@@ -92,19 +85,95 @@ class ColumnParser:
         return None
 
 
-class LabelParser(ColumnParser):
-    """Turns each cell of a column of labels into its position among the distinct ones."""
+class Cells(NamedTuple):
+    """Cells as numbers, with NaN for whatever is not one, and which say "Total" or the like."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._codes: dict[str, int] = {}
+    values: Floats
+    tally: Tally
+    summaries: Array | bool = False
 
-    def parse(self, cells: Sequence[str], lines: Sequence[int]) -> Floats:
-        return np.array([self._codes.setdefault(c.strip(), len(self._codes)) for c in cells], float)
 
-    def categories(self) -> Array:
-        """Return the distinct labels: as numbers if they all are, else as text."""
-        cells, parser = list(self._codes), ColumnParser()
-        numbers = parser.parse(cells, range(len(cells)))
-        _, kind, fault = parser.column("", parser.decimal_comma)
-        return np.array(cells, object) if fault or kind == "text" else numbers
+def read_cells(cells: Any, lines: Any) -> Cells:
+    """Read a list or an Arrow array of texts, which stand on the given lines."""
+    cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+    tally, summaries = Tally(), False
+    text = bytes(cells.buffers()[2] or b"")
+
+    def note(sort: str, row: int) -> None:
+        if row >= 0:
+            tally.first[sort] = f"{cells[row].as_py().strip()[:40]!r} on line {lines[row]:,}"
+
+    for sort, mark in _MARKS.items():
+        if (b"." if sort == "point" else b",") in text:
+            # The first few cells nearly always have one.
+            for part in (cells[:32], cells):
+                if sort not in tally.first:
+                    note(sort, pc.index(pc.match_substring_regex(part, mark), True).as_py())
+    spelled = pc.utf8_trim_whitespace(cells) if b" " in text or not text.isascii() else cells
+    values = _cast(spelled)
+    if values is None:
+        trimmed = spelled = pc.utf8_trim_whitespace(spelled)
+        for old, new in _RESPELLED.items():
+            if old.encode() in text and _matches(trimmed[:32], r"^[^\pL]").any():
+                spelled = pc.replace_substring(spelled, old, new)
+        if (values := _cast(spelled)) is None:
+            values, strays, summaries = _sort_out(trimmed, tally)
+            for sort, found in (("stray", strays), ("summary", summaries)):
+                note(sort, int(found.argmax()) if found.any() else -1)
+    tally.numbers += len(values) - int(np.isnan(values).sum())
+    tally.has_fractions = any((v > np.floor(v)).any() for v in (values[:32], values))
+    return Cells(values, tally, summaries)
+
+
+def _cast(cells: Any) -> Floats | None:
+    """Return the cells as numbers if all are. Arrow is slow to fail, so a few are tried first."""
+    with suppress(pa.ArrowInvalid):
+        pc.cast(cells[:32], pa.float64())
+        return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _matches(cells: Any, pattern: str) -> Array:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _sort_out(cells: Any, tally: Tally) -> tuple[Floats, Array, Array]:
+    """Return the numbers among any cells, and which are strays and summaries. Count the strays."""
+    coded = cells.fill_null("").dictionary_encode()
+    distinct, codes = coded.dictionary, coded.indices.to_numpy()
+    values, plain = np.full(len(distinct), np.nan), _matches(distinct, _NUMBER)
+    numbers = distinct.filter(plain)
+    for old, new in _RESPELLED.items():
+        numbers = pc.replace_substring(numbers, old, new)
+    values[plain] = _cast(numbers)
+    alike = _matches(distinct, _NUMBER_LIKE) & ~plain
+    alike[alike] = ~_matches(distinct.filter(alike), _DATE)
+    for place in np.flatnonzero(alike)[_matches(distinct.filter(alike), r"[^[:ascii:]]")]:
+        with suppress(ValueError):  # Python knows the digits of every script.
+            values[place] = float(distinct[place].as_py())
+    lowered = pc.ascii_rtrim(pc.ascii_lower(distinct), ":")
+    missing, summaries = (
+        pc.is_in(lowered, pa.array(words)).to_numpy(zero_copy_only=False)
+        for words in ([*MISSING_WORDS, "-nan", "+nan"], SUMMARY_WORDS)
+    )
+    strays = np.isnan(values) & ~missing
+    tally.numbers += int((strays & alike)[codes].sum())
+    tally.words += int((strays & ~alike)[codes].sum())
+    return values[codes], (strays & ~summaries)[codes], summaries[codes]
+
+
+def text_column(name: str, sample: Iterable[Any]) -> Column:
+    """Return a column that is stored as text, with a fault if a sample of it is mostly numbers."""
+    cells = [str(cell) for cell in sample]
+    tally = read_cells(cells, range(len(cells))).tally
+    if not tally.numbers or tally.numbers < tally.words:
+        return Column(name, "text")
+    example = next((cell for cell in cells if re.search(r"\d", cell)), cells[0])
+    return Column(name, "text", f"it is stored as text, such as {example!r}. Convert it")
+
+
+def categories(labels: list[str]) -> Array:
+    """Return distinct labels as numbers if they all are, and else as text."""
+    values, tally, summaries = read_cells(labels, range(len(labels)))
+    _, kind, fault = tally.column("", tally.decimal_comma)
+    return np.array(labels, object) if fault or kind == "text" or np.any(summaries) else values

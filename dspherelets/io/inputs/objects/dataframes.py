@@ -10,54 +10,82 @@ import pandas as pd
 from dspherelets.arrays import Array
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents, Field
+from dspherelets.io.inputs.formats.text_numbers import text_column
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.objects.partitions import Partitions
-from dspherelets.io.inputs.selecting.columns import Column, Table, text_column
+from dspherelets.io.inputs.selecting.columns import SAMPLE_ROWS, Column, Table, may_be_index
 from dspherelets.io.inputs.selecting.selection import Selection
+from dspherelets.io.inputs.selecting.totals import closing_summaries
 from dspherelets.io.inputs.source import Source
-
-_SAMPLE_ROWS = 1000
 
 
 def read_object(frame: Any, selection: Selection, like: Layout | None) -> Contents:
     """Return the selected columns of a frame. A Dask frame is computed once, to count its rows."""
     parts = None if isinstance(frame, pd.DataFrame) else Partitions(frame)
-    head = frame.head(_SAMPLE_ROWS) if parts is None else parts.head(_SAMPLE_ROWS)
+    head = frame.head(SAMPLE_ROWS) if parts is None else parts.head(SAMPLE_ROWS)
     columns = [_column(str(name), series) for name, series in head.items()]
     named = list(frame.columns) != list(range(len(columns)))
     if like and not like.named and named and set(frame.columns) == set(range(len(columns))):
         raise InputError("The frame's numbered columns are out of order. Sort them, as in the fit.")
-    table = Table(columns, selection, like, named=named)
-    width = len(head.iloc[:, table.features[0]].dropna().iloc[0]) if table.is_list else None
+    notices: list[str] = []
+    summaries = 0 if like else _summaries(frame if parts is None else parts, columns, notices)
 
     def array(convert: Callable[..., Array], *arguments: Any) -> Any:
         if parts is None:
             return convert(frame, *arguments)
         return parts.stacked(convert, arguments, like=convert(head[:0], *arguments))
 
-    def matrix(places: list[int], width: int | None = None) -> Any:
-        return array(_to_matrix, places, _float_type(head.dtypes.iloc[places]), width)
+    def read(places: Any) -> Any:
+        if isinstance(places, int):
+            return array(_to_vector, places, columns[places].kind != "text")
+        is_list = columns[places[0]].kind == "lists"
+        width = len(_flat(head.iloc[:, places[0]].dropna().iloc[0])) if is_list else None
+        values = array(_to_matrix, places, _float_type(head.dtypes.iloc[places]), width)
+        if summaries:
+            # They stay as gaps, so that results still line up with the frame.
+            values = values.copy()
+            values[-summaries:] = np.nan
+        return values
 
-    weights = None if table.weights is None else matrix([table.weights])[:, 0]
-    labels = None if table.label is None else array(_labels, table.label)
-    chunk_rows = None if parts is None else max(parts.lengths)
-    contents = table.contents(matrix(table.features, width), weights, labels, chunk_rows)
+    table = Table(columns, read, named, None if parts is None else max(parts.lengths))
+    contents = table.contents(selection, like)
+    contents.notices[:0] = notices
     if parts is None:
         contents.coords |= _row_labels(frame.index)
     return contents
 
 
+def _summaries(rows: Any, columns: list[Column], notices: list[str]) -> int:
+    """Return how many rows of totals end the frame, by its index or its first column of text."""
+    tail = rows.tail(SAMPLE_ROWS)
+    texts = [tail.iloc[:, p] for p, column in enumerate(columns) if column.kind == "text"]
+    candidates = [tail.index.get_level_values(0), *texts[:1]]
+    return next(filter(None, (closing_summaries(c.tolist(), notices) for c in candidates)), 0)
+
+
 def _column(name: str, series: Any) -> Column:
-    if series.dtype.kind in "biuf":
-        return Column(name, "integers" if series.dtype.kind in "iu" else "numbers")
+    if series.dtype.kind in "biu":
+        return Column(name, "flags" if series.dtype.kind == "b" else "integers")
+    if series.dtype.kind == "f":
+        # pandas keeps whole numbers as floats if one is missing.
+        is_whole = (
+            may_be_index(name) and not (series.to_numpy(float, na_value=np.nan) % 1 > 0).any()
+        )
+        return Column(name, "integers" if is_whole else "numbers")
     if isinstance(series.dtype, pd.CategoricalDtype) or series.dtype.kind != "O":
         return Column(name, "text")
     cells = series.dropna().tolist()
     if cells and all(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
-        return Column(name, "lists" if np.asarray(cells[0]).dtype.kind in "biuf" else "text")
+        return Column(name, "lists" if _flat(cells[0]).dtype.kind in "biuf" else "text")
     if pd.api.types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float", "decimal"):
         return Column(name, "numbers")
     return text_column(name, cells)
+
+
+def _flat(cell: Any) -> Array:
+    """Return the numbers in a cell, which Arrow may have made an array of arrays."""
+    is_nested = getattr(cell, "dtype", None) == np.dtype(object) and len(cell) and np.ndim(cell[0])
+    return np.concatenate([_flat(part) for part in cell]) if is_nested else np.ravel(cell)
 
 
 def _float_type(dtypes: Any) -> Any:
@@ -78,18 +106,22 @@ def _to_matrix(frame: Any, places: list[int], dtype: Any, width: int | None) -> 
             return frame.to_numpy(dtype, na_value=np.nan)
         lists = frame.iloc[:, 0]
         matrix = np.full((len(lists), width), np.nan, dtype)
-        matrix[lists.notna()] = np.array(lists.dropna().tolist(), dtype).reshape(-1, width)
+        matrix[lists.notna()] = np.array(list(map(_flat, lists.dropna())), dtype).reshape(-1, width)
     except (TypeError, ValueError) as error:
         expected = "a number" if width is None else f"a list of {width} numbers"
         raise InputError(f"Not every cell of the frame is {expected}: {error}") from error
     return matrix
 
 
-def _labels(frame: Any, place: int) -> Array:
+def _to_vector(frame: Any, place: int, is_numeric: bool) -> Array:
     series = frame.iloc[:, place]
-    if not (isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"):
-        series = series.astype("string").fillna("").astype(object)
-    return series.to_numpy()
+    if series.dtype.kind == "M":
+        return (series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("M8[us]")
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    if is_numeric:
+        return _to_matrix(frame, [place], np.float64, None)[:, 0]
+    return series.astype("string").fillna("").astype(object).to_numpy()
 
 
 def _row_labels(index: Any) -> dict[str, Field]:
@@ -104,23 +136,29 @@ def _row_labels(index: Any) -> dict[str, Field]:
     return labels
 
 
-def like_frame(frame: Any, source: Source, values: Any, *, per_row: bool) -> Any:
+def like_object(
+    frame: Any, source: Source, values: Any, *, per_row: bool, inner: str | None
+) -> Any:
     """Return values as a series or frame with the index, columns and laziness of `frame`."""
-    layout, columns = source.layout, list(range(values.shape[1])) if values.ndim > 1 else None
+    layout, columns = source.layout, None
+    if values.ndim > 1:
+        axes = [range(size) for size in values.shape[1:]]
+        columns = pd.MultiIndex.from_product(axes) if values.ndim > 2 else pd.Index(list(axes[0]))
+        values = values.reshape(values.shape[0], len(columns))
     if not per_row:
         own = {str(name): name for name in frame.columns}
         names = layout.variables or tuple(own)
         if len(names) == layout.n_features:
             places = {name: place for place, name in enumerate(names)}
             values = values[:, [places[name] for name in own if name in places]]
-            columns = [label for name, label in own.items() if name in places]
+            columns = pd.Index([label for name, label in own.items() if name in places])
     if isinstance(frame, pd.DataFrame):
         return _indexed(np.asarray(values), frame, columns)
     lengths = source.fetch((slice(None),))[0].chunks[0]
     return Partitions(frame).refilled(values, lengths, partial(_indexed, columns=columns))
 
 
-def _indexed(values: Array, frame: Any, columns: list[Any] | None) -> Any:
+def _indexed(values: Array, frame: Any, columns: Any) -> Any:
     if columns is None:
         return pd.Series(values, frame.index)
-    return pd.DataFrame(values, frame.index, pd.Index(columns))
+    return pd.DataFrame(values, frame.index, columns)

@@ -34,6 +34,10 @@ class Partitions:
         """Return the first rows of the longest partition."""
         return self._parts[np.argmax(self.lengths)].head(rows).compute()
 
+    def tail(self, rows: int) -> Any:
+        """Return the last rows of the last partition that has any."""
+        return self._parts[np.flatnonzero(self.lengths).max(initial=0)].tail(rows).compute()
+
     def stacked(self, convert: Callable[..., Array], arguments: Any, *, like: Array) -> Any:
         """Return a Dask array with a block `convert(partition, *arguments)` even for empty ones."""
         from dask.array import Array as DaskArray

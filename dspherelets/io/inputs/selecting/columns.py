@@ -1,31 +1,34 @@
-"""Choose the columns of a table, whether it is text, Parquet or a data frame."""
+"""Choose the columns of a table, whether it is text, Parquet, a point cloud or a data frame."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from dspherelets.arrays import Floats
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.selecting.choosing import check_named, refuse_options, wanted_names
 from dspherelets.io.inputs.selecting.selection import Selection
-from dspherelets.io.inputs.wording import listed
+from dspherelets.io.inputs.wording import listed, not_found
 
-_MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?", "."}
-_NUMBER_LIKE = re.compile(
-    r"[^\w\s]{0,2} ?[.,]?\d[\d.,;'’\s]*([eEdD][-+]?\d+)?( ?[^\w\s]| [^\d\s]{1,4})?"
-)
-_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d\d(\d\d)?|\d{4}\.\d\d\.\d\d")
+SAMPLE_ROWS = 1000
+
 _UNNAMED_INDEX = re.compile(
     r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.1"
 )
 _INDEX_NAMES = {"#", "index", "level_0", "id", "row", "rowid", "row_id", "rownames", "row.names"}
+_UNIT = r"([\W_]+(utc|[mun]?s|sec|seconds|min|h|days?)\W*)?"
+_is_stamp = re.compile(rf"(?i)(time.?stamp|date(.?time)?|(gps|unix|epoch).?time){_UNIT}").fullmatch
+_is_time = re.compile(rf"(?i)time{_UNIT}").fullmatch
+_is_flag = re.compile(r"(?i)(.+[\W_])?(flags?|qc)|(flag|qc)[\W_].+").fullmatch
+_is_total = re.compile(r"(?i)(.+[\W_])?(totals?|sum|summe|gesamt)([\W_].*)?|all").fullmatch
 _LEFT_OUT = {"text": "not numbers", "index": "a row index", "empty": "empty"}
 
-Kind = Literal["integers", "numbers", "lists", "index", "text", "empty"]
+Kind = Literal["integers", "numbers", "flags", "lists", "index", "text", "empty"]
 
 
 class Column(NamedTuple):
@@ -36,97 +39,151 @@ class Column(NamedTuple):
     fault: str | None = None
 
 
-def is_missing(cell: str) -> bool:
-    """Say whether text is what people write for a missing value."""
-    return cell.lower() in _MISSING_WORDS
+def may_be_index(name: str) -> bool:
+    """Say whether the name makes a column of whole numbers an index or a flag."""
+    return name.lower() in _INDEX_NAMES or bool(_is_flag(name))
 
 
-def is_number_like(cell: str) -> bool:
-    """Say whether text is a number in any spelling: with separators, a currency sign or a unit."""
-    return (
-        len(cell) < 64 and bool(_NUMBER_LIKE.fullmatch(cell)) and not _DOTTED_DATE.fullmatch(cell)
-    )
-
-
-def text_column(name: str, sample: Iterable[Any]) -> Column:
-    """Return a column that is stored as text, with a fault if a sample of it is mostly numbers."""
-    cells = [text for cell in sample if not is_missing(text := str(cell).strip())]
-    numbers = list(filter(is_number_like, cells))
-    if not numbers or 2 * len(numbers) < len(cells):
-        return Column(name, "text")
-    return Column(name, "text", f"it is stored as text, such as {numbers[0]!r}. Convert it")
-
-
-class Table:
-    """The columns of a table that a selection picks.
+class Table(NamedTuple):
+    """A table as its reader sees it.
 
     Attributes
     ----------
-    features : list of int
-        Their positions.
-    weights, label : int or None
-        The positions of the weights and of the label.
-    is_list : bool
-        Whether the one feature column holds a list of numbers in each row.
+    read
+        Gives the columns at a list of positions as an array (n, p) of numbers, or the column at
+        one position as an array (n,) of numbers or labels. It need not read them yet.
+    named
+        False if the names of the columns were made up.
+    chunk_rows
+        The rows that are decoded as a unit, or None if any slice is cheap.
+    features
+        The default features, where the format says which they are.
     """
 
-    def __init__(
-        self, columns: Sequence[Column], selection: Selection, like: Layout | None, *, named: bool
-    ) -> None:
-        refuse_options(selection, "a table", "group")
-        self._columns, self._named, self._notices = columns, named, list[str]()
-        places = {column.name: place for place, column in enumerate(columns)}
-        check_named(selection, places, "column")
-        self.weights, self.label = (
-            None if name is None else places[name]
-            for name in (selection.weights_name, selection.label)
-        )
-        names = wanted_names(selection, like, places, "column")
-        self.features = self._obvious() if names is None else [places[name] for name in names]
-        self.is_list = columns[self.features[0]].kind == "lists"
-        self._check()
+    columns: Sequence[Column]
+    read: Callable[[Any], Any]
+    named: bool = True
+    chunk_rows: int | None = None
+    features: tuple[str, ...] = ()
 
-    def _obvious(self) -> list[int]:
-        places = [p for p in range(len(self._columns)) if p not in (self.weights, self.label)]
-        kinds = {place: self._kind(place) for place in places}
-        for kind, reason in _LEFT_OUT.items():
-            if names := [self._shown(place) for place in kinds if kinds[place] == kind]:
-                self._notices.append(f"Left out as {reason}: {listed(names)}.")
-        chosen = [place for place, kind in kinds.items() if kind not in _LEFT_OUT]
+    def contents(self, selection: Selection, like: Layout | None) -> Contents:
+        """Return the columns that a selection picks."""
+        refuse_options(selection, "a table", "group")
+        places = {column.name: place for place, column in enumerate(self.columns)}
+        check_named(selection, places, "column")
+        select, notices = selection.select or {}, list[str]()
+        for name in select.keys() - {*places, "sample", "feature"}:
+            raise not_found("column", name, places, "`select`")
+        names = wanted_names(selection, like, places, "column") or self.features
+        features = [places[name] for name in names] or self._obvious(selection, like, notices)
+        weights = [places[name] for name in [selection.weights_name] if name is not None]
+        self._check(features, weights)
+
+        values, names = self.read(features), tuple(self.columns[place].name for place in features)
+        chunks = (min(self.chunk_rows, 2**25 // values.shape[1] + 1),) if self.chunk_rows else None
+        contents = Contents(
+            [
+                Field(
+                    "the table",
+                    values,
+                    ("sample", "feature"),
+                    {},
+                    chunks and chunks + values.shape[1:],
+                )
+            ],
+            variables=names if self.named or len(names) < len(self.columns) else None,
+            sample_dims=("sample",),
+            named=False,
+            notices=notices,
+        )
+        if self.named and self.columns[features[0]].kind != "lists":
+            contents.coords["feature"] = Field("feature", np.array(names, object), ("feature",))
+        for place in weights:
+            contents.weights = Field(self.columns[place].name, self.read(place), ("sample",))
+        for name in [selection.label, *select]:
+            if name in places:
+                contents.coords[name] = Field(name, self.read(places[name]), ("sample",))
+        return contents
+
+    def _obvious(self, selection: Selection, like: Layout | None, notices: list[str]) -> list[int]:
+        roles = (selection.weights_name, selection.label)
+        places = [place for place, column in enumerate(self.columns) if column.name not in roles]
+        # A range crops a feature, but values pick out a class.
+        picked = [
+            n for n, wanted in (selection.select or {}).items() if not isinstance(wanted, slice)
+        ]
+        reasons = {
+            place: "chosen by `select`"
+            if self.columns[place].name in picked
+            else self._unfit(place)
+            for place in places
+        }
+        chosen = [place for place in places if not reasons[place]]
         if not chosen:
-            names = [self._shown(place) for place in kinds]
+            names = [self._shown(place) for place in places]
             raise InputError(
                 f"The table has no column of numbers; its columns are {listed(names)}."
             )
+        if not like or like.n_features != len(chosen):
+            derived = {place: self._derived(place, chosen) for place in chosen}
+            measured = [place for place in chosen if not derived[place]]
+            if len(measured) > 1 or any(self.columns[p].kind == "lists" for p in measured):
+                reasons, chosen = reasons | derived, measured
+        for reason in dict.fromkeys([*_LEFT_OUT.values(), *filter(None, reasons.values())]):
+            if names := [self._shown(place) for place in places if reasons[place] == reason]:
+                notices.append(f"Left out as {reason}: {listed(names)}.")
         return chosen
 
-    def _kind(self, place: int) -> Kind:
-        name, kind, fault = self._columns[place]
+    def _unfit(self, place: int) -> str | None:
+        name, kind, fault = self.columns[place]
         is_unnamed = _UNNAMED_INDEX.fullmatch(name) and (name or place == 0)
         if is_unnamed or (name.lower() in _INDEX_NAMES and (kind == "integers" or fault)):
-            return "index"
+            return _LEFT_OUT["index"]
         # A column that seems to be numbers is never left out unasked.
-        return "numbers" if fault else kind
+        return None if fault else _LEFT_OUT.get(kind)
+
+    def _derived(self, place: int, chosen: list[int]) -> str | None:
+        """Say whether a column of numbers describes the measurements, instead of being one."""
+        name, kind, fault = self.columns[place]
+        if kind == "flags" or (kind == "integers" and _is_flag(name)):
+            return "flags"
+        if kind != "lists" and _is_stamp(name):
+            return "times"
+        if fault or kind == "lists":
+            return None
+        # Times that go up and down are durations, which are measurements.
+        if _is_time(name) and np.mean(np.diff(self._sample([place])[:, 0]) < 0) < 0.2:
+            return "times"
+        plain = [
+            p for p in chosen if self.columns[p][1:] in (("integers", None), ("numbers", None))
+        ]
+        if _is_total(name) and _sums_neighbors(self._sample(plain), plain.index(place)):
+            return "totals"
+        return None
+
+    def _sample(self, places: list[int]) -> Floats:
+        values = self.read(places)
+        return np.asarray(values[0 : min(values.shape[0], SAMPLE_ROWS), 0 : len(places)], float)
 
     def _shown(self, place: int) -> str:
-        return self._columns[place].name or f"column {place + 1}"
+        return self.columns[place].name or f"column {place + 1}"
 
-    def _check(self) -> None:
-        counts = Counter(column.name for column in self._columns)
-        for place in self.used:
-            name, kind, fault = self._columns[place]
+    def _check(self, features: list[int], weights: list[int]) -> None:
+        counts = Counter(column.name for column in self.columns)
+        for place in features + weights:
+            name, kind, fault = self.columns[place]
             if fault:
                 raise InputError(
                     f"Column {self._shown(place)!r} is mostly numbers, but {fault}, "
-                    "or choose other columns with --variables."
+                    "or choose other columns with `variables`."
                 )
             if kind == "text":
                 raise InputError(f"Column {name!r} does not hold numbers; choose another.")
-            if kind == "lists" and self.features != [place]:
+            if kind == "lists" and features != [place]:
                 raise InputError(
                     f"Column {name!r} holds lists, which cannot be joined with other columns. "
-                    f"Pass --variables {name}, or name the others: "
-                    f"{listed(self._shown(other) for other in self.features if other != place)}."
+                    f'Pass `variables="{name}"`, or name the others: '
+                    f"{listed(self._shown(other) for other in features if other != place)}."
                 )
             if counts[name] > 1 or not name:
                 fault = f"is one of {counts[name]} named {name!r}" if name else "has no name"
@@ -135,29 +192,12 @@ class Table:
                     "in one header row with nothing above it."
                 )
 
-    @property
-    def used(self) -> list[int]:
-        """The positions of the features, and then of the weights."""
-        return self.features + ([] if self.weights is None else [self.weights])
 
-    def contents(
-        self, values: Any, weights: Any, labels: Any, chunk_rows: int | None = None
-    ) -> Contents:
-        """Return the contents, given the features (n, p) and any weights and labels (n,)."""
-        names = tuple(self._columns[place].name for place in self.features)
-        chunks = (chunk_rows, values.shape[1]) if chunk_rows else None
-        contents = Contents(
-            [Field("the table", values, ("sample", "feature"), chunks=chunks)],
-            variables=names if self._named or len(names) < len(self._columns) else None,
-            sample_dims=("sample",),
-            named=False,
-            notices=self._notices,
-        )
-        if self._named and not self.is_list:
-            contents.coords["feature"] = Field("feature", np.array(names, object), ("feature",))
-        if self.weights is not None:
-            contents.weights = Field(self._columns[self.weights].name, weights, ("sample",))
-        if self.label is not None:
-            name = self._columns[self.label].name
-            contents.coords[name] = Field(name, labels, ("sample",))
-        return contents
+def _sums_neighbors(rows: Floats, place: int) -> bool:
+    """Say whether a column is the sum of two or more that stand just before it, or just after."""
+    rows = rows[np.isfinite(rows[:, place])]
+    for side in (rows[:, :place][:, ::-1], rows[:, place + 1 :]):
+        errors = abs(np.nancumsum(side, axis=1)[:, 1:] - rows[:, [place]]).sum(axis=0)
+        if (errors < 0.005 * abs(rows[:, place]).sum()).any():
+            return True
+    return False
