@@ -1,6 +1,6 @@
 """Names for the kinds of array that the layers hand to each other."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,3 +24,18 @@ class Variable(NamedTuple):
     dims: tuple[str, ...]
     values: Any
     attrs: Mapping[str, Any] = {}  # never written to
+
+
+def labelled(dims: str, values: Any, meaning: str) -> Variable:
+    """Return a variable, given its dimensions between spaces."""
+    return Variable(tuple(dims.split()), np.asarray(values), {"long_name": meaning})
+
+
+def names_along(dim: str, names: Iterable[str]) -> Variable:
+    """Return the labels of a dimension."""
+    return Variable((dim,), np.array(list(names), dtype=object))
+
+
+def values_of(table: Mapping[str, Variable]) -> dict[str, Array]:
+    """Return a table's arrays without their labels."""
+    return {name: variable.values for name, variable in table.items()}

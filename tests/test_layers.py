@@ -10,7 +10,7 @@ import dspherelets
 
 ROOT = Path(dspherelets.__file__).parent
 ORDER = [
-    *("exceptions", "extras", "arrays", "datasets"),
+    *("exceptions", "extras", "arrays", "defaults", "notices", "pickling", "datasets"),
     *("geometry", "io", "engine", "pipeline", "methods", "report", "cli", "__main__"),
 ]
 # Each library, and the layers that may use it.

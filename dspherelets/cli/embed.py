@@ -5,18 +5,24 @@ from typing import Any
 
 import click
 
+from dspherelets import defaults
 from dspherelets.cli import options, shared
 
 
 @click.command()
 @options.input_and_output
-@shared.neighborhoods(n_neighbors=20, reference_size=20_000)
-@shared.number("--n-components", 2, "C", "Coordinates: 1, 2 or 3.")
-@shared.number("--perplexity", 30.0, "P", "About how many rows each row tries to stay near.")
+@shared.neighborhoods(defaults.Embed)
+@options.with_default("--n-components", defaults.Embed.N_COMPONENTS, "C", "Coordinates: 1, 2 or 3.")
+@options.with_default(
+    "--perplexity",
+    defaults.Embed.PERPLEXITY,
+    "P",
+    "About how many rows each row tries to stay near.",
+)
 @click.option(
     "--edges",
     type=click.Choice(["arcs", "chords"]),
-    default="arcs",
+    default=defaults.Embed.EDGES,
     show_default=True,
     help="Link neighbours along local spheres, or straight.",
 )
@@ -24,11 +30,11 @@ from dspherelets.cli import options, shared
     "--label", metavar="NAME", help="A column or variable that is no feature, and gives the colors."
 )
 @options.selection
-@options.preparation
+@options.preparation()
 @shared.figure
 @options.running
 def embed(
-    source: str, store: str, figure: str | None, dry_run: bool, as_json: bool, **given: Any
+    source: Any, store: str, figure: str | None, dry_run: bool, as_json: bool, **given: Any
 ) -> None:
     """Lay the rows out by t-SNE on distances along local spheres.
 
@@ -39,10 +45,11 @@ def embed(
     from dspherelets.io.results.points import GROUP
     from dspherelets.io.results.tables import open_dataset
     from dspherelets.methods.embed import EmbedSettings, plan_embed
+    from dspherelets.pipeline.checks import take
     from dspherelets.report.embedding import plot_embedding
     from dspherelets.report.files import check_figure, write_figure
 
-    settings, selection = options.take(EmbedSettings, given), options.take(Selection, given)
+    settings, selection = take(EmbedSettings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:
         job = plan_embed(source, store, settings, selection, running)
         if figure:

@@ -4,15 +4,16 @@ from typing import Any
 
 import click
 
+from dspherelets import defaults
 from dspherelets.cli import options
 
 
-@click.command()
+@click.command(cls=options.WithPoints)
 @options.input_and_output
 @click.option(
     "-d",
     "--manifold-dim",
-    type=options.dimension,
+    type=options.whole_or_auto,
     required=True,
     metavar="D|auto",
     help="The dimension of the pieces.",
@@ -20,20 +21,19 @@ from dspherelets.cli import options
 @options.tree_size
 @click.option(
     "--split",
-    default="two-means",
+    default=defaults.SPLIT,
     show_default=True,
     metavar="RULE",
     help="two-means, pca, cube, metis or cover-tree.",
 )
-@click.option(
-    "--holdout", default=0.1, show_default=True, metavar="SHARE", help="Rows kept for testing."
-)
+@options.kinds
+@options.with_default("--holdout", defaults.HOLDOUT, "SHARE", "Rows kept for testing.")
 @options.holdout_groups
 @options.selection
 @options.weights
-@options.preparation
+@options.preparation()
 @options.adaptive_cut
-@click.option("--points/--no-points", default=True, help="Write per-row outputs.  [default: yes]")
+@options.per_row
 @click.option(
     "--levels",
     type=options.Listed(click.INT, "all"),
@@ -41,7 +41,7 @@ from dspherelets.cli import options
     help="Levels whose approximation is also written in full.",
 )
 @options.running
-def fit(source: str, store: str, dry_run: bool, as_json: bool, **given: Any) -> None:
+def fit(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Fit spheres and planes at every scale, and print their errors.
 
     INPUT is a Zarr store or a NetCDF, .npy, Parquet or CSV file, as a path or a URL.
@@ -51,10 +51,11 @@ def fit(source: str, store: str, dry_run: bool, as_json: bool, **given: Any) -> 
     from dspherelets.cli.session import session
     from dspherelets.cli.summary import print_fit
     from dspherelets.io.inputs import Selection
+    from dspherelets.pipeline.checks import take
     from dspherelets.pipeline.fit.fitting import plan_fit, run_fit
     from dspherelets.pipeline.fit.settings import Settings
 
-    settings, selection = options.take(Settings, given), options.take(Selection, given)
+    settings, selection = take(Settings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:
         job = plan_fit(source, store, settings, selection, running)
         if dry_run:

@@ -22,13 +22,13 @@ def info(store: str, as_json: bool, as_csv: bool, storage_options: Any) -> None:
     """Print how a result was made, and what it found."""
     from dspherelets.cli.printing import print_record
     from dspherelets.io.results.folder import Folder
-    from dspherelets.io.results.header import read_header
+    from dspherelets.io.results.integrity import check_result
     from dspherelets.io.results.tables import naming_damage, read_table
 
     if as_json and as_csv:
         raise SettingError("--json and --csv each choose a format; give only one.")
     folder = Folder(store, storage_options)
-    header = read_header(folder)
+    header = check_result(folder)
     command = header["dspherelets"]
     if as_csv and command not in ("fit", "study"):
         raise SettingError(

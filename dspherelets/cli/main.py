@@ -14,6 +14,7 @@ from dspherelets.cli.denoise import denoise
 from dspherelets.cli.embed import embed
 from dspherelets.cli.fit import fit
 from dspherelets.cli.info import info
+from dspherelets.cli.messages import worded
 from dspherelets.cli.mixture import mixture
 from dspherelets.cli.project import project
 from dspherelets.cli.report import report
@@ -38,7 +39,7 @@ class _Commands(click.Group):
             raise
         except (Error, OSError, MemoryError) as error:
             failure = _BadSetting if isinstance(error, SettingError) else click.ClickException
-            raise failure(" ".join(str(error).split()) or type(error).__name__) from error
+            raise failure(worded(" ".join(str(error).split())) or type(error).__name__) from error
 
 
 @click.group(

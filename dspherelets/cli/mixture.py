@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dspherelets import defaults
 from dspherelets.cli import options, shared
 
 if TYPE_CHECKING:
@@ -20,21 +21,29 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
 
 @click.command()
 @options.input_and_output
-@shared.number("-d --manifold-dim", 1, "D", "The spheres' dimension.")
-@shared.number("--n-components", 10, "K", "The most spheres.")
-@shared.number("--n-kernels", 5, "L", "The most kernels on each sphere.")
+@options.with_default(
+    "-d --manifold-dim", defaults.Mixture.MANIFOLD_DIM, "D", "The spheres' dimension."
+)
+@options.with_default("--n-components", defaults.Mixture.N_COMPONENTS, "K", "The most spheres.")
+@options.with_default(
+    "--n-kernels", defaults.Mixture.N_KERNELS, "L", "The most kernels on each sphere."
+)
 @click.option(
     "--method",
     type=click.Choice(["em", "gibbs"]),
-    default="em",
+    default=defaults.Mixture.METHOD,
     show_default=True,
     help="Find the posterior's mode, or draw from the posterior.",
 )
-@shared.number("--max-iter", 200, "N", "The most sweeps of EM.")
-@shared.number("--tol", 1e-4, "GAIN", "EM stops when a sweep gains less for each row.")
-@shared.number("--n-chains", 4, "N", "Gibbs chains.")
-@shared.number("--n-warmup", 200, "N", "Sweeps that each chain discards.")
-@shared.number("--n-draws", 500, "N", "Sweeps that each chain keeps.")
+@options.with_default("--max-iter", defaults.Mixture.MAX_ITER, "N", "The most sweeps of EM.")
+@options.with_default(
+    "--tol", defaults.Mixture.TOL, "GAIN", "EM stops when a sweep gains less for each row."
+)
+@options.with_default("--n-chains", defaults.Mixture.N_CHAINS, "N", "Gibbs chains.")
+@options.with_default(
+    "--n-warmup", defaults.Mixture.N_WARMUP, "N", "Sweeps that each chain discards."
+)
+@options.with_default("--n-draws", defaults.Mixture.N_DRAWS, "N", "Sweeps that each chain keeps.")
 @click.option(
     "--priors",
     type=options.Listed(click.STRING),
@@ -44,12 +53,14 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
 )
 @options.selection
 @options.weights
-@options.preparation
-@click.option("--points/--no-points", default=True, help="Write per-row outputs.  [default: yes]")
+@options.preparation()
+@click.option(
+    "--points/--no-points", default=defaults.POINTS, help="Write per-row outputs.  [default: yes]"
+)
 @shared.figure
 @options.running
 def mixture(
-    source: str, store: str, figure: str | None, dry_run: bool, as_json: bool, **given: Any
+    source: Any, store: str, figure: str | None, dry_run: bool, as_json: bool, **given: Any
 ) -> None:
     """Fit a Bayesian mixture of spheres, for density and clusters.
 
@@ -62,10 +73,11 @@ def mixture(
     from dspherelets.methods.mixture.estimator import SphereletMixture
     from dspherelets.methods.mixture.fitting import outline, plan_mixture, run_mixture
     from dspherelets.methods.mixture.settings import MixtureSettings
+    from dspherelets.pipeline.checks import take
     from dspherelets.report.files import check_figure, write_figure
     from dspherelets.report.mixture import plot_mixture
 
-    settings, selection = options.take(MixtureSettings, given), options.take(Selection, given)
+    settings, selection = take(MixtureSettings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:
         job = plan_mixture(source, store, settings, selection, running)
         if figure:

@@ -3,13 +3,15 @@
 import csv
 import json
 from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import click
 
-T = TypeVar("T")
+from dspherelets import defaults
+
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 
 class Listed(click.ParamType):
@@ -27,8 +29,8 @@ class Listed(click.ParamType):
         return [self.item.convert(item.strip(), param, ctx) for item in items]
 
 
-def dimension(text: Any) -> int | str:
-    """Parse a manifold dimension."""
+def whole_or_auto(text: Any) -> int | str:
+    """Parse a whole number, or the word auto."""
     if text != "auto" and not str(text).lstrip("-").isdecimal():
         raise ValueError(f"{text!r} is neither a whole number nor auto.")
     return text if text == "auto" else int(text)
@@ -42,7 +44,7 @@ def _json_object(text: str) -> dict[str, Any]:
         raise click.BadParameter('it must be a JSON object, such as {"anon": true}.') from None
 
 
-def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*options: Decorator) -> Decorator:
     """Return one decorator for several options, which keep their order in the help."""
 
     def decorate(command: Command) -> Command:
@@ -53,14 +55,38 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return decorate
 
 
-def take(cls: Callable[..., T], options: dict[str, Any]) -> T:
-    """Build a dataclass from the options that are its fields, and remove them from `options`."""
-    names = [field.name for field in fields(cls) if field.name in options]  # type: ignore[arg-type]
-    return cls(**{name: options.pop(name) for name in names})
+def _one_or_all(_context: Any, _parameter: Any, inputs: tuple[str, ...]) -> str | list[str]:
+    return inputs[0] if len(inputs) == 1 else list(inputs)
+
+
+def with_default(
+    names: str, default: Any, metavar: str | None, text: str, **more: Any
+) -> Decorator:
+    """Return an option, or a short and a long one with a space between, that shows its default."""
+    flags = names.split()
+    return click.option(
+        *flags, default=default, show_default=True, metavar=metavar, help=text, **more
+    )
+
+
+class WithPoints(click.Command):
+    """Takes `--points compact`, although `--points` alone is a flag that INPUT may follow."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if word == "compact" and words[-1:] == ["--points"] and not Path(word).exists():
+                word = f"{words.pop()}=compact"
+            words.append("--compact" if word == "--points=compact" else word)
+        rest = super().parse_args(ctx, words)
+        if ctx.params.pop("compact", False):
+            ctx.params["points"] = "compact"
+        return rest
 
 
 input_and_output = together(
-    click.argument("source", metavar="INPUT"), click.argument("store", metavar="OUTPUT")
+    click.argument("source", metavar="INPUT...", nargs=-1, required=True, callback=_one_or_all),
+    click.argument("store", metavar="OUTPUT"),
 )
 
 #: The fields of `Selection`, except the weights.
@@ -85,17 +111,30 @@ selection = together(
 
 weights = click.option("--weights", metavar="NAME", help="The variable or column of row weights.")
 
-#: What the survey is told.
-preparation = together(
-    click.option(
-        "--missing",
-        type=click.Choice(["drop", "error"]),
-        default="drop",
-        show_default=True,
-        help="What to do about rows with NaN or infinity.",
-    ),
-    click.option("--standardize", is_flag=True, help="Give each feature mean 0 and variance 1."),
-    click.option("--random-state", default=0, show_default=True, metavar="SEED", help="The seed."),
+
+def preparation(*missing: str) -> Decorator:
+    """Return what the survey is told, with these further ways to treat gaps."""
+    ways = click.Choice(["drop", "error", *missing])
+    return together(
+        with_default(
+            "--missing",
+            defaults.MISSING,
+            None,
+            "What to do about rows with NaN or infinity.",
+            type=ways,
+        ),
+        click.option(
+            "--standardize", is_flag=True, help="Give each feature mean 0 and variance 1."
+        ),
+        with_default("--random-state", defaults.RANDOM_STATE, "SEED", "The seed."),
+    )
+
+
+kinds = click.option(
+    "--kinds",
+    type=Listed(click.STRING),
+    metavar="all",
+    help="Fit further kinds of piece than planes and spheres.",
 )
 
 tree_size = together(
@@ -114,12 +153,11 @@ holdout_groups = together(
     click.option(
         "--holdout-dim", metavar="DIM", help="Hold out whole steps along this sample dimension."
     ),
-    click.option(
+    with_default(
         "--holdout-span",
-        default=1,
-        show_default=True,
-        metavar="N",
-        help="Consecutive steps that are held out together.",
+        defaults.HOLDOUT_SPAN,
+        "N",
+        "Consecutive steps that are held out together.",
     ),
 )
 
@@ -130,15 +168,43 @@ adaptive_cut = together(
         metavar="MSE",
         help="Cut where a node's training MSE is this low.",
     ),
-    click.option("--pieces", type=int, metavar="K", help="Cut to the best K pieces."),
+    click.option(
+        "--pieces",
+        type=whole_or_auto,
+        metavar="K|auto",
+        help="Cut to the best K pieces, or choose node by node.",
+    ),
+    click.option(
+        "--max-error", type=float, metavar="DISTANCE", help="Cut where every row is this near."
+    ),
 )
 
-storage_options = click.option(
-    "--storage-options",
-    callback=lambda _context, _option, text: text and _json_object(text),
-    metavar="JSON",
-    help="Options for the fsspec file system of URLs.",
+#: For a command of the class `WithPoints`.
+per_row = together(
+    click.option(
+        "--points/--no-points",
+        default=defaults.POINTS,
+        help="Write per-row outputs. `--points compact` keeps only node, residual and d "
+        "coordinates.  [default: yes]",
+    ),
+    click.option("--compact", is_flag=True, hidden=True),
+    click.option(
+        "--outputs",
+        type=Listed(click.STRING),
+        metavar="A,B",
+        help="More per-row outputs: filled, denoised, log_density, p_value, normal, "
+        "principal_curvatures, signed_distance or held_out.",
+    ),
 )
+
+
+def _json_option(flag: str, text: str) -> Decorator:
+    return click.option(
+        flag, callback=lambda _, __, given: given and _json_object(given), metavar="JSON", help=text
+    )
+
+
+storage_options = _json_option("--storage-options", "Options for the fsspec file system of URLs.")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -155,6 +221,7 @@ running = together(
     ),
     click.option("--checkpoint-rows", type=int, metavar="N", help="Rows between checkpoints."),
     storage_options,
+    _json_option("--output-storage-options", "The same for results, where they differ."),
     click.option("--overwrite", is_flag=True, help="Replace the result in OUTPUT."),
     click.option("--dry-run", is_flag=True, help="Print the plan, and read no rows."),
     as_json,

@@ -11,7 +11,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-_INTERNAL = ("fingerprint", "groups", "job")
+from dspherelets.cli.messages import harmless
+
+_INTERNAL = ("arrays", "fingerprint", "groups", "job", "replaces")
 
 
 def print_json(value: Any) -> None:
@@ -38,10 +40,10 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
     """Print right-aligned columns. Text is never cut, or read as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for heading in headings:
-        table.add_column(heading, justify="right" if heading else "left", no_wrap=True)
+        table.add_column(harmless(heading), justify="right" if heading else "left", no_wrap=True)
     for row in rows:
-        table.add_row(*row)
-    click.echo(title)
+        table.add_row(*map(harmless, row))
+    click.echo(harmless(title))
     console = Console(width=1000, markup=False, emoji=False, highlight=False)
     with console.capture() as captured:
         console.print(table)
@@ -53,7 +55,7 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     """Print names and values in two columns."""
     width = max(map(len, facts))
     for name, value in facts.items():
-        click.echo(f"{name:<{width}}  {value}")
+        click.echo(f"{name:<{width}}  {harmless(str(value))}")
 
 
 def print_record(header: Mapping[str, Any], *, as_json: bool) -> None:

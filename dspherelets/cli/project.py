@@ -4,25 +4,28 @@ from typing import Any
 
 import click
 
+from dspherelets import defaults
 from dspherelets.cli import options
 
 
-@click.command()
+@click.command(cls=options.WithPoints)
 @click.argument("model")
 @options.input_and_output
 @click.option("--level", type=int, metavar="J", help="Cut at this level.")
 @options.adaptive_cut
-@click.option(
-    "--kind",
-    type=click.Choice(["best", "spca", "pca"]),
-    default="best",
-    show_default=True,
-    help="The kind of piece.",
+@options.with_default("--kind", defaults.KIND, "KIND", "The kind of piece: any that MODEL has.")
+@options.with_default(
+    "--search",
+    defaults.SEARCH,
+    None,
+    "Take the piece of a row's own cell, or the nearest among neighbouring cells.",
+    type=click.Choice(["routed", "nearest"]),
 )
+@options.per_row
 @options.selection
 @options.running
 def project(
-    model: str, source: str, store: str, kind: str, dry_run: bool, as_json: bool, **given: Any
+    model: str, source: Any, store: str, dry_run: bool, as_json: bool, **given: Any
 ) -> None:
     """Project the rows of INPUT onto a fitted MODEL.
 
@@ -33,15 +36,22 @@ def project(
     from dspherelets.cli.session import session
     from dspherelets.io.inputs import Selection
     from dspherelets.io.results.header import read_header
+    from dspherelets.pipeline.checks import take
     from dspherelets.pipeline.model.cut import Cut
-    from dspherelets.pipeline.model.projecting import plan_projection, run_projection
+    from dspherelets.pipeline.model.projecting import (
+        ProjectionSettings,
+        plan_projection,
+        run_projection,
+    )
 
-    cut, selection = options.take(Cut, given), options.take(Selection, given)
+    cut, selection = take(Cut, given), take(Selection, given)
+    settings = take(ProjectionSettings, given)
     with session(given, dry_run=dry_run) as running:
-        job, maker = plan_projection(model, source, store, cut, kind, selection, running)
+        projection = plan_projection(model, source, store, cut, settings, selection, running)
+        job = projection.job
         if dry_run:
             print_outline(job.outline(), as_json=as_json)
             return
-        run_projection(job, maker)
+        run_projection(projection)
     assert job.folder is not None
     print_record(read_header(job.folder), as_json=as_json)

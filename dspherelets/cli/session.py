@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from dspherelets.cli.messages import show_messages
-from dspherelets.cli.options import take
 from dspherelets.engine.cluster import start_cluster
+from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.job import RunOptions
 
 
 @contextmanager
 def session(options: dict[str, Any], *, dry_run: bool = False) -> Iterator[RunOptions]:
-    """Show progress and start the workers, as the options that this removes from `options` say."""
+    """Show progress and start the workers, as a command's options say."""
     running = take(RunOptions, options)
-    where = {name: options.pop(name) for name in ("workers", "processes", "cluster", "scheduler")}
+    where = {name: options[name] for name in ("workers", "processes", "cluster", "scheduler")}
     with (
         show_messages(),
         start_cluster(**where, memory_limit=running.memory_limit, dry_run=dry_run),

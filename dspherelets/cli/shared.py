@@ -1,11 +1,11 @@
 """What the commands of the methods share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dspherelets.cli.options import Command, together
+from dspherelets.cli.options import Decorator, together, with_default
 
 if TYPE_CHECKING:
     from dspherelets.methods.denoise import DenoiseSettings
@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 figure = click.option("--figure", metavar="FILE", help="Also draw the result, as PNG, SVG or PDF.")
 
 
-def number(names: str, default: float, metavar: str, text: str) -> Callable[[Command], Command]:
-    """Return an option, or a short and a long one with a space between, that takes a number."""
-    flags = names.split()
-    return click.option(*flags, default=default, show_default=True, metavar=metavar, help=text)
-
-
-def neighborhoods(*, n_neighbors: int, reference_size: int) -> Callable[[Command], Command]:
-    """Return the options that say what a local sphere is fitted to, with these defaults."""
+def neighborhoods(of: Any) -> Decorator:
+    """Return the options that say what a local sphere is fitted to, with a method's defaults."""
     return together(
-        number("-d --manifold-dim", 1, "D", "The dimension of the local pieces."),
-        number("--n-neighbors", n_neighbors, "K", "The rows that each piece is fitted to."),
-        number("--reference-size", reference_size, "N", "The most rows to seek neighbours among."),
+        with_default(
+            "-d --manifold-dim", of.MANIFOLD_DIM, "D", "The dimension of the local pieces."
+        ),
+        with_default(
+            "--n-neighbors", of.N_NEIGHBORS, "K", "The rows that each piece is fitted to."
+        ),
+        with_default(
+            "--reference-size", of.REFERENCE_SIZE, "N", "The most rows to seek neighbours among."
+        ),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from dspherelets import defaults
 from dspherelets.cli import options, shared
 
 
@@ -22,20 +23,23 @@ from dspherelets.cli import options, shared
 @click.option(
     "--split",
     type=options.Listed(click.STRING),
-    default="two-means",
+    default=defaults.SPLIT,
     show_default=True,
     metavar="A,B",
     help="The rules to compare: two-means, pca, cube, metis or cover-tree.",
 )
-@shared.number("--folds", 5, "K", "Folds of cross-validation. 1 holds out a tenth, once.")
+@options.with_default(
+    "--folds", defaults.FOLDS, "K", "Folds of cross-validation. 1 holds out a tenth, once."
+)
+@options.kinds
 @options.tree_size
 @options.holdout_groups
 @options.selection
 @options.weights
-@options.preparation
+@options.preparation()
 @options.running
 def study(
-    source: str,
+    source: Any,
     store: str,
     manifold_dim: list[int],
     split: list[str],
@@ -53,10 +57,9 @@ def study(
     from dspherelets.cli.session import session
     from dspherelets.io.inputs import Selection
     from dspherelets.methods.study import Design, plan_study, run_study
-    from dspherelets.pipeline.fit.settings import Settings
+    from dspherelets.pipeline.checks import take
 
-    common = options.take(Settings, given | {"manifold_dim": 1})
-    design, selection = Design(manifold_dim, split, folds, common), options.take(Selection, given)
+    design, selection = Design(manifold_dim, split, folds, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:
         job = plan_study(source, store, design, selection, running)
         if dry_run:
@@ -70,17 +73,18 @@ def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json
     """Print each dimension and split at the level that its folds recommend."""
     import numpy as np
 
+    from dspherelets.arrays import values_of
     from dspherelets.cli.printing import print_json, print_table, public_header
-    from dspherelets.pipeline.fit.tabulating import BEST, values_of
 
     table = values_of(errors)
     if as_json:
         print_json(public_header(header) | {"errors": table})
         return
     lines: list[list[Any]] = []
+    best = list(table["kind"]).index(defaults.KIND)
     for i, j in np.ndindex(table["noise"].shape[:2]):
         level = np.quantile(table["recommended_level"][i, j], 0.5, method="lower")
-        mse, error = table["cv_mse"][i, j, level], table["cv_mse_se"][i, j, level, BEST]
+        mse, error = table["cv_mse"][i, j, level], table["cv_mse_se"][i, j, level, best]
         noise = np.sort(table["noise"][i, j])[len(table["fold"]) // 2]  # NaN sorts last.
         lines.append(
             [
@@ -89,7 +93,7 @@ def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json
                 str(level),
                 f"{table['pieces'][i, j, :, level].mean():,.0f}",
                 *(f"{value:.3e}" for value in mse),
-                f"{error / mse[BEST]:.1%}" if mse[BEST] > 0 and math.isfinite(error) else "",
+                f"{error / mse[best]:.1%}" if mse[best] > 0 and math.isfinite(error) else "",
                 f"{noise:.2g}" if math.isfinite(noise) else "not reached",
             ]
         )

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from dspherelets import defaults
+from dspherelets.arrays import values_of
 from dspherelets.cli.printing import print_json, print_table, public_header
 from dspherelets.io.results.tables import Table
-from dspherelets.pipeline.fit.tabulating import BEST, values_of
 
 
 def print_fit(header: Mapping[str, Any], errors: Table, *, as_json: bool) -> None:
@@ -20,15 +21,17 @@ def print_fit(header: Mapping[str, Any], errors: Table, *, as_json: bool) -> Non
     held_out = rows["held_out"] > 0
     mse = table["test_mse" if held_out else "train_mse"]
     lines = []
-    for level, (plane, sphere, best) in enumerate(mse):
-        error = table["test_mse_se"][level, BEST] / best if best > 0 else math.nan
+    kinds = list(table["kind"])
+    chosen = kinds.index(defaults.KIND)
+    for level, (plane, best) in enumerate(mse[:, [kinds.index(defaults.PLANE_KIND), chosen]]):
+        error = table["test_mse_se"][level, chosen] / best if best > 0 else math.nan
         mark = "fits noise" if table["fits_noise"][level] else ""
         lines.append(
             [
                 str(level),
                 f"{table['pieces'][level]:,}",
                 f"{table['diameter'][level]:#.3g}",
-                *(f"{value:.3e}" for value in (plane, sphere, best)),
+                *(f"{value:.3e}" for value in mse[level]),
                 f"{error:.1%}" if math.isfinite(error) else "",
                 f"{best / plane:.2f}" if plane > 0 else "",
                 "recommended" if level == facts["recommended_level"] else mark,
@@ -38,7 +41,15 @@ def print_fit(header: Mapping[str, Any], errors: Table, *, as_json: bool) -> Non
     units = ", standardized" if header["settings"]["standardize"] else ""
     print_table(
         f"Mean squared error on {which} rows (d = {facts['manifold_dim']}{units})",
-        ["level", "pieces", "diameter", "pca", "spca", "best", "± s.e.", "best/pca", ""],
+        [
+            "level",
+            "pieces",
+            "diameter",
+            *kinds,
+            "± s.e.",
+            f"{defaults.KIND}/{defaults.PLANE_KIND}",
+            "",
+        ],
         lines,
     )
     click.echo(f"\n{_advice(facts)}")

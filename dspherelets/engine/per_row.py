@@ -1,5 +1,6 @@
 """Passes that give values for each row: into a store, into memory, or as a lazy Dask array."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,33 +20,47 @@ from dspherelets.io.results.checkpoints import Checkpoints
 from dspherelets.io.results.output import Output
 from dspherelets.io.results.points import Column, Columns, PointWriter
 
+logger = logging.getLogger(__name__)
+
 #: Gives each column's values for a block.
 RowFunction = Callable[[Rows], Mapping[str, Any]]
+#: Gives those, and counts of something in the block, which are added up over all blocks.
+CountingFunction = Callable[[Rows], tuple[Mapping[str, Any], Any]]
+
+
+@dataclass(frozen=True)
+class Uncounted:
+    """A `RowFunction` as a `CountingFunction`."""
+
+    function: RowFunction
+
+    def __call__(self, rows: Rows) -> tuple[Mapping[str, Any], int]:
+        return self.function(rows), 0
 
 
 @dataclass(frozen=True)
 class _Writing:
-    function: RowFunction
+    function: CountingFunction
     writer: PointWriter
 
-    def start(self) -> int:
+    def start(self) -> Any:
         return 0
 
-    def add(self, gaps: int, rows: Rows) -> int:
-        outputs = self.function(rows)
+    def add(self, total: Any, rows: Rows) -> Any:
+        outputs, counts = self.function(rows)
         self.writer(rows.box, outputs)
-        return gaps + int(np.sum(outputs.get("leaf", 0) < 0))
+        return total + counts
 
-    def merge(self, first: int, second: int) -> int:
+    def merge(self, first: Any, second: Any) -> Any:
         return first + second
 
 
-def write_rows(scan: Scan, output: Output, function: RowFunction, columns: Columns) -> int:
-    """Write the group `points` in the pass called "write", and count the rows with no leaf."""
+def write_rows(scan: Scan, output: Output, function: CountingFunction, columns: Columns) -> Any:
+    """Write the group `points` in the pass called "write", and return the summed counts."""
     source, plan = scan.source, scan.plan
     shapes = (plan.grid.block_shape, plan.chunk_shape)
     # Each chunk must belong to one task, so other blocks than before need other chunks.
-    if output.checkpoints.load("points", shapes) != shapes:
+    if output.checkpoints.load("points") != shapes:
         output.checkpoints.discard("points")
         scan.forget("write")
         output.create_points(source.layout, source.coords(), plan.chunk_shape, columns)
@@ -81,21 +96,22 @@ def collect_rows(scan: Scan, function: RowFunction, columns: Columns) -> dict[st
     return arrays
 
 
-def map_rows(source: Source, function: RowFunction, name: str, column: Column) -> Any:
-    """Return one column in the input's shape: a Dask array, unless the input is plain memory."""
-    layout, function = source.layout, partial(_only, function, name, column.dtype)
-    plan = make_plan(source, Demand(row=16 * layout.n_features), find_workers())
+def map_rows(source: Source, function: RowFunction, columns: Columns) -> dict[str, Any]:
+    """Return each column in the input's shape: Dask arrays, unless the input is plain memory."""
+    layout, function = source.layout, partial(_only, function, columns)
+    plan = make_plan(source, Demand(row=16 * layout.n_features * len(columns)), find_workers())
     if source.in_memory and not source.is_dask:
         scan = Scan(source, replace(plan, keep=False), Checkpoints())
-        return collect_rows(scan, function, {name: column})[name]
-    grid = plan.grid
-    reader, node = tasks.reader_of(source), tasks.opaque(function)
-
-    def block(number: int) -> Delayed:
-        batch = tasks.batch_of(source, reader, grid, range(number, number + 1))
-        return delayed(_apply)(node, batch, name)
-
-    return _assemble(source.layout, grid, block, column, source.origins())
+        return collect_rows(scan, function, columns)
+    grid, reader, node = plan.grid, tasks.reader_of(source), tasks.opaque(function)
+    batches = (tasks.batch_of(source, reader, grid, range(k, k + 1)) for k in range(len(grid)))
+    if not source.in_memory:  # Listing the files can take long, so it waits until rows are read.
+        node = delayed(tasks.after)(delayed(_log_notices)(tasks.opaque(source)), node)
+    blocks = [delayed(_apply)(node, batch) for batch in batches]
+    return {
+        name: _assemble(layout, grid, [block[name] for block in blocks], column, source.origins())
+        for name, column in columns.items()
+    }
 
 
 def lazy_boxes(
@@ -103,16 +119,23 @@ def lazy_boxes(
 ) -> Any:
     """Return a Dask array whose values for the rows of each box come from `function(box)`."""
     node = tasks.opaque(function)
-    return _assemble(layout, grid, lambda k: node(tasks.opaque(grid.box(k))), column, origins)
+    blocks = [node(tasks.opaque(grid.box(k))) for k in range(len(grid))]
+    return _assemble(layout, grid, blocks, column, origins)
 
 
-def _only(function: RowFunction, name: str, dtype: Any, rows: Rows) -> dict[str, Array]:
-    return {name: function(rows)[name].astype(dtype, copy=False)}
+def _log_notices(source: Source) -> None:
+    for notice in source.inventory().notices:
+        logger.warning("%s", notice)
 
 
-def _apply(function: RowFunction, batch: tasks.Batch, name: str) -> Array:
+def _only(function: RowFunction, columns: Columns, rows: Rows) -> dict[str, Array]:
+    outputs = function(rows)
+    return {name: outputs[name].astype(one.dtype, copy=False) for name, one in columns.items()}
+
+
+def _apply(function: RowFunction, batch: tasks.Batch) -> Mapping[str, Array]:
     with serial_blas():
-        return function(next(iter(batch)))[name]
+        return function(next(iter(batch)))
 
 
 def _arranged(column: Column, layout: Layout, values: Array, box: Box) -> Array:
@@ -120,13 +143,13 @@ def _arranged(column: Column, layout: Layout, values: Array, box: Box) -> Array:
 
 
 def _assemble(
-    layout: Layout, grid: Grid, block: Callable[[int], Delayed], column: Column, origins: set[str]
+    layout: Layout, grid: Grid, blocks: list[Delayed], column: Column, origins: set[str]
 ) -> Any:
     import dask.array  # Slow to import, and a fit has no use for it.
     from dask.highlevelgraph import HighLevelGraph
 
     arrange = tasks.opaque(partial(_arranged, column, layout))
-    parts = [arrange(block(k), tasks.opaque(grid.box(k))) for k in range(len(grid))]
+    parts = [arrange(block, tasks.opaque(grid.box(k))) for k, block in enumerate(blocks)]
     form, name = column.form(layout), f"dspherelets-{arrange.key}"
     layer, inner = {}, column.shape(layout)[len(form) :]
     for part, index in zip(parts, np.ndindex(grid.counts), strict=True):

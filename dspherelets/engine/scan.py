@@ -68,7 +68,7 @@ class Scan:
         if name is None:
             return reduce(fold.merge, (self._run(node, part, None) for part in self.ranges(0)))
         with self.checkpoints.clock(name):
-            done, sums = self._resume(name, fold)
+            done, sums = self._resume(name)
             progress = Progress(name, grid.rows_before(done), self.source.layout.n_rows)
             for batches in self.ranges(done):
                 part = self._run(node, batches, progress)
@@ -82,11 +82,9 @@ class Scan:
         """Make a named pass start from its first block again."""
         self.checkpoints.discard(f"{name}.sums")
 
-    def _resume(self, name: str, fold: Fold[S]) -> tuple[int, S | None]:
-        grid, key = self.plan.grid, f"{name}.sums"
-        # Empty sums can be large, so make them only when there is something to restore.
-        like = self.checkpoints.has(key) and (grid.block_shape, 0, fold.start())
-        if not like or not (saved := self.checkpoints.load(key, like)):
+    def _resume(self, name: str) -> tuple[int, Any]:
+        grid = self.plan.grid
+        if not (saved := self.checkpoints.load(f"{name}.sums")):
             return 0, None
         shape, done, sums = saved
         if shape == grid.block_shape:

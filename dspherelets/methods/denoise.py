@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from dspherelets import defaults
 from dspherelets.arrays import Array
 from dspherelets.engine.scan import Scan
 from dspherelets.geometry.local.denoising import (
@@ -20,6 +21,7 @@ from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.points import Column
 from dspherelets.methods.reference import LocalSettings, Reference, RowMap, plan_job, result_for
 from dspherelets.pipeline import checks
+from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.job import Job, RunOptions
 
 logger = logging.getLogger(__name__)
@@ -70,22 +72,23 @@ def denoise(
     source: Any,
     store: Location | None = None,
     *,
-    manifold_dim: int = 1,
-    n_neighbors: int = 40,
-    n_iter: int = 3,
-    method: str = "smbms",
-    reference_size: int = 65_536,
-    random_state: int = 0,
+    manifold_dim: int = defaults.Denoise.MANIFOLD_DIM,
+    n_neighbors: int = defaults.Denoise.N_NEIGHBORS,
+    n_iter: int = defaults.Denoise.N_ITER,
+    method: str = defaults.Denoise.METHOD,
+    reference_size: int = defaults.Denoise.REFERENCE_SIZE,
+    random_state: int = defaults.RANDOM_STATE,
     group: str | None = None,
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
-    missing: str = "drop",
+    missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     checkpoint_rows: int | None = None,
     storage_options: Options = None,
+    output_storage_options: Options = None,
 ) -> Any:
     """Move rows towards their manifold by manifold blurring mean shift.
 
@@ -128,10 +131,9 @@ def denoise(
     >>> bool(abs(radii - 1).max() < 0.03)
     True
     """
-    common = manifold_dim, n_neighbors, reference_size, random_state, missing, standardize
-    settings = DenoiseSettings(*common, n_iter, method)
-    selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
+    given = locals()
+    settings, selection = take(DenoiseSettings, given), take(Selection, given)
+    running = take(RunOptions, given)
     job = plan_denoise(source, store, settings, selection, running)
     return result_for(source, job, settings, settings.row_map)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dspherelets import defaults
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
@@ -18,6 +19,7 @@ from dspherelets.io.results.points import Column
 from dspherelets.methods.geodesic import GraphSettings
 from dspherelets.methods.reference import Reference, RowMap, plan_job, result_for
 from dspherelets.pipeline import checks
+from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.job import Job, RunOptions
 
 logger = logging.getLogger(__name__)
@@ -46,7 +48,7 @@ class EmbedSettings(GraphSettings):
         logger.info("t-SNE of %s distinct rows", f"{graph.tree.n:,}")
         # Another machine would find another layout, so a resumed job must reuse this one.
         run = partial(lay_out, graph, self.n_components, perplexity, seed)
-        coordinates = scan.checkpoints.stage("tsne", np.ndarray, run)
+        coordinates = scan.checkpoints.stage("tsne", run)
         return RowMap(OUTPUT, Embedding(graph.tree, coordinates), reference.features)
 
     def _perplexity_for(self, rows: int) -> float:
@@ -61,24 +63,25 @@ def embed(
     source: Any,
     store: Location | None = None,
     *,
-    manifold_dim: int = 1,
-    n_components: int = 2,
-    n_neighbors: int = 20,
-    perplexity: float = 30.0,
-    edges: str = "arcs",
-    reference_size: int = 20_000,
+    manifold_dim: int = defaults.Embed.MANIFOLD_DIM,
+    n_components: int = defaults.Embed.N_COMPONENTS,
+    n_neighbors: int = defaults.Embed.N_NEIGHBORS,
+    perplexity: float = defaults.Embed.PERPLEXITY,
+    edges: str = defaults.Embed.EDGES,
+    reference_size: int = defaults.Embed.REFERENCE_SIZE,
     label: str | None = None,
-    random_state: int = 0,
+    random_state: int = defaults.RANDOM_STATE,
     group: str | None = None,
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
-    missing: str = "drop",
+    missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     checkpoint_rows: int | None = None,
     storage_options: Options = None,
+    output_storage_options: Options = None,
 ) -> Any:
     """Give each row coordinates for a picture, by t-SNE on geodesic distances.
 
@@ -119,10 +122,9 @@ def embed(
     >>> dspherelets.embed(dspherelets.datasets.spiral(50), perplexity=10).shape
     (50, 2)
     """
-    common = manifold_dim, n_neighbors, reference_size, random_state, missing, standardize
-    settings = EmbedSettings(*common, edges, n_components, perplexity, label)
-    selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
+    given = locals()
+    settings, selection = take(EmbedSettings, given), take(Selection, given)
+    running = take(RunOptions, given)
     job = plan_embed(source, store, settings, selection, running)
     return result_for(source, job, settings, settings.row_map)
 

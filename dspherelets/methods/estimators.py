@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.extras import require
-from dspherelets.geometry.pieces.spheres import KINDS
+from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.methods.seeds import seed_from
+from dspherelets.pickling import ByPublicName
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.fit.fitting import fit
 from dspherelets.pipeline.fit.settings import MAX_DEPTH
@@ -24,7 +26,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 _FLOATS = (np.float64, np.float32)
 
 
-class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
+class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     """A model and one of its cuts, behind scikit-learn's methods."""
 
     kind: str
@@ -36,7 +38,7 @@ class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Fit the rows of X, of shape (n, p). `y` is ignored."""
-        checks.choice("kind", self.kind, KINDS)
+        checks.choice("kind", self.kind, kinds_of(FAMILIES))
         self._fit(
             validate_data(self, X, dtype=_FLOATS, ensure_min_samples=3, ensure_min_features=2)
         )
@@ -55,8 +57,7 @@ class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """Return minus the mean squared distance of the rows from their pieces."""
         rows = self._checked(X)
-        residual = self.model_.project(rows, **self._where()) - rows
-        return -float(np.mean(np.sum(residual**2, axis=1)))
+        return -float(np.mean(self.model_.residual(rows, **self._where()) ** 2))
 
     def _checked(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "model_")
@@ -100,7 +101,9 @@ class SphericalPCA(_Projection):
         self.kind = kind
 
     def _fit(self, X: Array) -> None:
-        self.model_ = fit(X, manifold_dim=self.manifold_dim, max_depth=0, holdout=0)
+        self.model_ = fit(
+            X, manifold_dim=self.manifold_dim, max_depth=0, holdout=0, kinds=self.kind
+        )
         root = self.model_.nodes.sel(node=0, kind=self.kind)
         self.center_, self.radius_ = root["center"].to_numpy(), float(root["radius"])
         self.components_, self.mean_ = root["basis"].to_numpy(), root["origin"].to_numpy()
@@ -145,15 +148,15 @@ class Spherelets(_Projection):
         self,
         manifold_dim: int | str = 1,
         *,
-        kind: str = "best",
+        kind: str = defaults.KIND,
         level: int | None = None,
         tolerance: float | None = None,
         pieces: int | None = None,
         max_depth: int | None = None,
         min_samples_leaf: int | None = None,
-        split: str = "two-means",
+        split: str = defaults.SPLIT,
         holdout: float = 0.0,
-        random_state: Any = 0,
+        random_state: Any = defaults.RANDOM_STATE,
     ) -> None:
         self.manifold_dim = manifold_dim
         self.kind = kind
@@ -175,6 +178,7 @@ class Spherelets(_Projection):
             max_depth=depth if self.max_depth is None else self.max_depth,
             min_samples_leaf=self.min_samples_leaf,
             split=self.split,
+            kinds=self.kind,
             holdout=self.holdout,
             random_state=seed_from(self.random_state),
             tolerance=cut.tolerance,

@@ -7,9 +7,7 @@ import numpy as np
 
 from dspherelets.arrays import Floats, Ints, Variable
 from dspherelets.geometry.pieces.scores import ratio
-from dspherelets.geometry.pieces.spheres import KINDS
 from dspherelets.io.results.tables import Table
-from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.fit.stages import Fitted
 from dspherelets.pipeline.fit.tabulating import errors_table
 
@@ -34,16 +32,19 @@ def stacked(several: Sequence[Findings]) -> Findings:
     return Findings._make(map(np.array, zip(*several, strict=True)))
 
 
-def findings_of(fitted: Fitted, settings: Settings) -> Findings:
+def findings_of(fitted: Fitted, depth: int) -> Findings:
     """Return what a study keeps of a fit."""
-    errors, scale = errors_table(fitted, settings)
+    errors, scale = errors_table(fitted, depth)
     overall = scale.level, scale.noise, fitted.measured.weight[0, 1:].sum()
     by_level = (errors[name].values for name in Findings._fields[len(overall) :])
     return Findings._make([*overall, *by_level])
 
 
 def study_table(
-    folds: Sequence[Findings], manifold_dims: Sequence[int], splits: Sequence[str]
+    folds: Sequence[Findings],
+    manifold_dims: Sequence[int],
+    splits: Sequence[str],
+    kinds: Sequence[str],
 ) -> Table:
     """Label each fold's findings, and add the cross-validated errors."""
     found, dims = stacked(folds), ("manifold_dim", "split", "fold", "level", "kind")
@@ -63,7 +64,7 @@ def study_table(
         np.array(splits, dtype=object),
         np.arange(len(folds)),
         np.arange(found.pieces.shape[-1]),
-        np.array(KINDS, dtype=object),
+        np.array(kinds, dtype=object),
     ]
     return table | {dim: Variable((dim,), values) for dim, values in zip(dims, labels, strict=True)}
 

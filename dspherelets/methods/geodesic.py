@@ -10,6 +10,7 @@ import numpy as np
 from dask.utils import format_bytes
 from scipy.sparse.csgraph import connected_components
 
+from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.per_row import collect_rows
@@ -23,6 +24,7 @@ from dspherelets.io.paths import Options
 from dspherelets.io.results.points import Column
 from dspherelets.methods.reference import LocalSettings, Reference, RowMap, in_memory, plan_job
 from dspherelets.pipeline import checks
+from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.job import RunOptions
 
 logger = logging.getLogger(__name__)
@@ -52,17 +54,17 @@ class GraphSettings(LocalSettings):
 def geodesic_distances(
     source: Any,
     *,
-    manifold_dim: int = 1,
-    n_neighbors: int = 20,
+    manifold_dim: int = defaults.Geodesic.MANIFOLD_DIM,
+    n_neighbors: int = defaults.Geodesic.N_NEIGHBORS,
     sources: Sequence[int] | None = None,
-    edges: str = "arcs",
-    reference_size: int = 65_536,
-    random_state: int = 0,
+    edges: str = defaults.Geodesic.EDGES,
+    reference_size: int = defaults.Geodesic.REFERENCE_SIZE,
+    random_state: int = defaults.RANDOM_STATE,
     group: str | None = None,
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
-    missing: str = "drop",
+    missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
     storage_options: Options = None,
@@ -107,10 +109,9 @@ def geodesic_distances(
     >>> dspherelets.geodesic_distances(X, sources=[0])[:, [25, 50]].round(6)
     array([[1.570796, 3.141593]])
     """
-    common = manifold_dim, n_neighbors, reference_size, random_state, missing, standardize
-    settings = GraphSettings(*common, edges)
-    selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-    running = RunOptions(memory_limit, storage_options=storage_options)
+    given = locals()
+    settings, selection = take(GraphSettings, given), take(Selection, given)
+    running = take(RunOptions, given)
     opened = open_source(source, selection, storage_options=storage_options)
     n, p = opened.layout.n_rows, opened.layout.n_features
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dspherelets.arrays import Array
 from dspherelets.engine.blocks import Rows
-from dspherelets.engine.per_row import write_rows
+from dspherelets.engine.per_row import Uncounted, write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
 from dspherelets.geometry.local.neighborhoods import BATCH_VALUES
@@ -98,7 +98,7 @@ def plan_job(
         model=model_bytes + _BATCH_BYTES,
         driver=model_bytes + driver_bytes,
         block_rows=_BLOCK_ROWS,
-        remedy="lower --reference-size",
+        remedy="lower `reference_size`",
     )
     record = asdict(settings) | selection_record(source, selection)
     return Job(command, source, store, record, demand, running, ("survey", "write"), columns)
@@ -142,8 +142,8 @@ def write_result(job: Job, settings: LocalSettings, method: Method) -> None:
     with job.start() as work:
         if work and work.output:
             reference = draw_reference(work.scan, settings)
-            write_rows(work.scan, work.output, method(work.scan, reference), job.columns)
-            work.output.finish(reference.record())
+            write_rows(work.scan, work.output, Uncounted(method(work.scan, reference)), job.columns)
+            work.finish(reference.record())
 
 
 @contextmanager
@@ -160,4 +160,4 @@ def result_for(data: Any, job: Job, settings: LocalSettings, method: Method) -> 
         write_result(job, settings, method)
         return open_dataset(job.folder, GROUP)
     with in_memory(job, settings, method) as (_, function):
-        return map_like_input(data, job.source, function, function.name, job.columns[function.name])
+        return map_like_input(data, job.source, function, job.columns)[0]

@@ -1,25 +1,27 @@
 """`study`: cross-validated errors of several dimensions and splits, in one table."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from dspherelets import defaults
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
+from dspherelets.geometry.pieces.registry import kinds_of
 from dspherelets.io.inputs import Selection, open_source
 from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.checkpoints import Checkpoints
 from dspherelets.io.results.header import Header, read_header
 from dspherelets.io.results.tables import Table, as_dataset, read_table
 from dspherelets.methods.folds import Findings, findings_of, stacked, study_table
-from dspherelets.methods.trials import fit_together, joint_demand
 from dspherelets.pipeline import checks
+from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.fit import sizing
 from dspherelets.pipeline.fit.settings import SPLITS, Settings
-from dspherelets.pipeline.fit.stages import passes_for
+from dspherelets.pipeline.fit.stages import fit_trials, passes_for
 from dspherelets.pipeline.job import Job, RunOptions, selection_record
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_FOLDS = 100
-_FIT_ONLY = ("holdout", "tolerance", "pieces", "points", "levels", "fold")
+_FIT_ONLY = ("holdout", "tolerance", "pieces", "max_error", "points", "levels", "outputs", "fold")
 
 
 def study(
@@ -36,24 +38,26 @@ def study(
     store: Location | None = None,
     *,
     manifold_dim: int | Sequence[int],
-    split: str | Sequence[str] = "two-means",
-    folds: int = 5,
+    split: str | Sequence[str] = defaults.SPLIT,
+    folds: int = defaults.FOLDS,
+    kinds: Sequence[str] | str | None = None,
     max_depth: int | None = None,
     min_samples_leaf: int | None = None,
     holdout_dim: str | None = None,
-    holdout_span: int = 1,
-    random_state: int = 0,
+    holdout_span: int = defaults.HOLDOUT_SPAN,
+    random_state: int = defaults.RANDOM_STATE,
     group: str | None = None,
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
     weights: Any = None,
-    missing: str = "drop",
+    missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     checkpoint_rows: int | None = None,
     storage_options: Options = None,
+    output_storage_options: Options = None,
 ) -> "xarray.Dataset":
     """Cross-validate a fit for every pair of dimension and split.
 
@@ -90,20 +94,10 @@ def study(
     >>> table.cv_mse.sel(split="two-means", level=0, kind="best").values.round(1)
     array([0.4, 0. ])
     """
-    settings = Settings(
-        manifold_dim=1,
-        max_depth=max_depth,
-        min_samples_leaf=min_samples_leaf,
-        holdout_dim=holdout_dim,
-        holdout_span=holdout_span,
-        random_state=random_state,
-        missing=missing,
-        standardize=standardize,
-    )
-    design = Design(manifold_dim, split, folds, settings)
-    selection = Selection(group, variables, sample_dims, sample_axes, weights)  # type: ignore[arg-type]
-    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
-    return as_dataset(run_study(plan_study(source, store, design, selection, running), design)[1])
+    given = locals()
+    design = Design(manifold_dim, split, folds, given)
+    job = plan_study(source, store, design, take(Selection, given), take(RunOptions, given))
+    return as_dataset(run_study(job, design)[1])
 
 
 @dataclass
@@ -113,7 +107,7 @@ class Design:
     manifold_dim: Any
     split: Any
     folds: int
-    shared: Settings
+    shared: Any  # keywords, which become `Settings`
 
     def __post_init__(self) -> None:
         dims = _listed("manifold_dim", self.manifold_dim)
@@ -121,6 +115,7 @@ class Design:
         splits = [checks.choice("split", rule, SPLITS) for rule in _listed("split", self.split)]
         self.split = list(dict.fromkeys(splits))
         self.folds = checks.whole("folds", self.folds, 1, MAX_FOLDS)
+        self.shared = take(Settings, {**self.shared, "manifold_dim": 1, "split": self.split[0]})
 
     def trials(self, fold: int) -> list[Settings]:
         """Return the settings of one fold's fits, by dimension and then by split."""
@@ -133,24 +128,24 @@ class Design:
 
 
 def _listed(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    values = checks.several(value)
     if not values:
         raise SettingError(f"{name} is empty, but needs at least one value to study.")
     return values
 
 
 def plan_study(
-    data: Any, store: Location | None, design: Design, selection: Selection, running: RunOptions
+    data: Any, store: Location | None, design: Design, selection: Selection, options: RunOptions
 ) -> Job:
     """Open the input, and check and size the job."""
-    source = open_source(data, selection, storage_options=running.storage_options)
+    source = open_source(data, selection, storage_options=options.storage_options)
     trials = design.trials(0)
     trials[-1].check_shape(source.layout.n_rows, source.layout.n_features)
     compared = {"manifold_dim": design.manifold_dim, "split": design.split, "folds": design.folds}
     shared = {name: value for name, value in asdict(design.shared).items() if name not in _FIT_ONLY}
     record = shared | compared | selection_record(source, selection)
-    passes = passes_for(source.layout.n_features, design.manifold_dim[0]) * design.folds
-    return Job("study", source, store, record, joint_demand(trials, source), running, passes)
+    passes = passes_for(trials[0], source.layout.n_features, design.manifold_dim[0]) * design.folds
+    return Job("study", source, store, record, sizing.fit_demand(trials, source), options, passes)
 
 
 def run_study(job: Job, design: Design) -> tuple[Header, Table]:
@@ -161,15 +156,15 @@ def run_study(job: Job, design: Design) -> tuple[Header, Table]:
             return read_header(job.folder), read_table(job.folder, "errors")
         stage = work.scan.checkpoints.stage
         folds = [
-            stage(f"fold-{fold}", Findings, partial(_run_fold, work.scan, design, fold))
+            stage(f"fold-{fold}", partial(_run_fold, work.scan, design, fold))
             for fold in range(design.folds)
         ]
-        table = study_table(folds, design.manifold_dim, design.split)
-        if work.output is None:
-            return work.header, table
-        work.output.write_table("errors", table)
-        work.output.finish({})
-        return read_header(work.output.folder), table
+        table = study_table(
+            folds, design.manifold_dim, design.split, kinds_of(design.shared.families)
+        )
+        if work.output:
+            work.output.write_table("errors", table)
+        return work.finish({}), table
 
 
 def _run_fold(scan: Scan, design: Design, fold: int) -> Findings:
@@ -180,5 +175,4 @@ def _run_fold(scan: Scan, design: Design, fold: int) -> Findings:
     trials = design.trials(fold)
     depth = max(sizing.largest_sizes(trial, scan.source).max_depth for trial in trials)
     # Trees differ in depth, so each table is carried on to the greatest that any can have.
-    padded = replace(trials[0], max_depth=depth)
-    return stacked([findings_of(fitted, padded) for fitted in fit_together(scan, trials)])
+    return stacked([findings_of(fitted, depth) for fitted in fit_trials(scan, trials)])

@@ -1,14 +1,30 @@
-"""Check one option's value, and name the option when it is wrong."""
+"""Take keywords, check their values, and name the keyword when one is wrong."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 from dask.utils import parse_bytes
 
 from dspherelets.exceptions import SettingError
+
+T = TypeVar("T")
+
+
+def take(cls: Callable[..., T], keywords: Mapping[str, Any]) -> T:
+    """Build a dataclass from those of the keywords that are its fields."""
+    names = [field.name for field in fields(cls) if field.name in keywords]  # type: ignore[arg-type]
+    return cls(**{name: keywords[name] for name in names})
+
+
+def several(value: Any) -> list[Any]:
+    """Return the items of a keyword that takes one value, several, or None."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
@@ -17,6 +33,11 @@ def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
         span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
         raise SettingError(f"{name} is {value!r} but must be a whole number {span}.")
     return int(value)
+
+
+def whole_or_auto(name: str, value: Any) -> Any:
+    """Return `value` as a positive int, or the word "auto"."""
+    return value if isinstance(value, str) and value == "auto" else whole(name, value, 1)
 
 
 def number(name: str, value: Any, low: float, below: float = math.inf) -> float:

@@ -4,22 +4,24 @@ import json
 import logging
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any
 
 import dspherelets
 from dspherelets.engine.plan import Demand, Plan, make_plan
 from dspherelets.engine.scan import Scan
 from dspherelets.engine.workers import find_workers, serial_blas
-from dspherelets.exceptions import SettingError, StoreError
+from dspherelets.exceptions import InputError, SettingError, StoreError
 from dspherelets.io.inputs import Inventory, Selection, Source
 from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.checkpoints import Checkpoints
 from dspherelets.io.results.folder import Folder
+from dspherelets.io.results.header import Header, read_header
 from dspherelets.io.results.output import Output, check_output, open_output
 from dspherelets.io.results.points import Columns
+from dspherelets.notices import kept_by, warn
 from dspherelets.pipeline import checks
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class RunOptions:
     overwrite: bool = False
     checkpoint_rows: int | None = None
     storage_options: Options = None
+    output_storage_options: Options = None
 
     def __post_init__(self) -> None:
         if self.memory_limit is not None:
@@ -43,13 +46,45 @@ class RunOptions:
         if self.checkpoint_rows is not None:
             self.checkpoint_rows = checks.whole("checkpoint_rows", self.checkpoint_rows, 1)
 
+    @property
+    def result_options(self) -> Options:
+        """The storage options of results, which are the input's unless they have their own."""
+        own = self.output_storage_options
+        return self.storage_options if own is None else own
 
-class StartedJob(NamedTuple):
+
+@dataclass
+class StartedJob:
     """A started job. It has no output if its result stays in memory."""
 
     scan: Scan
     output: Output | None
-    header: dict[str, Any]
+    header: Header
+    warnings: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A resumed run skips stages, and with them their warnings.
+        self.warnings = self.scan.checkpoints.load("warnings") or []
+
+    def keep(self, warning: str) -> None:
+        """Keep a warning for the result."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            self.scan.checkpoints.save("warnings", self.warnings)
+
+    def finish(self, found: Mapping[str, Any]) -> Header:
+        """Publish the result with these further root attributes, and return all of them."""
+        found = {**found, "warnings": self.warnings}
+        source = self.scan.source
+        if not source.in_memory and source.inventory().fingerprint != self.header["fingerprint"]:
+            raise InputError(
+                f"The input {source.name} changed while it was being read, so the result would "
+                "mix old and new rows. Run again once nothing writes to it."
+            )
+        if self.output is None:
+            return self.header | found | {"seconds": self.scan.checkpoints.seconds}
+        self.output.finish(found)
+        return read_header(self.output.folder)
 
 
 @dataclass
@@ -61,7 +96,7 @@ class Job:
     store: Location | None
     settings: Mapping[str, Any]  # JSON values; a rerun with other ones is refused
     demand: Demand
-    running: RunOptions
+    options: RunOptions
     passes: Sequence[str]
     columns: Columns = field(default_factory=dict)
     other_output_bytes: int = 0
@@ -71,10 +106,10 @@ class Job:
 
     def __post_init__(self) -> None:
         if self.store is not None:
-            self.folder = Folder(self.store, self.running.storage_options)
+            self.folder = Folder(self.store, self.options.result_options)
             for location in filter(None, (*self.source.origins(), self.also_reads)):
                 _check_apart(location, self.folder.name)
-        limits = self.running.memory_limit, self.running.checkpoint_rows
+        limits = self.options.memory_limit, self.options.checkpoint_rows
         self.plan = make_plan(self.source, self.demand, find_workers(), *limits)
 
     def outline(self) -> dict[str, Any]:
@@ -106,18 +141,18 @@ class Job:
         needless = source.in_memory and self.folder is None
         inventory = Inventory({}, []) if needless else source.inventory()
         logger.info("%s: %s", source.name, source.layout.describe())
-        self._show_notices(*inventory.notices)
-        header = self._header(inventory)
-        with serial_blas():
-            if self.folder is None:
-                yield StartedJob(Scan(source, self.plan, Checkpoints()), None, header)
+        header, folder, overwrite = self._header(inventory), self.folder, self.options.overwrite
+        holding = open_output(folder, header, overwrite=overwrite) if folder else nullcontext()
+        with serial_blas(), holding as output:
+            if folder and output is None:
+                logger.warning("%s is finished already; nothing to do.", folder.name)
+                yield None
                 return
-            with open_output(self.folder, header, overwrite=self.running.overwrite) as output:
-                if output is None:
-                    logger.warning("%s is finished already; nothing to do.", self.folder.name)
-                    yield None
-                else:
-                    yield StartedJob(Scan(source, self.plan, output.checkpoints), output, header)
+            checkpoints = output.checkpoints if output else Checkpoints()
+            work = StartedJob(Scan(source, self.plan, checkpoints), output, header)
+            with kept_by(work.keep):
+                self._show_notices(*inventory.notices)
+                yield work
 
     def _header(self, inventory: Inventory) -> dict[str, Any]:
         source = self.source
@@ -139,18 +174,18 @@ class Job:
         if self.folder and (self.folder.is_file() or self.folder.names()):
             header = self._header(self.source.inventory())
             try:
-                check_output(self.folder, header, overwrite=self.running.overwrite)
+                check_output(self.folder, header, overwrite=self.options.overwrite)
             except StoreError as error:
                 logger.warning("The job itself would be refused. %s", error)
 
     def _show_notices(self, *others: str) -> None:
         for notice in (*self.source.notices, *others):
-            logger.warning("%s", notice)
+            warn(notice)
         sizes = zip(self.plan.grid.block_shape, self.source.chunk_shape, strict=True)
         if any(block < chunk for block, chunk in sizes):
             logger.warning(
                 "The input's chunks span more rows than fit in memory, so each is decoded several "
-                "times in a pass. Raise --memory-limit, or rechunk the input by rows."
+                "times in a pass. Raise `memory_limit`, or rechunk the input by rows."
             )
         if self.folder and self.folder.name.lower().endswith(_OTHER_FORMATS):
             logger.warning("Whatever its name, %s is a folder in Zarr format.", self.folder.name)

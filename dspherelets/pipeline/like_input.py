@@ -1,28 +1,45 @@
-"""One output for each row, given back in the kind of container that the input came in."""
+"""Outputs for each row, given back in the kind of container that the input came in."""
 
 import logging
+import sys
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from dspherelets.engine.per_row import RowFunction, map_rows
 from dspherelets.io.inputs import Layout, Selection, Source, like_input, open_source
 from dspherelets.io.paths import Options
-from dspherelets.io.results.points import Column
+from dspherelets.io.results.points import Columns
 
 logger = logging.getLogger(__name__)
 
 
 def open_like(fit: Layout, data: Any, selection: Selection, storage_options: Options) -> Source:
-    """Open new rows for a model, and log what a job would about them."""
+    """Open new rows for a model, and log how they were understood."""
     source = open_source(data, selection, like=fit, storage_options=storage_options)
-    for notice in source.notices + ([] if source.in_memory else source.inventory().notices):
+    for notice in source.notices:
         logger.warning("%s", notice)
     return source
 
 
-def map_like_input(
-    data: Any, source: Source, function: RowFunction, name: str, column: Column
-) -> Any:
-    """Return the output `name` of `function`, labelled as `data` is, and lazy if that is."""
-    values = map_rows(source, function, name, column)
-    inner = column.inner[0] if column.inner else None
-    return like_input(data, source, values, per_row=not column.features, inner=inner)
+def map_like_input(data: Any, source: Source, function: RowFunction, columns: Columns) -> list[Any]:
+    """Return these outputs of `function`, labelled as `data` is, and lazy if that is."""
+    values = map_rows(source, function, columns)
+    return [
+        like_input(data, source, values[name], per_row=not features, inner=inner and inner[0])
+        for name, (_, _, features, inner, _) in columns.items()
+    ]
+
+
+def stacked(parts: Sequence[Any], dim: str) -> Any:
+    """Join containers along a new first dimension, or frames along a new first index."""
+    library = type(parts[0]).__module__.partition(".")[0]
+    if library == "xarray":
+        joined = sys.modules["xarray"].concat(parts, dim, coords="minimal", compat="override")
+        return joined.assign_coords({dim: range(len(parts))})
+    if library == "pandas":
+        return sys.modules["pandas"].concat(parts, keys=range(len(parts)), names=[dim])
+    if hasattr(parts[0], "columns"):  # A Dask frame has no room for a second index.
+        parts = [part.to_dask_array(lengths=True) for part in parts]
+    return np.stack(parts)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dspherelets.arrays import Floats
-from dspherelets.geometry.pieces.spheres import KINDS
 from dspherelets.pipeline import checks
 from dspherelets.report import style
 from dspherelets.report.findings import measured_error, units
@@ -54,8 +53,7 @@ def plot_errors(model: "Model", ax: "Axes | None" = None, *, against: str = "lev
     against = checks.choice("against", against, tuple(_ABSCISSAS))
     ax, (mse, which), errors = style.axes(ax), measured_error(model), model.errors
     x, noisy = errors[against].broadcast_like(mse), errors.fits_noise.values
-    for kind in KINDS:
-        look = style.KIND_STYLES[kind]
+    for kind, look in style.kind_styles(errors.kind.values).items():
         here, y, error = (part.sel(kind=kind).values for part in (x, mse, errors.test_mse_se))
         ax.plot(here, y, ms=4, lw=1.3, **look)
         ax.plot(here[noisy], y[noisy], look["marker"], color=look["color"], ms=4, mfc="white")
@@ -119,9 +117,9 @@ def plot_covering(model: "Model", ax: "Axes | None" = None) -> "Axes":
     ax, d, largest = style.axes(ax), model.manifold_dim, model.errors.max_error.values
     largest = largest[largest > 0] if largest.any() else np.ones(1)
     distances = np.geomspace(largest.min() / 1.2, largest.max() * 1.2, 200)
-    for kind in KINDS:
+    for kind, look in style.kind_styles(model.errors.kind.values).items():
         pieces = model.covering_numbers(distances, kind=kind)
-        ax.plot(distances, pieces, ms=0, **style.KIND_STYLES[kind])
+        ax.plot(distances, pieces, ms=0, **look)
     ax.set(xscale="log", yscale="log")
     limits, planes = ax.get_ylim(), model.covering_numbers(distances, kind="pca")
     if len(steps := np.flatnonzero(np.isfinite(planes) & (planes > 1))):

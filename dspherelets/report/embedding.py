@@ -8,7 +8,7 @@ import xarray as xr
 
 from dspherelets.arrays import Array
 from dspherelets.exceptions import SettingError
-from dspherelets.io.results.points import possible_names
+from dspherelets.io.results.points import name_in
 from dspherelets.methods.embed import OUTPUT
 from dspherelets.report import style
 
@@ -80,8 +80,7 @@ def _read(points: xr.Dataset, labels: Any) -> tuple[Array, Array | None]:
     """Return the coordinates and the labels of some of a store's rows."""
     rows, shown = points[OUTPUT].isel(component=0), points[[OUTPUT]].reset_coords(drop=True)
     if isinstance(labels, str):
-        name = next((name for name in possible_names(labels) if name in rows.coords), None)
-        if name is None:
+        if (name := name_in(points, labels)) not in rows.coords:
             raise SettingError(f"The embedding has no label {labels!r}. Give it to embed as label.")
         shown["shown_label"] = points[name].variable.set_dims(dict(rows.sizes))
     elif labels is not None:

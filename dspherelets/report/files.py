@@ -23,7 +23,7 @@ def check_figure(path: str, job: Job) -> None:
     style.library("figure")
     if (signature := _SIGNATURES.get(_suffix(path))) is None:
         raise SettingError(f"The figure {path} must have a name that ends in .png, .svg or .pdf.")
-    kept, running = filter(None, (job.source.location, job.folder.name)), job.running
+    kept, running = filter(None, (job.source.location, job.folder.name)), job.options
     check_target(
         path, signature, kept, overwrite=running.overwrite, storage_options=running.storage_options
     )
@@ -34,7 +34,7 @@ def write_figure(path: str, job: Job, draw: Callable[["Axes"], Any]) -> None:
     figure, content = style.library("figure").Figure((7.5, 6), layout="constrained"), io.BytesIO()
     draw(figure.subplots())
     figure.savefig(content, format=_suffix(path)[1:], dpi=150)
-    write_file(path, content.getvalue(), job.running.storage_options)
+    write_file(path, content.getvalue(), job.options.result_options)
 
 
 def _suffix(path: str) -> str:

@@ -1,5 +1,7 @@
 """What all figures share. Nothing here changes matplotlib's settings."""
 
+from collections.abc import Iterable
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,9 +19,16 @@ KIND_STYLES: dict[str, dict[str, Any]] = {
     "spca": {"color": "#009E73", "marker": "^", "label": "published spheres (spca)"},
     "best": {"color": "#0072B2", "marker": "o", "label": "best piece (best)"},
 }
+_FURTHER_STYLES = (("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P"))
 INK, FAINT = "#444444", "#E6E6E6"
 
 _LONGEST_NAME = 28
+
+
+def kind_styles(kinds: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return how to draw each of a model's kinds, also those that have no style of their own."""
+    spare = ({"color": color, "marker": marker} for color, marker in cycle(_FURTHER_STYLES))
+    return {kind: KIND_STYLES.get(kind) or next(spare) | {"label": kind} for kind in kinds}
 
 
 def library(module: str) -> Any:

@@ -4,7 +4,7 @@ Narrow data keeps the whole scatter matrix. Wide data keeps its product with a f
 taken from the sample: a Nyström sketch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.kernels.subspace import centred, leading_subspace, orthonormal
 from dspherelets.geometry.tree.routing import Tree
 
+#: Directions with less than this share of the leading variance are set by rounding alone.
+NULL_VARIANCE = 1e-15
 # Probes that all leaves take from the whole sample, since their sketches also serve the ancestors.
 _SHARED_PROBES = 8
 _SHARED_VALUES = 2**23  # of the sample, which suffice to find them
@@ -34,7 +36,7 @@ class Anchors(NamedTuple):
     probes: Floats  # (leaves, rank, p); rank 0 for whole scatter matrices
 
 
-class Moments(NamedTuple):
+class MomentSums(NamedTuple):
     """Sums over a leaf's training rows, which add up since the origins are fixed."""
 
     # Σ w (probes · t, 1, ‖t‖²) (t, 1, ‖t‖²)ᵀ with t = row − origin; just t without probes.
@@ -42,10 +44,54 @@ class Moments(NamedTuple):
     rows: Ints  # (leaves, 2) training and held-out rows
 
     @classmethod
-    def zeros(cls, anchors: Anchors) -> "Moments":
+    def zeros(cls, anchors: Anchors) -> "MomentSums":
         """Return the sums over no rows."""
         leaves, rank, p = anchors.probes.shape
         return cls(np.zeros((leaves, (rank or p) + 2, p + 2)), np.zeros((leaves, 2), np.int64))
+
+
+class LeafMoments(NamedTuple):
+    """Each leaf's training rows, summed about their own mean. A result keeps these."""
+
+    rows: Ints  # (leaves, 2) training and held-out rows
+    weight: Floats  # (leaves,)
+    mean: Floats  # (leaves, p)
+    squares: Floats  # (leaves,) Σ w ‖row − mean‖²
+    scatter: Floats  # (leaves, p, p), or (leaves, 0, 0) if it is sketched
+    factor: Floats  # (leaves, rank, p) with scatter ≈ factorᵀ factor; rank 0 unless sketched
+
+    @classmethod
+    def of(cls, anchors: Anchors, sums: MomentSums, spread: Spread) -> "LeafMoments":
+        """Move the sums from the anchors to the means. An empty leaf keeps its anchor."""
+        (leaves, rank, p), products = anchors.probes.shape, sums.products
+        weight = products[:, -2, p].copy()
+        shift = products[:, -2, :p] / np.where(weight > 0, weight, 1.0)[:, None]
+        squares = products[:, -2, p + 1] - weight * np.sum(shift**2, axis=1)
+        common = sums.rows, weight, anchors.origin + shift, squares
+
+        def centered(slots: Any) -> Floats:
+            own = products[slots, :-2]
+            return own[..., :p] - own[..., p, None] * shift[slots, None, :]
+
+        def factors(slots: Ints) -> tuple[Floats]:
+            return (np.array([_nystrom_factor(centered(k), anchors.probes[k]) for k in slots]),)
+
+        if rank:
+            return cls(*common, np.empty((leaves, 0, 0)), *spread(factors, np.arange(leaves)))
+        return cls(*common, centered(slice(None)), np.empty((leaves, 0, p)))
+
+
+def leading_eigenpairs(matrices: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return all eigenvalues, largest first, and the first `count` eigenvectors as rows."""
+    values, vectors = np.linalg.eigh(matrices)
+    return values[..., ::-1], np.ascontiguousarray(vectors[..., ::-1][..., :count].swapaxes(-1, -2))
+
+
+def _nystrom_factor(sketch: Floats, probes: Floats) -> Floats:
+    values, vectors = leading_eigenpairs(sketch @ probes.T, len(probes))
+    seen = values > len(probes) * NULL_VARIANCE * max(values[0], 0.0)
+    scale = np.where(seen, 1 / np.sqrt(np.where(seen, values, 1.0)), 0.0)
+    return (scale[:, None] * vectors) @ sketch
 
 
 def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Anchors:
@@ -80,7 +126,9 @@ def _anchor(
 
 
 @summing_kernel
-def add_moments(X: Array, weights: Floats, groups: Groups, anchors: Anchors, sums: Moments) -> None:
+def add_moments(
+    X: Array, weights: Floats, groups: Groups, anchors: Anchors, sums: MomentSums
+) -> None:
     """Add a block's rows to `sums`."""
     _, rank, p = anchors.probes.shape
     buffer, w = np.empty((TILE, p + 2)), np.empty(TILE)

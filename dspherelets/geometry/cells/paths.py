@@ -23,10 +23,12 @@ class Path(NamedTuple):
     leaf: Ints  # (2,) the leaf that the stack is centred on, and the length of its path
 
 
-def new_path(frames: Frames, depth: int, *, with_distance: bool) -> Path:
+def new_path(frames: Frames, *, with_distance: bool) -> Path:
     """Return scratch space. `with_distance` adds ‖row − mean‖² where frames do not span R^p."""
     _, q, p = frames.basis.shape
-    levels, height = depth + 1, q + (with_distance and p > q)
+    levels, height, node = 0, q + (with_distance and p > q), len(frames.parent) - 1
+    while node >= 0:  # The last node is on the deepest level.
+        levels, node = levels + 1, frames.parent[node]
     stack, out = _aligned(levels, height, p + 2), _aligned(levels * height * TILE)
     rows, columns = _aligned(TILE, p + 2), _aligned(3, TILE)
     return Path(np.full(levels, -1), stack, rows, columns, out, np.full(2, -1))

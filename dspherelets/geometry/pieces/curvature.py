@@ -4,12 +4,12 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.moments import Anchors, Moments
+from dspherelets.geometry.cells.moments import Anchors, MomentSums
 from dspherelets.geometry.cells.paths import Path, add_gram, in_frames, symmetric
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_weights
 from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.kernels.simd import LANES, load, root, splat, store
-from dspherelets.geometry.pieces.spheres import Pieces, fit_spheres, side_by_side
+from dspherelets.geometry.pieces.spheres import Pieces, fit_spheres, planes, side_by_side
 from dspherelets.geometry.tree.routing import Tree
 
 
@@ -40,7 +40,7 @@ def add_curvature(
 
 
 def curvature_from_moments(
-    tree: Tree, anchors: Anchors, moments: Moments, frames: Frames
+    tree: Tree, anchors: Anchors, moments: MomentSums, frames: Frames
 ) -> Floats:
     """Return the sums of `add_curvature` without a pass, for frames that span R^p.
 
@@ -76,10 +76,11 @@ def _carry_up(leaves: Ints, origin: Floats, products: Floats, frames: Frames, gr
 
 
 def solve_spheres(gram: Floats, frames: Frames, spread: Spread) -> Pieces:
-    """Return each node's two candidate spheres, (nodes, 2): the published one, then Taubin's."""
+    """Return each node's candidates, (nodes, 3): the plane, the published sphere and Taubin's."""
     rounding = np.finfo(float).eps * np.linalg.norm(frames.mean, axis=1)
 
     def solve(nodes: Array) -> Pieces:
-        return side_by_side(*fit_spheres(symmetric(gram[nodes]), rounding[nodes]))
+        spheres = fit_spheres(symmetric(gram[nodes]), rounding[nodes])
+        return side_by_side(planes(len(nodes), frames.basis.shape[1]), *spheres)
 
     return Pieces(*spread(solve, np.arange(len(gram))))

@@ -4,13 +4,11 @@ The published sphere's radius is a mean distance, known only once the pass is ov
 is therefore summed about a provisional radius, with the signed distance δ that corrects it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.paths import Path, add_gram, in_frames, symmetric
+from dspherelets.geometry.cells.paths import Path, add_gram, in_frames
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_weights
 from dspherelets.geometry.kernels.jit import inlined_summing, summing_kernel
 from dspherelets.geometry.kernels.simd import (
@@ -23,40 +21,12 @@ from dspherelets.geometry.kernels.simd import (
     store,
     total,
 )
-from dspherelets.geometry.pieces.spheres import Pieces, inflate, planes, side_by_side
+from dspherelets.geometry.pieces.scores import FIRST_CANDIDATE, ONE, ErrorSums, Measured
+from dspherelets.geometry.pieces.spheres import Pieces, inflate
 
-# A row's terms: 1, its squared error for each of three candidates, and δ.
-_ONE, _PLANE, _PUBLISHED, _TAUBIN, _DELTA = range(5)
-_TERMS = 5
-
-
-class ErrorSums(NamedTuple):
-    """Sums of each row's terms, by node."""
-
-    totals: Floats  # (nodes, role, terms) Σ w × terms
-    gram: Floats  # (nodes, terms, terms) Σ w² × terms × terms over held-out rows
-    peaks: Floats  # (nodes, 6) the largest off-frame error, three errors, δ and −δ
-
-    @classmethod
-    def zeros(cls, nodes: int, batches: int) -> "ErrorSums":
-        """Return the sums over no rows."""
-        totals = np.zeros((nodes, 1 + batches, _TERMS))
-        return cls(totals, np.zeros((nodes, _TERMS, _TERMS)), np.zeros((nodes, 6)))
-
-    def merge(self, other: "ErrorSums") -> "ErrorSums":
-        """Return the sums over two disjoint sets of rows."""
-        peaks = np.maximum(self.peaks, other.peaks)
-        return ErrorSums(self.totals + other.totals, self.gram + other.gram, peaks)
-
-
-class Measured(NamedTuple):
-    """The pieces of each node, by kind, and their errors e: squared distances of rows."""
-
-    pieces: Pieces  # (nodes, kind)
-    weight: Floats  # (nodes, role) Σ w
-    loss: Floats  # (nodes, role, kind) Σ w e
-    powers: Floats  # (nodes, 3, kind) Σ w², Σ w² e and Σ w² e² over held-out rows
-    max_error: Floats  # (nodes, kind) a distance
+# After the terms and peaks that every family has come δ; and the error off the frame, δ and −δ.
+_PLANE, _PUBLISHED, _TAUBIN, _DELTA = range(FIRST_CANDIDATE, FIRST_CANDIDATE + 4)
+TERMS, PEAKS = _DELTA + 1, 6
 
 
 @summing_kernel
@@ -73,7 +43,7 @@ def add_errors(
 
     `polynomials` (nodes, 2, q + 2) has the (B, A, C) of each node's two spheres.
     """
-    w, terms = np.empty(TILE), np.empty((_TERMS, TILE))
+    w, terms = np.empty(TILE), np.empty((TERMS, TILE))
     for tile in range(len(groups.leaf)):
         y, role = in_frames(X, groups, tile, frames, path), groups.role[tile]
         gather_weights(weights, groups, tile, w)
@@ -104,7 +74,7 @@ def _measure(
     """Add one node's terms to `totals` and `peaks`; for held-out rows, leave them in `terms`."""
     _, height, n = y.shape
     zero, start = splat(0.0), level * height * n
-    weight = plane_sum = published_sum = taubin_sum = delta_sum = zero
+    weight = off_sum = plane_sum = published_sum = taubin_sum = delta_sum = zero
     off_peak = plane_peak = published_peak = taubin_peak = outside = inside = zero
     bend1, bend2 = polynomials[node, 0, q], polynomials[node, 1, q]
     constant1, constant2 = polynomials[node, 0, q + 1], polynomials[node, 1, q + 1]
@@ -123,6 +93,7 @@ def _measure(
 
         here = load(w, i)
         weight, delta_sum = weight + here, delta_sum + here * delta
+        off_sum += here * off
         plane_sum += here * plane
         published_sum += here * published
         taubin_sum += here * taubin
@@ -130,50 +101,46 @@ def _measure(
         published_peak, taubin_peak = larger(published_peak, published), larger(taubin_peak, taubin)
         outside, inside = larger(outside, delta), larger(inside, zero - delta)
         if role != TRAINING:
-            for term, value in enumerate((splat(1.0), plane, published, taubin, delta)):
+            for term, value in enumerate((splat(1.0), off, plane, published, taubin, delta)):
                 store(terms, term * TILE + i, here * value)
 
-    for term, value in enumerate((weight, plane_sum, published_sum, taubin_sum, delta_sum)):
+    sums = (weight, off_sum, plane_sum, published_sum, taubin_sum, delta_sum)
+    for term, value in enumerate(sums):
         totals[node, role, term] += total(value)
-    for k, value in enumerate((off_peak, plane_peak, published_peak, taubin_peak, outside, inside)):
+    for k, value in enumerate((plane_peak, published_peak, taubin_peak, off_peak, outside, inside)):
         peaks[node, k] = max(peaks[node, k], largest(value))
 
 
-def choose_pieces(spheres: Pieces, sums: ErrorSums) -> Measured:
-    """Correct the published radius, and take the candidate with least training error as `best`."""
-    nodes, _, q = spheres.point.shape
-    published, taubin = (Pieces(*(field[:, k] for field in spheres)) for k in range(2))
+def choose_pieces(candidates: Pieces, sums: ErrorSums) -> tuple[Pieces, Measured]:
+    """Correct the published radius, and put the candidate with least training error last."""
     training = sums.totals[:, TRAINING]
-    shift = np.where(published.curvature > 0, training[:, _DELTA] / training[:, _ONE], 0.0)
-    candidates = side_by_side(planes(nodes, q), inflate(published, shift), taubin)
+    shift = np.zeros(candidates.curvature.shape)
+    is_sphere = candidates.curvature[:, 1] > 0
+    shift[:, 1] = np.where(is_sphere, training[:, _DELTA] / training[:, ONE], 0.0)
 
     # Each candidate's error is linear in the terms, since (δ − s)² = δ² − 2sδ + s².
-    recipe = np.zeros((nodes, _TERMS, 3))
+    recipe = np.zeros((len(shift), TERMS, 3))
     recipe[:, _PLANE : _TAUBIN + 1] = np.eye(3)
-    recipe[:, _ONE, 1], recipe[:, _DELTA, 1] = shift**2, -2 * shift
-    loss = np.maximum(sums.totals @ recipe, 0.0)
-    gram = symmetric(sums.gram)
-    mixed = gram @ recipe
-    squared_weight = np.broadcast_to(gram[:, _ONE, :1], (nodes, 3))
-    powers = np.stack([squared_weight, mixed[:, _ONE], np.sum(recipe * mixed, axis=1)], axis=1)
+    recipe[:, ONE], recipe[:, _DELTA] = shift**2, -2 * shift
+    measured = sums.measured(recipe, _largest_distances(sums.peaks, shift[:, 1]))
 
     # The winner joins the plane and the published sphere, in Taubin's place.
-    winner = np.argmin(loss[:, TRAINING], axis=1)
+    winner = np.argmin(measured.loss[:, TRAINING], axis=1)
     kinds = np.column_stack([np.zeros_like(winner), np.ones_like(winner), winner])
-    return Measured(
-        Pieces(*(_pick(field, kinds, axis=1) for field in candidates)),
-        sums.totals[:, :, _ONE],
-        _pick(loss, kinds, axis=2),
-        _pick(powers, kinds, axis=2),
-        _pick(_largest_distances(sums.peaks, shift), kinds, axis=1),
+    pieces = Pieces(*(_pick(field, kinds, axis=1) for field in inflate(candidates, shift)))
+    return pieces, measured._replace(
+        loss=_pick(measured.loss, kinds, axis=2),
+        powers=_pick(measured.powers, kinds, axis=2),
+        max_error=_pick(measured.max_error, kinds, axis=1),
     )
 
 
 def _largest_distances(peaks: Floats, shift: Floats) -> Floats:
     """Return each candidate's largest distance; the least of two bounds for the published one."""
-    off, plane, provisional, taubin, outside, inside = peaks.T
+    plane, provisional, taubin, off, outside, inside = peaks.T
     in_frame = np.maximum(np.abs(outside - shift), np.abs(inside + shift))
-    published = np.minimum(np.sqrt(off + in_frame**2), np.sqrt(provisional) + np.abs(shift))
+    tighter = np.where(shift == 0, np.inf, np.sqrt(off + in_frame**2))
+    published = np.minimum(tighter, np.sqrt(provisional) + np.abs(shift))
     return np.column_stack([np.sqrt(plane), published, np.sqrt(taubin)])
 
 

@@ -56,18 +56,18 @@ def project_rows(
 
 @summing_kernel
 def encode_rows(
-    X: Array, groups: Groups, frames: Frames, pieces: Pieces, path: Path, out: Array
+    X: Array, groups: Groups, frames: Frames, pieces: Pieces, path: Path, top: int, out: Array
 ) -> None:
-    """Write the coordinates (level, row, d) of the grouped rows at every level; NaN for others."""
+    """Write the coordinates (level, row, d) of the grouped rows from level `top` on, or NaN."""
     d = out.shape[2]
     work = np.empty((3, TILE))
     for tile in range(len(groups.leaf)):
         y, first = in_frames(X, groups, tile, frames, path), groups.start[tile]
         for level in range(len(out)):
             # A leaf above the last level stands for itself at the deeper ones.
-            own = min(level, len(y) - 1)
-            if own == level:
-                _to_coordinates(y[level], pieces, path.nodes[level], work)
+            own = min(top + level, len(y) - 1)
+            if own == top + level or level == 0:
+                _to_coordinates(y[own], pieces, path.nodes[own], work)
             for j in range(d):
                 for i in range(np.uint64(groups.start[tile + 1] - first)):
                     out[level, np.uint64(first) + i, j] = y[own, j, i]

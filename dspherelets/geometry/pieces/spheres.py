@@ -10,8 +10,6 @@ import numpy as np
 
 from dspherelets.arrays import Floats
 
-KINDS = ("pca", "spca", "best")
-
 # A frame thinner than this share of its variance is flat to rounding, and has no sphere.
 _FLAT = 1e-14
 
@@ -117,8 +115,3 @@ def signed_distance(pieces: Pieces, y: Floats) -> Floats:
     curvature = np.asarray(pieces.curvature)
     value = np.sum(offset * (curvature[..., None] / 2 * offset - pieces.normal), axis=-1)
     return 2 * value / (1 + np.sqrt(np.maximum(1 + 2 * curvature * value, 0.0)))
-
-
-def parameter_count(is_sphere: np.ndarray, manifold_dim: int, n_features: int) -> np.ndarray:
-    """Return the degrees of freedom of a d-plane, or of a d-sphere, in R^p."""
-    return (manifold_dim + 1 + is_sphere) * (n_features - manifold_dim)

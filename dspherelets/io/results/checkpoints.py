@@ -45,16 +45,12 @@ class Checkpoints:
             self.claim.folder.put(f"{self.prefix}/{name}.npz", archive.getbuffer())
             self.claim.folder.put_json(f"{self.prefix}/seconds.json", self.seconds)
 
-    def has(self, name: str) -> bool:
-        """Say whether a record of this name is saved."""
-        return self.claim is not None and f"{name}.npz" in self.claim.folder.names(self.prefix)
-
     def discard(self, name: str) -> None:
         """Delete a record, if it is saved."""
         if self.claim:
             self.claim.folder.remove(f"{self.prefix}/{name}.npz")
 
-    def load(self, name: str, _kind: Any = None) -> Any:
+    def load(self, name: str) -> Any:
         """Return a saved record, or None if it is absent or damaged."""
         content = self.claim and self.claim.folder.get(f"{self.prefix}/{name}.npz")
         if content is None:
@@ -68,7 +64,7 @@ class Checkpoints:
             logger.warning("The checkpoint %s is damaged, so its work is done again.", name)
             return None
 
-    def stage(self, name: str, _kind: Any, compute: Callable[[], R]) -> R:
+    def stage(self, name: str, compute: Callable[[], R]) -> R:
         """Return the saved record of this name, computing and saving it if there is none."""
         if saved := self.load(name):
             logger.info("%s: done in an earlier run", name)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from dspherelets.io.results.tables import (
 
 GROUP = "points"
 LEVEL_DIM = "tree_level"
+_PREFIX = "input_"
 
 
 class Column(NamedTuple):
@@ -78,35 +79,33 @@ def output_row_bytes(layout: Layout, columns: Columns) -> int:
     )
 
 
-def _stored_name(name: str, columns: Columns) -> str:
-    """Return a name of the input's that is a valid Zarr name, and not one of the output's."""
-    own = {LEVEL_DIM, *columns, *(column.inner[0] for column in columns.values() if column.inner)}
-    name = name.replace("/", "_")
+def _stored_name(name: str, own: Container[str], *, auxiliary: bool = False) -> str:
+    """Return a name of the input's that is a valid Zarr name, and not one of the output's `own`."""
+    # Coordinates other than a dimension's own are listed in an attribute, between spaces.
+    name = re.sub(r"[\s/]" if auxiliary else "/", "_", name)
     invalid = not name.strip(".") or name.startswith("__") or name == "zarr.json"
-    return f"input_{name}" if invalid or name in own else name
+    return f"{_PREFIX}{name}" if invalid or name in own else name
 
 
-def possible_names(name: str) -> list[str]:
-    """Return the names that a coordinate of the input may have in the store, the surest first."""
-    stems = name.replace("/", "_"), re.sub(r"[\s/]", "_", name)
-    return [prefix + stem for stem in stems for prefix in ("input_", "")]
-
-
-def _stored_coords(coords: Table, columns: Columns) -> dict[str, Variable]:
-    stored = {}
-    for name, coord in coords.items():
-        # Coordinates other than a dimension's own are listed in an attribute, between spaces.
-        name = name if coord.dims == (name,) else re.sub(r"\s", "_", name)
-        dims = tuple(_stored_name(dim, columns) for dim in coord.dims)
-        stored[_stored_name(name, columns)] = coord._replace(dims=dims)
-    return stored
+def name_in(points: Any, name: str) -> str:
+    """Return what a dimension or coordinate of the input is called in the opened group."""
+    names = {*points.dims, *points.coords}
+    displaced = {stored.removeprefix(_PREFIX) for stored in names if stored.startswith(_PREFIX)}
+    as_dimension = _stored_name(name, displaced)
+    return as_dimension if as_dimension in names else _stored_name(name, displaced, auxiliary=True)
 
 
 def create_points(
     folder: Folder, layout: Layout, coords: Table, chunk_shape: tuple[int, ...], columns: Columns
 ) -> None:
     """Make the group, with its coordinates written and its outputs still empty."""
-    coords = _stored_coords(coords, columns)
+    own = {LEVEL_DIM, *columns, *(column.inner[0] for column in columns.values() if column.inner)}
+    coords = {
+        _stored_name(name, own, auxiliary=coord.dims != (name,)): coord._replace(
+            dims=tuple(_stored_name(dim, own) for dim in coord.dims)
+        )
+        for name, coord in coords.items()
+    }
     if levels := max(column.levels for column in columns.values()):
         coords[LEVEL_DIM] = Variable((LEVEL_DIM,), np.arange(levels))
     auxiliary = " ".join(name for name, coord in coords.items() if coord.dims != (name,))
@@ -117,7 +116,7 @@ def create_points(
     for name, column in columns.items():
         axes = [(LEVEL_DIM, column.levels, 1)] if column.levels else []
         for dim, size in column.form(layout).items():
-            axes.append((_stored_name(dim, columns), size, chunks.get(dim, size)))
+            axes.append((_stored_name(dim, own), size, chunks.get(dim, size)))
         axes += [(*column.inner, column.inner[1])] if column.inner else []
         dims, shape, chunk = zip(*axes, strict=True)
         attrs = {**column.attrs, **(layout.attrs if column.features else {})}

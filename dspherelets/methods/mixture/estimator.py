@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dspherelets import defaults
 from dspherelets.arrays import Floats, Ints
 from dspherelets.engine.per_row import map_rows
 from dspherelets.extras import require
@@ -91,20 +92,20 @@ class SphereletMixture(DensityMixin, BaseEstimator):
 
     def __init__(
         self,
-        manifold_dim: int = 1,
+        manifold_dim: int = defaults.Mixture.MANIFOLD_DIM,
         *,
-        n_components: int = 10,
-        n_kernels: int = 5,
-        method: str = "em",
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        n_chains: int = 4,
-        n_warmup: int = 200,
-        n_draws: int = 500,
+        n_components: int = defaults.Mixture.N_COMPONENTS,
+        n_kernels: int = defaults.Mixture.N_KERNELS,
+        method: str = defaults.Mixture.METHOD,
+        max_iter: int = defaults.Mixture.MAX_ITER,
+        tol: float = defaults.Mixture.TOL,
+        n_chains: int = defaults.Mixture.N_CHAINS,
+        n_warmup: int = defaults.Mixture.N_WARMUP,
+        n_draws: int = defaults.Mixture.N_DRAWS,
         priors: Mapping[str, float] | None = None,
-        missing: str = "drop",
+        missing: str = defaults.MISSING,
         standardize: bool = False,
-        random_state: Any = 0,
+        random_state: Any = defaults.RANDOM_STATE,
     ) -> None:
         self.manifold_dim = manifold_dim
         self.n_components = n_components
@@ -126,7 +127,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         y: Any = None,
         *,
         store: Location | None = None,
-        points: bool = True,
+        points: bool = defaults.POINTS,
         group: str | None = None,
         variables: Sequence[str] | None = None,
         sample_dims: Sequence[str] | None = None,
@@ -136,16 +137,16 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         overwrite: bool = False,
         checkpoint_rows: int | None = None,
         storage_options: Options = None,
+        output_storage_options: Options = None,
     ) -> "SphereletMixture":
         """Fit the mixture to `X` (n, p), on the active Dask client if there is one.
 
         `y` is ignored, and the keywords are those of `dspherelets.fit`. With a `store` the fit
         checkpoints, and the same call resumes it. Only EM takes `weights`.
         """
-        parameters = self.get_params() | {"random_state": seed_from(self.random_state)}
-        settings = MixtureSettings(**parameters, points=points)
-        selection = Selection(group, variables, sample_dims, sample_axes, weights)  # type: ignore[arg-type]
-        running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
+        given = locals() | self.get_params() | {"random_state": seed_from(self.random_state)}
+        settings, selection = checks.take(MixtureSettings, given), checks.take(Selection, given)
+        running = checks.take(RunOptions, given)
         job = plan_mixture(X, store, settings, selection, running)
         return self._adopt(run_mixture(job, settings))
 
@@ -220,7 +221,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         result = posterior_of(self)
         source = open_like(result.layout, X, Selection(), storage_options)
         column = point_columns(np.float64, len(result.bases))[name]
-        return map_like_input(X, source, result.predictor(), name, column)
+        return map_like_input(X, source, result.predictor(), {name: column})[0]
 
 
 def posterior_of(mixture: SphereletMixture) -> Posterior:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Variable
-from dspherelets.engine.per_row import write_rows
+from dspherelets.engine.per_row import Uncounted, write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
@@ -29,8 +29,8 @@ from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.mixture.sweeps import Sweeper
 from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.fit.survey import Counts, run_survey
-from dspherelets.pipeline.fit.tabulating import features_table
 from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
+from dspherelets.pipeline.model.groups import features_table
 
 logger = logging.getLogger(__name__)
 
@@ -85,8 +85,8 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
         if work and work.output:
             result.write_tables(work.output)
             if job.columns:
-                write_rows(work.scan, work.output, result.predictor(), job.columns)
-            work.output.finish({name: result.header[name] for name in ("rows", "model")})
+                write_rows(work.scan, work.output, Uncounted(result.predictor()), job.columns)
+            work.finish({name: result.header[name] for name in ("rows", "model")})
     if job.folder:
         result = Posterior.read(job.folder)
     facts = result.header["model"]
@@ -102,7 +102,7 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
 def _fit(work: StartedJob, settings: MixtureSettings) -> Posterior:
     scan, checkpoints = work.scan, work.scan.checkpoints
     counts, features, start, priors = checkpoints.stage(
-        "start", _Start, lambda: _find_start(scan, settings)
+        "start", lambda: _find_start(scan, settings)
     )
     sweep = Sweeper(scan, features, counts.training)
     with checkpoints.clock("em"):

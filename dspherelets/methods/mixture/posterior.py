@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets.arrays import Array, Floats, Ints, Variable
+from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
 from dspherelets.engine.blocks import Rows
 from dspherelets.exceptions import StoreError
 from dspherelets.geometry.mixture.density import predict
@@ -20,7 +20,7 @@ from dspherelets.io.results.points import Column
 from dspherelets.io.results.tables import Table, naming_damage, read_table
 from dspherelets.methods.gaps import with_gaps
 from dspherelets.methods.mixture.draws import Draws
-from dspherelets.pipeline.fit.tabulating import features_from, values_of
+from dspherelets.pipeline.model.groups import features_from
 
 #: Predictions average over at most this many draws, evenly spaced through the chains.
 PREDICTIVE_DRAWS = 40

@@ -69,7 +69,7 @@ def run_em(sweep: Sweeper, start: Mixture, priors: Priors, settings: MixtureSett
 
     checkpoints = sweep.scan.checkpoints
     saver = _Saver(checkpoints, "em")
-    saved = checkpoints.load("em", Climb(start, Sums.zeros(start), np.empty(0)))
+    saved = checkpoints.load("em")
     if saved:
         logger.info("em: %s sweeps done in an earlier run", len(saved.objectives))
     climb = saved or measure(start, np.empty(0))
@@ -92,7 +92,7 @@ def run_gibbs(sweep: Sweeper, mode: Climb, priors: Priors, settings: MixtureSett
     weak = mode.sums.scaled(_STARTING_EVIDENCE)
     starts = tuple(update(mode.mixture, weak, priors, Draw(rng)) for rng in generators(0))
     fresh = _Chains(0, starts, Draws.empty(mode.mixture, settings.n_chains, settings.n_draws))
-    done, mixtures, draws = sweep.scan.checkpoints.load("gibbs", fresh) or fresh
+    done, mixtures, draws = sweep.scan.checkpoints.load("gibbs") or fresh
     if done:
         logger.info("gibbs: %s sweeps done in an earlier run", done)
     saver, progress = (

@@ -2,24 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
-from dspherelets.engine.per_row import write_rows
-from dspherelets.io.inputs import Selection, Source, open_source
+from dspherelets import defaults
+from dspherelets.io.inputs import Selection, open_source
 from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.header import read_header
-from dspherelets.io.results.output import Output
-from dspherelets.io.results.points import Columns, output_row_bytes
-from dspherelets.pipeline.fit import sizing
-from dspherelets.pipeline.fit import tabulating as tables
+from dspherelets.io.results.points import output_row_bytes
+from dspherelets.pipeline.checks import take
+from dspherelets.pipeline.fit import sizing, tabulating
 from dspherelets.pipeline.fit.settings import Settings
-from dspherelets.pipeline.fit.stages import Fitted, fit_arrays, passes_for
+from dspherelets.pipeline.fit.stages import Fitted, fit_trials, passes_for
 from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
-from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.model import Model
-from dspherelets.pipeline.model.projector import PointMaker, point_columns
+from dspherelets.pipeline.model.outputs import Query
 from dspherelets.pipeline.model.result import FitResult
+from dspherelets.pipeline.model.writing import write_points
 
 
 def fit(
@@ -29,26 +26,30 @@ def fit(
     manifold_dim: int | str,
     max_depth: int | None = None,
     min_samples_leaf: int | None = None,
-    split: str = "two-means",
-    holdout: float = 0.1,
+    split: str = defaults.SPLIT,
+    kinds: Sequence[str] | str | None = None,
+    holdout: float = defaults.HOLDOUT,
     holdout_dim: str | None = None,
-    holdout_span: int = 1,
-    random_state: int = 0,
+    holdout_span: int = defaults.HOLDOUT_SPAN,
+    random_state: int = defaults.RANDOM_STATE,
     group: str | None = None,
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
     weights: Any = None,
-    missing: str = "drop",
+    missing: str = defaults.MISSING,
     standardize: bool = False,
     tolerance: float | None = None,
-    pieces: int | None = None,
-    points: bool = True,
+    pieces: int | str | None = None,
+    max_error: float | None = None,
+    points: bool | str = defaults.POINTS,
     levels: Sequence[int] | str | None = None,
+    outputs: Sequence[str] | None = None,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     checkpoint_rows: int | None = None,
     storage_options: Options = None,
+    output_storage_options: Options = None,
 ) -> Model:
     """Fit planes and spheres in every cell of a tree, and measure their errors.
 
@@ -114,46 +115,34 @@ def fit(
     >>> round(float(model.nodes.radius.sel(node=0, kind="best")), 2)
     1.0
     """
-    settings = Settings(
-        manifold_dim=manifold_dim,
-        max_depth=max_depth,
-        min_samples_leaf=min_samples_leaf,
-        split=split,
-        holdout=holdout,
-        holdout_dim=holdout_dim,
-        holdout_span=holdout_span,
-        random_state=random_state,
-        missing=missing,
-        standardize=standardize,
-        tolerance=tolerance,
-        pieces=pieces,
-        points=points,
-        levels=levels,
-    )
-    selection = Selection(group, variables, sample_dims, sample_axes, weights)  # type: ignore[arg-type]
-    running = RunOptions(memory_limit, overwrite, checkpoint_rows, storage_options)
-    return Model(run_fit(plan_fit(source, store, settings, selection, running), settings))
+    given = locals()
+    settings = take(Settings, given)
+    job = plan_fit(source, store, settings, take(Selection, given), take(RunOptions, given))
+    return Model(run_fit(job, settings))
 
 
 def plan_fit(
-    data: Any, store: Location | None, settings: Settings, selection: Selection, running: RunOptions
+    data: Any, store: Location | None, settings: Settings, selection: Selection, options: RunOptions
 ) -> Job:
     """Open the input, and check and size the job."""
-    source = open_source(data, selection, storage_options=running.storage_options)
-    settings.check_shape(source.layout.n_rows, source.layout.n_features)
-    columns: Columns = {}
-    if settings.points and store is not None:
-        depth = sizing.largest_sizes(settings, source).max_depth
-        columns = _columns(settings, source, sizing.planned_dim(settings, source), depth)
-    passes = passes_for(source.layout.n_features, settings.least_dim)
-    record = {name: value for name, value in asdict(settings).items() if name != "fold"}
+    source = open_source(data, selection, storage_options=options.storage_options)
+    layout, d = source.layout, sizing.planned_dim(settings, source)
+    settings.check_shape(layout.n_rows, layout.n_features)
+    depth = sizing.largest_sizes(settings, source).max_depth
+    columns = {
+        name: output.column(source.dtype, d, depth, settings.dense_levels(depth))
+        for name, output in settings.stored_outputs(depth).items()
+        if store is not None
+    }
+    passes = passes_for(settings, layout.n_features, settings.least_dim)
+    record = {name: value for name, value in vars(settings).items() if name != "fold"}
     return Job(
         "fit",
         source,
         store,
         record | selection_record(source, selection),
-        sizing.fit_demand(settings, source, output_row_bytes(source.layout, columns)),
-        running,
+        sizing.fit_demand([settings], source, output_row_bytes(layout, columns)),
+        options,
         passes=[*passes, "write"] if columns else passes,
         columns=columns,
         other_output_bytes=sizing.model_bytes(settings, source),
@@ -167,24 +156,18 @@ def run_fit(job: Job, settings: Settings) -> FitResult:
             assert job.folder is not None
             return FitResult.read(job.folder)
         with work.scan.checkpoints.clock("tables"):
-            result = make_result(work, fit_arrays(work.scan, settings), settings)
-        if work.output is None:
-            return result
-        _write(work, work.output, result, settings)
-        return FitResult(read_header(work.output.folder), result.groups, work.output.folder)
+            [fitted] = fit_trials(work.scan, [settings])
+            result = make_result(work, fitted, settings)
+            del fitted
+        return publish(work, result, settings)
 
 
 def make_result(work: StartedJob, fitted: Fitted, settings: Settings) -> FitResult:
     """Return a fit's arrays as tables in memory."""
     partition, names = fitted.partition, work.scan.source.layout.feature_names()
-    errors, scale = tables.errors_table(fitted, settings)
-    groups = {
-        "errors": errors,
-        "nodes": tables.nodes_table(fitted, names),
-        "curve": tables.curve_table(fitted),
-        "features": tables.features_table(partition.features, names),
-        "sample": tables.sample_table(partition, names),
-    }
+    # Levels that were asked for by number are there even if the tree stops above them.
+    asked = settings.levels if isinstance(settings.levels, list) else []
+    errors, scale = tabulating.errors_table(fitted, max([settings.max_depth or 0, *asked]))
     facts = {
         "manifold_dim": partition.manifold_dim,
         "max_depth": partition.sizes.max_depth,
@@ -192,31 +175,26 @@ def make_result(work: StartedJob, fitted: Fitted, settings: Settings) -> FitResu
         "sample_rows": partition.sizes.sample,
         "recommended_level": scale.level,
         "noise": scale.noise if scale.reached_noise and math.isfinite(scale.noise) else None,
-        "cut": Cut(None, settings.tolerance, settings.pieces).given or {"level": scale.level},
+        "cut": settings.cut.given or {"level": scale.level},
     }
-    found = {"rows": partition.counts._asdict(), "model": facts}
-    return FitResult(work.header | found | {"seconds": work.scan.checkpoints.seconds}, groups, None)
+    header = work.header | {"rows": fitted.overview.counts._asdict(), "model": facts}
+    return FitResult(header, {"errors": errors} | tabulating.other_tables(fitted, names), None)
 
 
-def _write(work: StartedJob, output: Output, result: FitResult, settings: Settings) -> None:
-    def write_tables() -> bool:
-        for name, table in result.groups.items():
-            output.write_table(name, table)
-        return True
+def publish(work: StartedJob, result: FitResult, settings: Settings) -> FitResult:
+    """Write the tables and the per-row outputs if the job has a store, and finish it."""
+    result.warn_if_unmet(settings.cut, defaults.KIND)
+    if output := work.output:
 
-    output.checkpoints.stage("tables", bool, write_tables)
-    if settings.points:
-        projector = result.projector(Cut(), "best")
-        dense = _dense_levels(settings, result.depth)
-        columns = _columns(settings, work.scan.source, result.manifold_dim, result.depth)
-        maker = PointMaker(projector, projector.pieces, result.depth + 1, dense)
-        write_rows(work.scan, output, maker, columns)
-    output.finish({name: result.header[name] for name in ("rows", "model")})
+        def write_tables() -> None:
+            for name, table in result.groups.items():
+                output.write_table(name, table)
 
-
-def _dense_levels(settings: Settings, depth: int) -> Sequence[int]:
-    return range(depth + 1) if settings.levels == "all" else settings.levels or []
-
-
-def _columns(settings: Settings, source: Source, manifold_dim: int, depth: int) -> Columns:
-    return point_columns(source.dtype, manifold_dim, depth + 1, _dense_levels(settings, depth))
+        output.checkpoints.stage("tables", write_tables)
+        if outputs := settings.stored_outputs(result.depth):
+            holdout = settings.holdout_rule(work.scan.source.layout)
+            query = Query(result, dense=settings.dense_levels(result.depth), holdout=holdout)
+            write_points(work.scan, output, query, outputs)
+    found = {name: value for name, value in result.header.items() if name not in work.header}
+    result.header, result.folder = work.finish(found), output and output.folder
+    return result

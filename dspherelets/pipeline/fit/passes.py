@@ -1,102 +1,133 @@
-"""The three passes of sums over grouped rows: moments, curvature and errors."""
+"""The passes of sums: each block is grouped by every trial's tree, and added to its sums."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats
 from dspherelets.engine.blocks import Rows
-from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.moments import Anchors, Moments, add_moments
-from dspherelets.geometry.cells.paths import new_path
+from dspherelets.geometry.cells.frames import Cells
+from dspherelets.geometry.cells.moments import Anchors, MomentSums, add_moments
 from dspherelets.geometry.kernels.groups import LEFT_OUT, Groups, group_rows
-from dspherelets.geometry.pieces.curvature import add_curvature
-from dspherelets.geometry.pieces.measure import ErrorSums, add_errors
-from dspherelets.geometry.pieces.spheres import Pieces, polynomial_of
+from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, measure_by_projecting
+from dspherelets.geometry.pieces.scores import ErrorSums
 from dspherelets.geometry.rows.features import Features, complete_rows, read_only
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.tree.routing import Tree
 
 
-@dataclass(frozen=True)
-class Grouper:
-    """Indexes a block for the passes below: its rows by leaf and role."""
+class Screening(NamedTuple):
+    """What the survey has settled about each row: its fitted coordinates, and its role."""
 
-    tree: Tree
     features: Features
     holdout: Holdout
     has_gaps: bool
 
-    def __call__(self, rows: Rows) -> Groups:
-        X = self.features.prepare(rows.values)
+    def prepare(self, rows: Rows) -> tuple[Array, Array | None]:
+        """Return the fitted coordinates, and which of them were observed if any are filled."""
+        return self.features.prepare(rows.values), None
+
+    def roles(self, rows: Rows, X: Array) -> Array:
+        """Return TRAINING, a held-out batch or LEFT_OUT for each row."""
         role = self.holdout.roles(rows.positions)
         if self.has_gaps:
             role[~complete_rows(X)] = LEFT_OUT
         if rows.weights is not None:
             role[~(np.isfinite(rows.weights) & (rows.weights > 0))] = LEFT_OUT
-        return group_rows(self.tree.route(X), role)
+        return role
 
 
-def _grouped(features: Features, rows: Rows) -> tuple[Array, Floats, Groups]:
-    weights = np.empty(0) if rows.weights is None else rows.weights
-    return features.prepare(rows.values), read_only(weights), rows.index
+class Grouper(NamedTuple):
+    """Indexes a block: its rows by role and by their leaf in each tree."""
+
+    screening: Screening
+    trees: Sequence[Tree]
+
+    def __call__(self, rows: Rows, X: Array | None = None) -> list[Groups]:
+        X = self.screening.prepare(rows)[0] if X is None else X
+        role = self.screening.roles(rows, X)
+        return [group_rows(tree.route(X), role) for tree in self.trees]
 
 
-class MomentsPass(NamedTuple):
-    """Sums each leaf's weight, mean and scatter."""
+class Summing(Protocol):
+    """One set of sums over grouped rows. It is a `Fold` whose `add` works in place."""
 
-    features: Features
-    anchors: Anchors
+    def start(self) -> Any: ...
+    def add(self, sums: Any, rows: GroupedRows) -> None: ...
+    def merge(self, first: Any, second: Any) -> Any: ...
 
-    def start(self) -> Moments:
-        return Moments.zeros(self.anchors)
 
-    def add(self, sums: Moments, rows: Rows) -> Moments:
-        add_moments(*_grouped(self.features, rows), self.anchors, sums)
+class SumsPass(NamedTuple):
+    """One pass that takes several sets of sums, each with the number of the tree that it is for."""
+
+    grouper: Grouper
+    parts: Sequence[tuple[int, Summing]]
+
+    def start(self) -> list[Any]:
+        return [part.start() for _, part in self.parts]
+
+    def add(self, sums: list[Any], rows: Rows) -> list[Any]:
+        X, observed = self.grouper.screening.prepare(rows)
+        weights = read_only(np.empty(0) if rows.weights is None else rows.weights)
+        groups = rows.index or self.grouper(rows, X)
+        for (tree, part), own in zip(self.parts, sums, strict=True):
+            part.add(own, GroupedRows(X, weights, groups[tree], observed))
         return sums
 
-    def merge(self, first: Moments, second: Moments) -> Moments:
-        return Moments(first.products + second.products, first.rows + second.rows)
+    def merge(self, first: list[Any], second: list[Any]) -> list[Any]:
+        each = zip(self.parts, first, second, strict=True)
+        return [part.merge(a, b) for (_, part), a, b in each]
 
 
-class CurvaturePass(NamedTuple):
-    """Sums, inside each node's frame, what determines its spheres."""
+class MomentSumming(NamedTuple):
+    """Sums each leaf's weight, mean and scatter."""
 
-    features: Features
-    frames: Frames
-    depth: int
+    anchors: Anchors
+
+    def start(self) -> MomentSums:
+        return MomentSums.zeros(self.anchors)
+
+    def add(self, sums: MomentSums, rows: GroupedRows) -> None:
+        add_moments(rows.X, rows.weights, rows.groups, self.anchors, sums)
+
+    def merge(self, first: MomentSums, second: MomentSums) -> MomentSums:
+        return MomentSums(first.products + second.products, first.rows + second.rows)
+
+
+class FamilySumming(NamedTuple):
+    """Sums, inside each node's frame, what determines a family's pieces."""
+
+    family: Family
+    cells: Cells
 
     def start(self) -> Floats:
-        nodes, q, _ = self.frames.basis.shape
-        return np.zeros((nodes, q + 2, q + 2))
+        nodes, q, p = self.cells.frames.basis.shape
+        return np.zeros((nodes, *self.family.sums_shape(q - 1, p)))
 
-    def add(self, gram: Floats, rows: Rows) -> Floats:
-        path = new_path(self.frames, self.depth, with_distance=False)
-        add_curvature(*_grouped(self.features, rows), self.frames, path, gram)
-        return gram
+    def add(self, sums: Floats, rows: GroupedRows) -> None:
+        self.family.add(sums, rows, self.cells)
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         return first + second
 
 
-class ErrorsPass(NamedTuple):
-    """Measures each node's plane and spheres against its rows."""
+class ErrorSumming(NamedTuple):
+    """Measures a family's candidates in each node against its rows."""
 
-    features: Features
-    frames: Frames
-    depth: int
-    spheres: Pieces
+    family: Family
+    cells: Cells
+    candidates: Arrays
     batches: int
 
     def start(self) -> ErrorSums:
-        return ErrorSums.zeros(len(self.frames.parent), self.batches)
+        return self.family.no_errors(len(self.cells.weight), self.batches)
 
-    def add(self, sums: ErrorSums, rows: Rows) -> ErrorSums:
-        path = new_path(self.frames, self.depth, with_distance=True)
-        polynomials = polynomial_of(self.spheres)
-        add_errors(*_grouped(self.features, rows), self.frames, polynomials, path, sums)
-        return sums
+    def add(self, sums: ErrorSums, rows: GroupedRows) -> None:
+        if rows.observed is None:
+            self.family.measure(sums, rows, self.cells, self.candidates)
+        else:
+            measure_by_projecting(self.family, sums, rows, self.cells.frames, self.candidates)
 
     def merge(self, first: ErrorSums, second: ErrorSums) -> ErrorSums:
         return first.merge(second)

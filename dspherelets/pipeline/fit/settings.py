@@ -1,14 +1,19 @@
 """The settings that decide a fit's result, checked before any work."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dspherelets import defaults
 from dspherelets.exceptions import InputError, SettingError
+from dspherelets.geometry.pieces.family import Family
+from dspherelets.geometry.pieces.registry import FAMILIES, families_for, kinds_of
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.io.inputs import Layout
 from dspherelets.pipeline import checks
+from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.model.cut import Cut
+from dspherelets.pipeline.model.outputs import Outputs, checked_outputs, stored_outputs
 
 SPLITS = ("two-means", "pca", "cube", "metis", "cover-tree")
 MAX_DEPTH = 20
@@ -22,53 +27,89 @@ class Settings:
     manifold_dim: Any
     max_depth: int | None = None
     min_samples_leaf: int | None = None
-    split: str = "two-means"
-    holdout: float = 0.1
+    split: str = defaults.SPLIT
+    kinds: Any = None
+    holdout: float = defaults.HOLDOUT
     holdout_dim: str | None = None
-    holdout_span: int = 1
-    random_state: int = 0
-    missing: str = "drop"
+    holdout_span: int = defaults.HOLDOUT_SPAN
+    random_state: int = defaults.RANDOM_STATE
+    missing: str = defaults.MISSING
     standardize: bool = False
     tolerance: float | None = None
-    pieces: int | None = None
-    points: bool = True
+    pieces: Any = None
+    max_error: float | None = None
+    points: bool | str = defaults.POINTS
     levels: Any = None
+    outputs: Any = None
     fold: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.manifold_dim, str) and self.manifold_dim == "auto"):
-            self.manifold_dim = checks.whole("manifold_dim", self.manifold_dim, 1)
+        self.manifold_dim = checks.whole_or_auto("manifold_dim", self.manifold_dim)
         if self.max_depth is not None:
             self.max_depth = checks.whole("max_depth", self.max_depth, 0, MAX_DEPTH)
         if self.min_samples_leaf is not None:
             self.min_samples_leaf = checks.whole("min_samples_leaf", self.min_samples_leaf, 1)
         self.split = checks.choice("split", self.split, SPLITS)
+        self.kinds = self._checked_kinds()
         self.holdout = checks.number("holdout", self.holdout, 0, 1)
         self.holdout_span = checks.whole("holdout_span", self.holdout_span, 1)
         if self.holdout_span > 1 and self.holdout_dim is None:
-            raise SettingError("holdout_span counts steps along holdout_dim, which is not given.")
+            raise SettingError(
+                "`holdout_span` counts steps along `holdout_dim`, which is not given."
+            )
         self.random_state = checks.whole("random_state", self.random_state, 0, 2**63 - 1)
         self.missing = checks.choice("missing", self.missing, ("drop", "error"))
-        self.standardize, self.points = bool(self.standardize), bool(self.points)
-        cut = Cut(None, self.tolerance, self.pieces)
-        self.tolerance, self.pieces = cut.tolerance, cut.pieces
-        self.levels = self._checked_levels()
+        self.standardize = bool(self.standardize)
+        cut = self.cut
+        self.tolerance, self.pieces, self.max_error = cut.tolerance, cut.pieces, cut.max_error
+        is_word = isinstance(self.points, str)
+        self.points = (
+            checks.choice("points", self.points, ["compact"]) if is_word else bool(self.points)
+        )
+        self.levels, self.outputs = self._checked_levels(), checked_outputs(self.outputs)
+
+    def _checked_kinds(self) -> list[str] | None:
+        known = kinds_of(FAMILIES)
+        asked = [checks.choice("kinds", k, [*known, "all"]) for k in checks.several(self.kinds)]
+        families = families_for(known if "all" in asked else asked)
+        return list(kinds_of(families)) if len(families) > 1 else None
 
     def _checked_levels(self) -> list[int] | str | None:
         if self.levels is None:
             return None
         if not self.points:
-            raise SettingError("levels adds to the per-row outputs, which are turned off.")
+            raise SettingError("`levels` adds to the per-row outputs, which are turned off.")
         if isinstance(self.levels, str):
             return checks.choice("levels", self.levels, ("all",))
-        levels = self.levels if isinstance(self.levels, Iterable) else [self.levels]
         deepest = MAX_DEPTH if self.max_depth is None else self.max_depth
-        return sorted({checks.whole("levels", level, 0, deepest) for level in levels})
+        return sorted({checks.whole("levels", j, 0, deepest) for j in checks.several(self.levels)})
 
     @property
     def least_dim(self) -> int:
         """The manifold dimension, or 1 while it is still to be estimated."""
         return 1 if self.manifold_dim == "auto" else self.manifold_dim
+
+    @property
+    def families(self) -> list[Family]:
+        """The families of pieces to fit."""
+        return families_for(self.kinds or ())
+
+    @property
+    def cut(self) -> Cut:
+        """The cut that was asked for in place of the recommended level."""
+        return Cut(None, self.tolerance, self.pieces, self.max_error)
+
+    def dense_levels(self, depth: int) -> Sequence[int]:
+        """Return the levels whose approximation is written in full."""
+        return range(depth + 1) if self.levels == "all" else self.levels or []
+
+    def stored_outputs(self, depth: int) -> Outputs:
+        """Return the per-row outputs to write."""
+        return stored_outputs(self.points, self.outputs, self.dense_levels(depth))
+
+    def holdout_rule(self, layout: Layout) -> Holdout:
+        """Return the rule that says which rows are held out."""
+        return holdout_rule(vars(self), layout)
 
     def check_shape(self, n_rows: int, n_features: int, rows_are: str = "rows") -> None:
         """Refuse data of a size that cannot be fitted."""
@@ -76,7 +117,7 @@ class Settings:
         if n_features > MAX_FEATURES:
             raise InputError(
                 f"The input has {n_features:,} features, and the limit is {MAX_FEATURES:,}. "
-                "Check --sample-dims, or reduce the features first."
+                "Check `sample_dims`, or reduce the features first."
             )
         if d >= n_features:
             raise SettingError(
@@ -87,22 +128,10 @@ class Settings:
                 f"The input has {n_rows or 'no'} {rows_are}, "
                 f"and a sphere of dimension {d} needs at least {d + 2}."
             )
+        self.check_kinds(d, n_features)
 
-    def holdout_rule(self, layout: Layout) -> Holdout:
-        """Return the rule that says which rows are held out."""
-        fold, folds = self.fold or (0, 0)
-        low, high = (fold / folds, (fold + 1) / folds) if folds else (0.0, self.holdout)
-        rule = Holdout(self.random_state, low, high)
-        if self.holdout_dim is None:
-            return rule
-        name = checks.choice("holdout_dim", self.holdout_dim, layout.sample_dims)
-        size, stride = layout.sizes[name], 1
-        for later in layout.sample_shape[layout.sample_dims.index(name) + 1 :]:
-            stride *= later
-        groups = -(-size // self.holdout_span)
-        if groups < max(folds, 2):
-            raise SettingError(
-                f"{name} makes {groups} groups of {self.holdout_span} steps, and at least "
-                f"{max(folds, 2)} are needed. Lower holdout_span, or choose another holdout_dim."
-            )
-        return rule.by_groups(stride, size, self.holdout_span)
+    def check_kinds(self, manifold_dim: int, n_features: int) -> None:
+        """Refuse pieces that would be too large."""
+        for family in self.families:
+            if reason := family.refusal(manifold_dim, n_features):
+                raise SettingError(reason)

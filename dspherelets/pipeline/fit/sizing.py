@@ -1,6 +1,7 @@
 """How large a fit's tree and sample are, and the memory that follows from that."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dspherelets.engine.plan import Demand
@@ -72,14 +73,39 @@ def most_leaves(settings: Settings, sizes: Sizes) -> int:
 
 
 def model_bytes(settings: Settings, source: Source) -> int:
-    """Return about the largest size of the group `nodes`."""
-    q, p = planned_dim(settings, source) + 1, source.layout.n_features
-    nodes = 2 * most_leaves(settings, largest_sizes(settings, source))
-    return 8 * nodes * ((q + 5) * p + 7 * q + 32)
+    """Return about the largest size of the stored tables."""
+    d, p = planned_dim(settings, source), source.layout.n_features
+    leaves = most_leaves(settings, largest_sizes(settings, source))
+    axes = d + 1 + _further_axes(settings, d, p)
+    node = (axes + 5) * p + 7 * d + 40 + 2 * _family_sums(settings, d, p)
+    return 8 * leaves * (2 * node + (sketch_rank(p, d, leaves) or p // 2 + 2) * p)
 
 
-def fit_demand(settings: Settings, source: Source, output_row: int = 0) -> Demand:
-    """Return the memory that a fit needs."""
+def _further_axes(settings: Settings, d: int, p: int) -> int:
+    return max(family.further_axes(d, p) for family in settings.families)
+
+
+def _family_sums(settings: Settings, d: int, p: int) -> int:
+    return sum(math.prod(family.sums_shape(d, p)) for family in settings.families)
+
+
+def fit_demand(trials: Sequence[Settings], source: Source, output_row: int = 0) -> Demand:
+    """Return the memory that fits need which share their passes."""
+    demands = [_one_demand(trial, source) for trial in trials]
+    largest = max(demands, key=lambda demand: demand.sums)
+    remedies = [largest.remedy, "compare fewer settings at once" * (len(trials) > 1)]
+    return largest._replace(
+        row=largest.row + 4 * (len(trials) - 1),
+        output_row=output_row,
+        sample=max(demand.sample for demand in demands),
+        sums=sum(demand.sums for demand in demands),
+        model=sum(demand.model for demand in demands),
+        driver=sum(demand.driver for demand in demands),
+        remedy=", or ".join(filter(None, remedies)),
+    )
+
+
+def _one_demand(settings: Settings, source: Source) -> Demand:
     p, d, item = source.layout.n_features, planned_dim(settings, source), source.dtype.itemsize
     sizes = largest_sizes(settings, source)
     leaves = most_leaves(settings, sizes)
@@ -89,19 +115,20 @@ def fit_demand(settings: Settings, source: Source, output_row: int = 0) -> Deman
     sample = sizes.sample * (p * item + 16)
     assured = min(sizes.quota.least * (p * item + 16), sample)
     moments = 8 * leaves * ((rank or p) + 1) * (p + 2)
-    by_node = 16 * leaves * max((d + 3) ** 2, 5 * roles + 31)
-    frames = 16 * leaves * (d + 3) * p
+    by_node = (
+        16 * leaves * max(_family_sums(settings, d, p), (6 * roles + 42) * len(settings.families))
+    )
+    frames = 16 * leaves * (d + 3 + _further_axes(settings, d, p)) * p
     prepared = 8 * p * (3 if settings.standardize else 0)
     growing = sample + sizes.sample * (8 * p * (1 + settings.standardize) + 64)
     sums = max(assured, moments, by_node)
     # Room for three sums is added for the driver, and is free while the tree grows.
     return Demand(
         row=40 + p + prepared,
-        output_row=output_row,
         sums=sums,
         sample=sample,
         model=frames + 8 * leaves * rank * p,
-        driver=max(growing - 3 * sums, 2 * moments, 2 * model_bytes(settings, source)),
+        driver=max(growing - 3 * sums, 2 * moments, model_bytes(settings, source) + 2 * frames),
         together=128 * leaves,
-        remedy=f"lower --max-depth from {sizes.max_depth}" if sizes.max_depth else "",
+        remedy=f"lower `max_depth` from {sizes.max_depth}" if sizes.max_depth else "",
     )

@@ -1,149 +1,138 @@
-"""A fit from start to end, as stages whose results are checkpoints."""
+"""Fits from start to end, as stages whose results are checkpoints.
 
-import logging
-from functools import cache
-from typing import NamedTuple
+Several trials share each pass over the input. They may differ in dimension and split only, and a
+plain fit is one trial.
+"""
 
-import numpy as np
+from collections.abc import Callable, Sequence
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
 
-from dspherelets.arrays import Array, Ints
+from dspherelets.arrays import Floats
 from dspherelets.engine.scan import Scan
-from dspherelets.exceptions import SettingError
 from dspherelets.geometry.cells.frames import Cells, solve_cells
-from dspherelets.geometry.cells.moments import Anchors, Moments, place_anchors, sketch_rank
-from dspherelets.geometry.pieces.curvature import curvature_from_moments, solve_spheres
-from dspherelets.geometry.pieces.measure import Measured, choose_pieces
-from dspherelets.geometry.pieces.spheres import Pieces
-from dspherelets.geometry.rows.features import Features
-from dspherelets.geometry.tree.growth import grow_tree
-from dspherelets.geometry.tree.routing import Tree
-from dspherelets.pipeline.fit.passes import CurvaturePass, ErrorsPass, Grouper, MomentsPass
+from dspherelets.geometry.cells.moments import LeafMoments, MomentSums
+from dspherelets.geometry.pieces.family import Arrays, Family
+from dspherelets.geometry.pieces.scores import ErrorSums, Measured
+from dspherelets.pipeline.fit.partition import Overview, Partition, survey_and_grow
+from dspherelets.pipeline.fit.passes import (
+    ErrorSumming,
+    FamilySumming,
+    Grouper,
+    MomentSumming,
+    Summing,
+    SumsPass,
+)
 from dspherelets.pipeline.fit.settings import Settings
-from dspherelets.pipeline.fit.sizing import Sizes, choose_sizes, largest_sizes
-from dspherelets.pipeline.fit.survey import Counts, Surveyed, run_survey
 
-logger = logging.getLogger(__name__)
-
-PASSES = ("survey", "moments", "curvature", "errors")
-_DIMENSION_SAMPLE = 2**16
-_MOST_UNLIKE = 10_000
-_SHOWN_ROWS, _SHOWN_VALUES = 4096, 2**21
+# The plan leaves room to keep one tree's grouping of the rows, and this much besides.
+_KEPT_GROUPS_BYTES = 2**25
 
 
-class Partition(NamedTuple):
-    """All that comes from the sample."""
+class FittedFamily(NamedTuple):
+    """One family's stored variables, and the sums that they come from."""
 
-    counts: Counts
-    features: Features
-    manifold_dim: int
-    sizes: Sizes
-    tree: Tree
-    anchors: Anchors
-    shown_positions: Ints  # a few of the sample's rows, which the result keeps for figures
-    shown_rows: Array
-
-    def grouper(self, scan: Scan, settings: Settings) -> Grouper:
-        """Return what groups a block's rows for the passes of sums."""
-        has_gaps = self.counts.complete < self.counts.total
-        holdout = settings.holdout_rule(scan.source.layout)
-        return Grouper(self.tree, self.features, holdout, has_gaps)
+    family: Family
+    pieces: Arrays
+    sums: Floats
+    errors: ErrorSums
 
 
 class Fitted(NamedTuple):
     """A whole fit, as arrays."""
 
+    overview: Overview
     partition: Partition
+    moments: LeafMoments
     cells: Cells
-    measured: Measured
+    families: list[FittedFamily]
+    measured: Measured  # of all the families' kinds
 
 
-def passes_for(n_features: int, manifold_dim: int) -> list[str]:
-    """Return the passes of a fit. Where frames span R^p, the moments hold the curvature too."""
-    return [name for name in PASSES if name != "curvature" or n_features > manifold_dim + 1]
-
-
-def survey_for(scan: Scan, settings: Settings) -> Surveyed:
-    """Run the survey that a fit with these settings needs."""
-    return run_survey(
-        scan,
-        settings.holdout_rule(scan.source.layout),
-        largest_sizes(settings, scan.source).quota,
-        missing=settings.missing,
-        standardize=settings.standardize,
+def passes_for(settings: Settings, n_features: int, manifold_dim: int) -> list[str]:
+    """Return the passes of a fit. Where frames span R^p, the moments may hold the curvature too."""
+    spared = n_features == manifold_dim + 1 and all(
+        family.has_sums_in_moments for family in settings.families
     )
+    return ["survey", "moments", *([] if spared else ["curvature"]), "errors"]
 
 
-def make_partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
-    """Settle the dimension and the sizes, and grow the tree on the sample."""
-    counts, p = surveyed.counts, len(surveyed.features.scale)
-    settings.check_shape(counts.training, p, "rows left for training")
-    d = _estimated_dim(surveyed) if settings.manifold_dim == "auto" else settings.manifold_dim
-    sizes = choose_sizes(settings, counts.training, counts.total, p, d)
-    if isinstance(settings.levels, list) and max(settings.levels, default=0) > sizes.max_depth:
-        raise SettingError(
-            f"levels asks for level {settings.levels[-1]}, but the default depth for this input "
-            f"is {sizes.max_depth}. Raise max_depth."
-        )
-    sample = surveyed.rows(sizes.sample)[1]
-    _warn_of_unlike_scales(sample)
-    tree = grow_tree(
-        sample, settings.split, sizes.max_depth, sizes.smallest, settings.random_state, scan.spread
-    )
-    anchors = place_anchors(tree, sample, sketch_rank(p, d, len(tree.leaves())), scan.spread)
-    shown = surveyed.rows(min(_SHOWN_ROWS, _SHOWN_VALUES // p))
-    return Partition(counts, surveyed.features, d, sizes, tree, anchors, *shown)
-
-
-def _warn_of_unlike_scales(sample: Array) -> None:
-    ranges = np.ptp(sample[:: -(-len(sample) // _SHOWN_ROWS)], axis=0)
-    widest = ranges.max()
-    if widest > _MOST_UNLIKE * np.partition(ranges, -2)[-2] > 0:
-        logger.warning(
-            "One feature spans %.3g, over %d times as much as any other. It drowns the rest, "
-            "and their errors may be lost to rounding. Consider --standardize.",
-            *(widest, _MOST_UNLIKE),
-        )
-
-
-def _estimated_dim(surveyed: Surveyed) -> int:
-    from dspherelets.geometry.choices.dimension import estimate_dimension
-
-    found = estimate_dimension(surveyed.rows(_DIMENSION_SAMPLE)[1])
-    level = logging.INFO if found.clear else logging.WARNING
-    verdict = "Estimated dimension" if found.clear else "No clear dimension; going on with"
-    logger.log(level, "%s %d: %s", verdict, found.manifold_dim, found.reason)
-    return found.manifold_dim
-
-
-def fit_arrays(scan: Scan, settings: Settings) -> Fitted:
+def fit_trials(scan: Scan, trials: Sequence[Settings]) -> list[Fitted]:
     """Run the passes, or what an earlier run left of them."""
-    stage = scan.checkpoints.stage
-    partition = stage(
-        "tree", Partition, lambda: make_partition(scan, settings, survey_for(scan, settings))
-    )
-    features, tree, anchors = partition.features, partition.tree, partition.anchors
-    grouper = partition.grouper(scan, settings)
-    grouped = scan.indexed(grouper)
+    stage, spread, families = scan.checkpoints.stage, scan.spread, trials[0].families
+    overview, partitions = stage("tree", partial(survey_and_grow, scan, trials))
+    screening = overview.screening
+    run = pass_runner(scan, Grouper(screening, [partition.tree for partition in partitions]))
+    p, least = len(screening.features.scale), min(part.manifold_dim for part in partitions)
 
     @cache
-    def moments() -> Moments:
-        return grouped.reduce("moments", MomentsPass(features, anchors))
+    def moment_sums() -> list[MomentSums]:
+        parts = [[MomentSumming(partition.anchors)] for partition in partitions]
+        return [sums for [sums] in run("moments", parts)]
 
-    d = partition.manifold_dim
-    cells = stage("frames", Cells, lambda: solve_cells(tree, anchors, moments(), d, scan.spread))
+    def solve_frames(partition: Partition, sums: MomentSums) -> tuple[LeafMoments, Cells]:
+        moments, d = LeafMoments.of(partition.anchors, sums, spread), partition.manifold_dim
+        further = max(family.further_axes(d, p) for family in families)
+        return moments, solve_cells(partition.tree, moments, d, spread, further)
 
-    def spheres() -> Pieces:
-        if "curvature" in passes_for(len(features.scale), d):
-            moments.cache_clear()  # They are large, and have served.
-            gram = grouped.reduce("curvature", CurvaturePass(features, cells.frames, tree.depth))
+    solved = stage("frames", lambda: list(map(solve_frames, partitions, moment_sums())))
+    moments, cells = zip(*solved, strict=True)
+
+    def solve_families() -> list[list[tuple[Floats, Arrays]]]:
+        if "curvature" in passes_for(trials[0], p, least):
+            moment_sums.cache_clear()  # They are large, and have served.
+            sums = run("curvature", [[FamilySumming(f, own) for f in families] for own in cells])
         else:
-            gram = curvature_from_moments(tree, anchors, moments(), cells.frames)
-        return solve_spheres(gram, cells.frames, scan.spread)
+            sums = [
+                [f.sums_from_moments(part.tree, part.anchors, summed, own) for f in families]
+                for part, summed, own in zip(partitions, moment_sums(), cells, strict=True)
+            ]
+        return [
+            [(s, f.solve(s, own, spread)) for f, s in zip(families, trial, strict=True)]
+            for trial, own in zip(sums, cells, strict=True)
+        ]
 
-    candidates = stage("spheres", Pieces, spheres)
+    found = stage("spheres", solve_families)
+    batches = screening.holdout.batches
+    measuring = [
+        [
+            ErrorSumming(f, own, pieces, batches)
+            for f, (_, pieces) in zip(families, trial, strict=True)
+        ]
+        for trial, own in zip(found, cells, strict=True)
+    ]
+    errors = run("errors", measuring)
+    with scan.checkpoints.clock("pieces"):
+        settled = map(partial(settle, families), cells, found, errors)
+        each = zip(partitions, moments, cells, settled, strict=True)
+        return [Fitted(overview, *arrays, *pieces) for *arrays, pieces in each]  # type: ignore[arg-type,call-arg]
 
-    def pieces() -> Measured:
-        fold = ErrorsPass(features, cells.frames, tree.depth, candidates, grouper.holdout.batches)
-        return choose_pieces(candidates, grouped.reduce("errors", fold))
 
-    return Fitted(partition, cells, stage("pieces", Measured, pieces))
+def settle(
+    families: Sequence[Family],
+    cells: Cells,
+    solved: Sequence[tuple[Floats, Arrays]],
+    errors: Sequence[ErrorSums],
+) -> tuple[list[FittedFamily], Measured]:
+    """Return each family's final pieces, given its sums, candidates and errors."""
+    fitted, measured = [], []
+    for family, (sums, candidates), own in zip(families, solved, errors, strict=True):
+        pieces, by_kind = family.settle(candidates, own, cells)
+        fitted.append(FittedFamily(family, pieces, sums, own))
+        measured.append(by_kind)
+    return fitted, reduce(Measured.beside, measured)
+
+
+def pass_runner(
+    scan: Scan, grouper: Grouper
+) -> Callable[[str, Sequence[Sequence[Summing]]], list[list[Any]]]:
+    """Return what runs a named pass that takes, for each of the grouper's trees, several sums."""
+    if 4 * (len(grouper.trees) - 1) * scan.source.layout.n_rows <= _KEPT_GROUPS_BYTES:
+        scan = scan.indexed(grouper)
+
+    def run(name: str, by_tree: Sequence[Sequence[Summing]]) -> list[list[Any]]:
+        parts = [(tree, part) for tree, own in enumerate(by_tree) for part in own]
+        sums = iter(scan.reduce(name, SumsPass(grouper, parts)))
+        return [[next(sums) for _ in own] for own in by_tree]
+
+    return run

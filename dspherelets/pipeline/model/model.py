@@ -1,37 +1,38 @@
 """A fitted model: its tables, and projection onto its pieces."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspherelets.arrays import Floats, Ints
-from dspherelets.engine.blocks import Grid
-from dspherelets.engine.per_row import lazy_boxes
-from dspherelets.exceptions import SettingError
+from dspherelets import defaults
+from dspherelets.arrays import Floats, Ints, Variable, values_of
+from dspherelets.exceptions import InputError, SettingError
 from dspherelets.geometry.pieces import rates
-from dspherelets.geometry.pieces.spheres import KINDS
 from dspherelets.io.inputs import Selection
 from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import check_same_job
-from dspherelets.io.results.points import GROUP, Column, PointReader
+from dspherelets.io.results.points import GROUP
 from dspherelets.io.results.tables import as_dataset, open_dataset
+from dspherelets.pickling import ByPublicName
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.fit import tabulating as tables
-from dspherelets.pipeline.like_input import map_like_input, open_like
+from dspherelets.pipeline.like_input import map_like_input, open_like, stacked
+from dspherelets.pipeline.model import outputs
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.projector import Rebuilder
-from dspherelets.pipeline.model.result import FitResult, kind_index
+from dspherelets.pipeline.model.keywords import CUT, INPUT, KIND, SEARCH, takes
+from dspherelets.pipeline.model.outputs import OutputMaker, Outputs, Query
+from dspherelets.pipeline.model.rebuilding import rebuild
+from dspherelets.pipeline.model.result import FitResult
 
 if TYPE_CHECKING:
     import xarray
 
 
-class Model:
+class Model(ByPublicName):
     """Pieces of spheres and planes at every level of a tree. `fit` and `load` return one.
 
     The methods take a *cut*, a set of nodes that covers all rows, by one of three keywords:
@@ -110,37 +111,21 @@ class Model:
         """The stored per-row outputs, opened lazily."""
         return open_dataset(self._folder_with_points(), GROUP)
 
-    def cut(
-        self,
-        *,
-        level: int | None = None,
-        tolerance: float | None = None,
-        pieces: int | None = None,
-        kind: str = "best",
-    ) -> Ints:
+    @takes(CUT, KIND)
+    def cut(self, **keywords: Any) -> Ints:
         """Return the nodes of a cut, in ascending order."""
-        return self._result.nodes(Cut(level, tolerance, pieces), kind)
+        query = self._query(keywords)
+        self._result.warn_if_unmet(query.cut, query.kind)
+        return self._result.nodes(query.cut, query.kind)
 
-    def project(
-        self,
-        X: Any,
-        *,
-        level: int | None = None,
-        tolerance: float | None = None,
-        pieces: int | None = None,
-        kind: str = "best",
-        group: str | None = None,
-        variables: Sequence[str] | None = None,
-        sample_dims: Sequence[str] | None = None,
-        sample_axes: Sequence[int] | None = None,
-        storage_options: Options = None,
-    ) -> Any:
+    @takes(CUT, KIND, SEARCH, INPUT)
+    def project(self, X: Any, **keywords: Any) -> Any:
         """Return each row's nearest point on the piece of its cell.
 
         Parameters
         ----------
         X : anything that `fit` takes
-            It is selected as the fit's input was, unless the last five keywords say otherwise.
+            It is selected as the fit's input was, unless keywords say otherwise.
             Named features are matched by name.
 
         Returns
@@ -148,63 +133,108 @@ class Model:
         float64 values in the shape, units and container of X, with NaN for rows that have gaps.
         NumPy and pandas inputs are computed at once; the others give lazy results.
         """
-        function = self._result.projector(Cut(level, tolerance, pieces), kind).project
-        selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-        source = open_like(self._result.layout, X, selection, storage_options)
-        return map_like_input(
-            X, source, function, "approximation", Column(np.float64, features=True)
-        )
+        return self._output(X, "approximation", keywords)
 
-    def assign(
-        self,
-        X: Any,
-        *,
-        level: int | None = None,
-        tolerance: float | None = None,
-        pieces: int | None = None,
-        kind: str = "best",
-        group: str | None = None,
-        variables: Sequence[str] | None = None,
-        sample_dims: Sequence[str] | None = None,
-        sample_axes: Sequence[int] | None = None,
-        storage_options: Options = None,
-    ) -> Any:
+    @takes(CUT, KIND, SEARCH, INPUT)
+    def assign(self, X: Any, **keywords: Any) -> Any:
         """Return each row's node in the cut, or -1 if it has gaps. Takes what `project` takes."""
-        function = self._result.projector(Cut(level, tolerance, pieces), kind).assign
-        selection = Selection(group, variables, sample_dims, sample_axes)  # type: ignore[arg-type]
-        source = open_like(self._result.layout, X, selection, storage_options)
-        return map_like_input(X, source, function, "node", Column(np.int64))
+        return self._outputs(X, {"node": outputs.WIDE_NODE}, keywords)[0]
 
-    def approximation(
-        self, *, level: int | None = None, tolerance: float | None = None, pieces: int | None = None
-    ) -> "xarray.DataArray":
-        """Rebuild the fitted rows' `best` approximation at any cut, lazily, without the input."""
-        folder = self._folder_with_points()
-        read = PointReader(folder, self._result.header["job"], "leaf", "coordinates")
-        rebuild = Rebuilder(self._result.projector(Cut(level, tolerance, pieces), "best"), read)
-        grid = Grid(self._result.layout.sample_shape, read.chunk_shape("leaf"))
-        column = Column(np.float64, features=True)
-        values = lazy_boxes(self._result.layout, grid, rebuild, column, {folder.name})
-        return self.points["approximation"].copy(data=values).drop_encoding()
+    @takes(CUT, KIND, SEARCH, INPUT)
+    def residual(self, X: Any, **keywords: Any) -> Any:
+        """Return each row's distance from its projection, in fitted coordinates."""
+        return self._output(X, "residual", keywords)
 
-    def slope(self, *, levels: Sequence[int], kind: str = "best") -> float:
-        """Return the slope of log training MSE against log diameter over these levels."""
-        errors = tables.values_of(self._result.groups["errors"])
-        chosen = [checks.whole("levels", level, 0, self.depth) for level in np.ravel(levels)]
-        return rates.slope(
-            errors["diameter"][chosen], errors["train_mse"][chosen, kind_index(kind)]
+    @takes(CUT, KIND, SEARCH, INPUT)
+    def encode(self, X: Any, **keywords: Any) -> tuple[Any, Any]:
+        """Return each row's node, and the d coordinates of its projection on that node's piece."""
+        t = outputs.COMPACT["coordinates"]._replace(dtype=np.float64)
+        node, t = self._outputs(X, {"node": outputs.WIDE_NODE, "t": t}, keywords)
+        return node, t
+
+    @takes(CUT, KIND)
+    def decode(self, node: ArrayLike, t: ArrayLike, **keywords: Any) -> Floats:
+        """Return the points that `encode`'s results stand for, in the input's units."""
+        result, nodes, t = self._result, np.asarray(node), np.asarray(t, dtype=np.float64)
+        d, count = self.manifold_dim, len(result.tree.parent)
+        if t.shape != (*nodes.shape, d):
+            raise InputError(f"t has the shape {t.shape}, but must have {(*nodes.shape, d)}.")
+        if nodes.size and (
+            nodes.dtype.kind not in "iu" or nodes.min() < -1 or nodes.max() >= count
+        ):
+            raise InputError(f"node must hold whole numbers from -1 to {count - 1:,}.")
+        pieces = result.pieces_of(keywords["kind"])
+        rows = pieces.decode(t.reshape(-1, d), nodes.astype(np.int64).ravel())
+        return result.features.restore(rows).reshape(*nodes.shape, result.layout.n_features)
+
+    @takes(CUT, KIND, SEARCH, INPUT)
+    def details(self, X: Any, **keywords: Any) -> Any:
+        """Return what each level adds to the one above it. They sum to the projection."""
+        query, tree = self._query(keywords), self._result.tree
+        last = max(
+            tree.level[self._result.nodes(query.cut, query.kind)].max(), query.cut.level or 0
         )
+        levels = {str(level): outputs.detail_of(level) for level in range(last + 1)}
+        return stacked(self._outputs(X, levels, keywords), "level")
 
-    def covering_numbers(self, epsilons: ArrayLike, *, kind: str = "best") -> Floats:
+    @takes(CUT)
+    def approximation(self, **keywords: Any) -> "xarray.DataArray":
+        """Rebuild the fitted rows' `best` approximation at any cut, lazily, without the input."""
+        return rebuild(self._query(keywords), self._folder_with_points())
+
+    def slope(self, *, levels: Sequence[int], kind: str = defaults.KIND) -> float:
+        """Return the slope of log training MSE against log diameter over these levels."""
+        errors, place = values_of(self._result.groups["errors"]), self._result.place_of(kind)
+        chosen = [checks.whole("levels", level, 0, self.depth) for level in np.ravel(levels)]
+        return rates.slope(errors["diameter"][chosen], errors["train_mse"][chosen, place])
+
+    def covering_numbers(self, epsilons: ArrayLike, *, kind: str = defaults.KIND) -> Floats:
         """Return the fewest pieces that keep every row within each distance; inf if none do."""
-        largest = self._result.groups["nodes"]["max_error"].values[:, kind_index(kind)]
+        largest = self._result.by_node("max_error", kind)
         return rates.covering_numbers(self._result.tree.parent, largest, epsilons)
 
+    def _query(self, keywords: Mapping[str, Any]) -> Query:
+        query = checks.take(Query, {"result": self._result, **keywords})
+        query.cut = checks.take(Cut, keywords)
+        return query
+
+    def _output(self, X: Any, name: str, keywords: Mapping[str, Any]) -> Any:
+        return self._outputs(X, {name: {**outputs.USUAL, **outputs.OPTIONAL}[name]}, keywords)[0]
+
+    def _outputs(self, X: Any, chosen: Outputs, keywords: Mapping[str, Any]) -> list[Any]:
+        query = self._query(keywords)
+        self._result.warn_if_unmet(query.cut, query.kind)
+        maker = OutputMaker(query, chosen, np.float64)
+        selection = checks.take(Selection, keywords)
+        source = open_like(self._result.layout, X, selection, keywords["storage_options"])
+        return map_like_input(X, source, maker, maker.columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        result = self._result
+        groups = {
+            group: {name: tuple(variable) for name, variable in table.items()}
+            for group, table in result.groups.items()
+        }
+        return {
+            "attrs": result.header,
+            "groups": groups,
+            "store": result.folder and result.folder.name,
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        groups = {
+            group: {name: Variable(*fields) for name, fields in table.items()}
+            for group, table in state["groups"].items()
+        }
+        self._result = FitResult(state["attrs"], groups, state["store"] and Folder(state["store"]))
+
     def __repr__(self) -> str:
-        errors, level = tables.values_of(self._result.groups["errors"]), self.recommended_level
+        errors, level = values_of(self._result.groups["errors"]), self.recommended_level
         held_out = self._result.header["rows"]["held_out"] > 0
         mse = errors["test_mse" if held_out else "train_mse"][level]
-        by_kind = ", ".join(f"{kind} {value:.3g}" for kind, value in zip(KINDS, mse, strict=True))
+        by_kind = ", ".join(
+            f"{kind} {value:.3g}" for kind, value in zip(self._result.kinds, mse, strict=True)
+        )
         lines = {
             "input": self._result.layout.describe(),
             "tree": f"levels 0 to {self.depth}, {len(self._result.tree.leaves()):,} leaves",

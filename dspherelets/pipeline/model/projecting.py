@@ -1,20 +1,57 @@
 """The command `project`: a model's per-row outputs for another input, written to a store."""
 
-import logging
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from dspherelets.engine.per_row import write_rows
+import numpy as np
+
+from dspherelets import defaults
 from dspherelets.engine.plan import Demand
-from dspherelets.io.inputs import Selection, open_source
+from dspherelets.exceptions import SettingError
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.io.inputs import Selection, Source, open_source
 from dspherelets.io.paths import Location, public_name
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.points import output_row_bytes
+from dspherelets.notices import warn
+from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.job import Job, RunOptions, selection_record
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.projector import PointMaker, point_columns
+from dspherelets.pipeline.model.outputs import (
+    OutputMaker,
+    Outputs,
+    Query,
+    checked_outputs,
+    stored_outputs,
+)
 from dspherelets.pipeline.model.result import FitResult
+from dspherelets.pipeline.model.writing import write_points
 
-logger = logging.getLogger(__name__)
+_COMPARED_ROWS = 3
+
+
+@dataclass
+class ProjectionSettings:
+    """The flags of the same names."""
+
+    kind: str = defaults.KIND
+    search: str = defaults.SEARCH
+    points: bool | str = defaults.POINTS
+    outputs: Any = None
+    noise: float | None = None
+
+    def __post_init__(self) -> None:
+        self.outputs = checked_outputs(self.outputs)
+        if not self.points and not self.outputs:
+            raise SettingError("There is nothing to write: turn `points` on, or name `outputs`.")
+
+
+class Projection(NamedTuple):
+    """A planned projection."""
+
+    job: Job
+    query: Query
+    outputs: Outputs
 
 
 def plan_projection(
@@ -22,43 +59,61 @@ def plan_projection(
     data: Any,
     store: Location,
     cut: Cut,
-    kind: str,
+    settings: ProjectionSettings,
     selection: Selection,
-    running: RunOptions,
-) -> tuple[Job, PointMaker]:
+    options: RunOptions,
+) -> Projection:
     """Load the model, match the input with it, and size the job."""
-    result = FitResult.read(Folder(model_store, running.storage_options))
-    projector, best = result.projector(cut, kind), result.pieces_of("best")
+    result = FitResult.read(Folder(model_store, options.result_options))
     source = open_source(
-        data, selection, like=result.layout, storage_options=running.storage_options
+        data, selection, like=result.layout, storage_options=options.storage_options
     )
-    columns = point_columns(source.dtype, result.manifold_dim, result.depth + 1, [])
+    outputs = stored_outputs(settings.points, settings.outputs, ())
+    holdout = _own_holdout(result, source) if "held_out" in outputs else None
+    query = Query(result, cut, settings.kind, settings.search, settings.noise, holdout=holdout)
+    columns = OutputMaker(query, outputs, source.dtype).columns
     demand = Demand(
         row=16 * source.layout.n_features,
         output_row=output_row_bytes(source.layout, columns),
-        model=2 * projector.frames.basis.nbytes,
+        model=2 * result.frames.basis.nbytes,
     )
-    attrs, name = result.header, public_name(model_store)
-    settings = {
+    name = public_name(model_store)
+    record = {
         "model": name,
-        "model_job": attrs["job"],
-        "cut": cut.given or attrs["model"]["cut"],
-        "kind": kind,
+        "model_job": result.header["job"],
+        "cut": cut.given or result.default_cut(settings.kind).given,
+        **vars(settings),
         **selection_record(source, selection),
     }
     job = Job(
-        "project", source, store, settings, demand, running, ["write"], columns, also_reads=name
+        "project", source, store, record, demand, options, ["write"], columns, also_reads=name
     )
-    return job, PointMaker(projector, best, result.depth + 1, [])
+    return Projection(job, query, outputs)
 
 
-def run_projection(job: Job, maker: PointMaker) -> None:
+def _own_holdout(result: FitResult, source: Source) -> Holdout | None:
+    """Return the fit's holdout if these are the fit's own rows, as its stored sample shows."""
+    shape, sample = source.layout.sample_shape, result.groups["sample"]
+    if shape != result.layout.sample_shape:
+        return None
+    for row in np.linspace(0, len(sample["position"].values) - 1, _COMPARED_ROWS).astype(int):
+        place = np.unravel_index(sample["position"].values[row], shape)
+        block = source.read(tuple(slice(int(i), int(i) + 1) for i in place))
+        [values] = result.features.prepare(block.values)
+        seen = np.isfinite(values)
+        if not np.allclose(values[seen], sample["observed"].values[row, seen], 1e-6, 0):
+            return None
+    return holdout_rule(result.header["settings"], source.layout)
+
+
+def run_projection(projection: Projection) -> None:
     """Run or resume a planned projection."""
+    job, query, outputs = projection
     with job.start() as work:
         if work and work.output:
-            if gaps := write_rows(work.scan, work.output, maker, job.columns):
-                logger.warning(
-                    "%s of %s rows lack a value that the model uses, and get NaN or -1.",
-                    *(f"{count:,}" for count in (gaps, job.source.layout.n_rows)),
+            if gaps := write_points(work.scan, work.output, query, outputs):
+                warn(
+                    f"{gaps:,} of {job.source.layout.n_rows:,} rows lack a value that the model "
+                    "uses, and get NaN or -1."
                 )
-            work.output.finish({})
+            work.finish({})

@@ -1,23 +1,17 @@
-"""Per-row outputs: rows projected onto the pieces of one cut, and their coordinates."""
+"""A block of rows placed in a model: each row's leaf, its node in a cut, and its nearest point."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Box, Floats, Ints
+from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
-from dspherelets.exceptions import StoreError
-from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.paths import new_path
-from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, group_rows
-from dspherelets.geometry.pieces.projection import decode_rows, encode_rows, project_rows
-from dspherelets.geometry.pieces.spheres import Pieces
+from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.geometry.tree.cuts import by_level, covering
+from dspherelets.geometry.tree.neighbors import nearby_nodes
 from dspherelets.geometry.tree.routing import Tree
-from dspherelets.io.results.points import Column, PointReader
 
 
 class Projector(NamedTuple):
@@ -25,124 +19,66 @@ class Projector(NamedTuple):
 
     features: Features
     tree: Tree
-    frames: Frames
-    pieces: Pieces
+    pieces: NodePieces
     cover: Ints  # (nodes,)
-
-    def leaves(self, X: Array) -> Ints:
-        """Return the leaf of each row in fitted coordinates, or -1 if it has a gap."""
-        leaf = self.tree.route(X)
-        leaf[~complete_rows(X)] = -1
-        return leaf
+    searches: bool = False  # whether a row may take a neighbouring cell's piece
 
     def nodes(self, leaf: Ints) -> Ints:
         """Return each leaf's node in the cut, and -1 for -1."""
         return np.append(self.cover, -1)[leaf]
 
-    def at_level(self, level: int) -> "Projector":
-        """Return the projector onto a level."""
+    def ancestors(self, node: Ints, level: int) -> Ints:
+        """Return each node's ancestor at a level: itself if it lies no deeper, and -1 for -1."""
         parent, levels = self.tree.parent, self.tree.level
-        return self._replace(cover=covering(parent, levels, by_level(parent, levels, level)))
-
-    def nearest(self, X: Array, node: Ints, dtype: Any) -> tuple[Array, Floats]:
-        """Return the projected rows in the input's units, and their distances in fitted ones."""
-        exact = np.float64 if self.features.standardized else dtype
-        out, residual = np.empty(X.shape, exact), np.full(len(X), np.nan)
-        out[node < 0] = np.nan
-        project_rows(X, node, self.frames, self.pieces, out, residual)
-        return self.features.restore(out).astype(dtype, copy=False), residual
-
-    def project(self, rows: Rows) -> dict[str, Array]:
-        """Return a block's `approximation`, in float64."""
-        X = self.features.prepare(rows.values)
-        return {"approximation": self.nearest(X, self.nodes(self.leaves(X)), np.float64)[0]}
-
-    def assign(self, rows: Rows) -> dict[str, Array]:
-        """Return each row's `node`."""
-        return {"node": self.nodes(self.leaves(self.features.prepare(rows.values)))}
+        cover = covering(parent, levels, by_level(parent, levels, level))
+        return np.append(np.where(cover < 0, np.arange(len(cover)), cover), -1)[node]
 
 
-def point_columns(
-    dtype: Any, manifold_dim: int, levels: int, dense: Sequence[int]
-) -> dict[str, Column]:
-    """Return the outputs in the group `points`."""
-    columns = {
-        "leaf": Column(np.int32, {"long_name": "leaf of the tree"}),
-        "node": Column(np.int32, {"long_name": "node of the cut"}),
-        "approximation": Column(dtype, features=True),
-        "residual": Column(dtype, {"long_name": "distance from the approximation"}),
-        "coordinates": Column(
-            np.float32,
-            {"long_name": "place on the best piece"},
-            inner=("manifold_axis", manifold_dim),
-            levels=levels,
-        ),
-    }
-    if dense:
-        attrs = {"stored_levels": list(dense)}
-        columns["approximations"] = Column(dtype, attrs, features=True, levels=levels)
-    return columns
+class PlacedRows:
+    """What several outputs of one block share, each part computed when it is first used."""
 
+    def __init__(self, projector: Projector, rows: Rows, dtype: Any) -> None:
+        self.projector, self.rows, self.dtype = projector, rows, dtype
 
-@dataclass(frozen=True)
-class PointMaker:
-    """Gives all of `point_columns` for a block."""
+    @cached_property
+    def observed(self) -> Array:
+        """The rows in fitted coordinates, with their gaps."""
+        return self.projector.features.prepare(self.rows.values)
 
-    projector: Projector
-    best: Pieces
-    levels: int
-    dense: Sequence[int]
+    @cached_property
+    def X(self) -> Array:
+        """The rows as they are projected."""
+        return self.observed
 
-    def __call__(self, rows: Rows) -> dict[str, Any]:
-        projector, dtype = self.projector, rows.values.dtype
-        X = projector.features.prepare(rows.values)
-        leaf = projector.leaves(X)
-        if rows.weights is not None:
-            leaf[~np.isfinite(rows.weights)] = -1
-        node = projector.nodes(leaf)
-        approximation, residual = projector.nearest(X, node, dtype)
-        return {
-            "leaf": leaf,
-            "node": node,
-            "approximation": approximation,
-            "residual": residual,
-            "coordinates": self._coordinates(X, leaf),
-            "approximations": self._dense_copies(X, leaf, dtype),
-        }
+    @cached_property
+    def leaf(self) -> Ints:
+        """Each row's leaf, or -1 if it cannot be placed."""
+        leaf = self.projector.tree.route(self.X)
+        leaf[~complete_rows(self.X)] = -1
+        if self.rows.weights is not None:
+            leaf[~np.isfinite(self.rows.weights)] = -1
+        return leaf
 
-    def _coordinates(self, X: Array, leaf: Ints) -> Array:
-        frames = self.projector.frames
-        out = np.empty((self.levels, len(X), frames.basis.shape[1] - 1), np.float32)
-        groups = group_rows(leaf, np.where(leaf < 0, LEFT_OUT, TRAINING).astype(np.int8))
-        path = new_path(frames, self.projector.tree.depth, with_distance=False)
-        encode_rows(X, groups, frames, self.best, path, out)
-        return out
+    @cached_property
+    def node(self) -> Ints:
+        """The node in the cut whose piece stands for each row."""
+        _, tree, pieces, cover, searches = self.projector
+        node = self.projector.nodes(self.leaf)
+        if searches:
+            least = pieces.project(self.X, node)[1]
+            for other in nearby_nodes(tree, pieces.frames.mean, cover, self.X, node):
+                distance = pieces.project(self.X, other)[1]
+                node, least = np.where(distance < least, other, node), np.fmin(distance, least)
+        return node
 
-    def _dense_copies(self, X: Array, leaf: Ints, dtype: Any) -> Iterator[Array | None]:
-        """Yield one level at a time, since each is as large as the block."""
-        for level in range(self.levels):
-            if level in self.dense:
-                projector = self.projector.at_level(level)
-                yield projector.nearest(X, projector.nodes(leaf), dtype)[0]
-            else:
-                yield None
+    @cached_property
+    def nearest(self) -> tuple[Array, Floats]:
+        """The projected rows in the input's units, and their distances in fitted ones."""
+        return self.project(self.node)
 
-
-@dataclass(frozen=True)
-class Rebuilder:
-    """Gives the approximation of a box of rows from their stored leaves and coordinates."""
-
-    projector: Projector
-    read: PointReader
-
-    def __call__(self, box: Box) -> Floats:
-        features, tree, frames, pieces, _ = self.projector
-        node = self.projector.nodes(self.read("leaf", box)[:, 0])
-        out = np.full((len(node), len(features.scale)), np.nan)
-        for level in np.unique(tree.level[node[node >= 0]]):
-            here = np.where(tree.level[node] == level, node, -1)
-            coordinates = self.read("coordinates", box, int(level))
-            if np.isnan(coordinates[here >= 0]).any():
-                raise StoreError(f"The store is damaged: coordinates of level {level} are missing.")
-            decode_rows(coordinates, here, frames, pieces, out)
-        return features.restore(out)
+    def project(self, node: Ints) -> tuple[Array, Floats]:
+        """Return what `nearest` is for the pieces of other nodes."""
+        features = self.projector.features
+        exact = np.float64 if features.standardized else self.dtype
+        points, distance = self.projector.pieces.project(self.X, node, exact)
+        return features.restore(points).astype(self.dtype, copy=False), distance

@@ -2,24 +2,23 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from dspherelets.arrays import Ints
-from dspherelets.geometry.pieces.spheres import KINDS, Pieces
-from dspherelets.geometry.tree.cuts import covering
+from dspherelets.arrays import Floats, Ints, values_of
+from dspherelets.exceptions import SettingError, StoreError
+from dspherelets.geometry.pieces.family import NodePieces
+from dspherelets.geometry.pieces.registry import families_for, kinds_of
+from dspherelets.geometry.tree import cuts
 from dspherelets.io.inputs import Layout
 from dspherelets.io.results.folder import Folder
-from dspherelets.io.results.header import Header, read_header
+from dspherelets.io.results.header import Header, check_same_job, read_header
+from dspherelets.io.results.points import GROUP
 from dspherelets.io.results.tables import Table, naming_damage, read_table
+from dspherelets.notices import warn
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.fit import tabulating as tables
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.projector import Projector
+from dspherelets.pipeline.model.groups import features_from, tree_from
 
-
-def kind_index(kind: str) -> int:
-    """Return the place of a kind of piece along the dimension `kind`."""
-    return KINDS.index(checks.choice("kind", kind, KINDS))
+#: The cuts that split until a variable of `nodes` is low enough.
+_BOUNDED = {"tolerance": "train_mse", "max_error": "max_error"}
 
 
 class FitResult:
@@ -28,32 +27,84 @@ class FitResult:
     def __init__(self, header: Header, groups: Mapping[str, Table], folder: Folder | None) -> None:
         self.header, self.groups, self.folder = header, groups, folder
         self.layout = Layout.from_json(header["input"]["layout"])
-        self.features = tables.features_from(groups["features"])
-        self.tree, self.frames, self.pieces = tables.geometry_from(groups["nodes"])
+        self.features = features_from(groups["features"])
+        self.tree, self.frames = tree_from(groups["nodes"])
         self.manifold_dim: int = header["model"]["manifold_dim"]
         self.depth = len(groups["errors"]["level"].values) - 1
+        self.kinds: list[str] = groups["nodes"]["kind"].values.tolist()
+        self._pieces = {kind: self._read_pieces(kind) for kind in self.kinds}
 
     @classmethod
     def read(cls, folder: Folder) -> "FitResult":
         """Read a finished fit."""
         header = read_header(folder, "fit")
         with naming_damage(folder):
-            return cls(header, {name: read_table(folder, name) for name in tables.GROUPS}, folder)
+            groups = {name: read_table(folder, name) for name in header["groups"] if name != GROUP}
+            check_same_job(folder, header["job"])
+            return cls(header, groups, folder)
+
+    def group(self, name: str, needed_for: str) -> Table:
+        """Return a group that results of earlier releases lack."""
+        if name not in self.groups:
+            raise StoreError(
+                f"This model was fitted by dspherelets {self.header['versions']['dspherelets']}, "
+                f"which did not keep what {needed_for} needs. Fit it again."
+            )
+        return self.groups[name]
+
+    def place_of(self, kind: str) -> int:
+        """Return the place of a kind of piece along the dimension `kind`."""
+        if kind not in self.kinds and kind in kinds_of(families_for([str(kind)])):
+            raise SettingError(f'This model has no {kind} pieces. Fit again with `kinds="all"`.')
+        return self.kinds.index(checks.choice("kind", kind, self.kinds))
+
+    def pieces_of(self, kind: str) -> NodePieces:
+        """Return each node's piece of one kind."""
+        if pieces := self._pieces[self.kinds[self.place_of(kind)]]:
+            return pieces
+        raise StoreError(f"This release does not know pieces of kind {kind}. Install a newer one.")
+
+    def _read_pieces(self, kind: str) -> NodePieces | None:
+        family, nodes = families_for([kind])[-1], values_of(self.groups["nodes"])
+        if kind not in family.kinds:
+            return None
+        arrays = {name: nodes[name] for name in family.variables if name not in family.derived}
+        return family.of_kind(self.frames, arrays, self.kinds.index(kind))
+
+    def by_node(self, name: str, kind: str) -> Floats:
+        """Return a variable of `nodes` for one kind."""
+        return self.groups["nodes"][name].values[:, self.place_of(kind)]
 
     def nodes(self, cut: Cut, kind: str) -> Ints:
         """Return the nodes of a cut, or of the default one if `cut` says nothing."""
-        cut = cut if cut.given else Cut(**self.header["model"]["cut"])
-        if cut.level is not None:
-            checks.whole("level", cut.level, 0, self.depth)
-        nodes = tables.values_of(self.groups["nodes"])
-        mse = nodes["train_mse"][:, kind_index(kind)]
-        return cut.nodes(self.tree, mse, nodes["weight"])
+        cut = cut if cut.given else self.default_cut(kind)
+        parent, mse = self.tree.parent, self.by_node("train_mse", kind)
+        [(keyword, value)] = cut.given.items()
+        if keyword in _BOUNDED:
+            return cuts.by_tolerance(parent, self.by_node(_BOUNDED[keyword], kind), value)
+        if cut.pieces is not None:
+            return cuts.by_pieces(parent, mse * self.groups["nodes"]["weight"].values, cut.pieces)
+        level = checks.whole("level", cut.level, 0, self.depth)
+        return cuts.by_level(parent, self.tree.level, level)
 
-    def pieces_of(self, kind: str) -> Pieces:
-        """Return each node's piece of one kind."""
-        return Pieces(*(np.ascontiguousarray(field[:, kind_index(kind)]) for field in self.pieces))
+    def default_cut(self, kind: str) -> Cut:
+        """Return the cut that `fit` was given, or else the level recommended for this kind."""
+        facts = self.header["model"]
+        if "level" not in facts["cut"]:
+            return Cut(**facts["cut"])
+        return Cut(facts.get("recommended_levels", {}).get(kind, facts["cut"]["level"]))
 
-    def projector(self, cut: Cut, kind: str) -> Projector:
-        """Return what projects rows onto a cut."""
-        cover = covering(self.tree.parent, self.tree.level, self.nodes(cut, kind))
-        return Projector(self.features, self.tree, self.frames, self.pieces_of(kind), cover)
+    def warn_if_unmet(self, cut: Cut, kind: str) -> None:
+        """Warn if even leaves of the tree exceed the bound that a cut sets."""
+        for keyword, bound in cut.given.items():
+            if not (variable := _BOUNDED.get(keyword)):
+                return
+            nodes, rows = self.nodes(cut, kind), self.groups["nodes"]["rows"].values
+            error = self.by_node(variable, kind)[nodes]
+            if len(above := nodes[error > bound]):
+                warn(
+                    f"`{keyword}` is not met: {len(above):,} of {len(nodes):,} pieces, with "
+                    f"{rows[above].sum():,} rows, stay above {bound:g}, up to {error.max():.3g}. "
+                    "They are leaves, so raise `max_depth` or lower `min_samples_leaf`, unless "
+                    "what is left is noise."
+                )

@@ -36,7 +36,7 @@ def test_a_record_needs_no_example(checkpoints):
 def test_a_stage_runs_once_even_if_it_gives_nothing(checkpoints):
     runs = []
     for _ in range(2):
-        assert checkpoints.stage("a", None, lambda: runs.append(1)) is None
+        assert checkpoints.stage("a", lambda: runs.append(1)) is None
     assert runs == [1]
 
 

@@ -1,0 +1,28 @@
+"""From the keywords of the holdout to the rule that says which rows are held out."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from dspherelets.exceptions import SettingError
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.io.inputs import Layout
+from dspherelets.pipeline import checks
+
+
+def holdout_rule(settings: Mapping[str, Any], layout: Layout) -> Holdout:
+    """Return the rule for a fit's settings, which may name a `fold` (k of K) to hold out."""
+    fold, folds = settings.get("fold") or (0, 0)
+    low, high = (fold / folds, (fold + 1) / folds) if folds else (0.0, settings["holdout"])
+    rule, span = Holdout(settings["random_state"], low, high), settings["holdout_span"]
+    if settings["holdout_dim"] is None:
+        return rule
+    name = checks.choice("holdout_dim", settings["holdout_dim"], layout.sample_dims)
+    stride = math.prod(layout.sample_shape[layout.sample_dims.index(name) + 1 :])
+    groups = -(-layout.sizes[name] // span)
+    if groups < max(folds, 2):
+        raise SettingError(
+            f"{name} makes {groups} groups of {span} steps, and at least {max(folds, 2)} are "
+            "needed. Lower `holdout_span`, or choose another `holdout_dim`."
+        )
+    return rule.by_groups(stride, layout.sizes[name], span)
