@@ -1,10 +1,10 @@
 """Hosts on a network of their own: namespaces on a bridge, with no route to anywhere else."""
 
-import os
 import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -62,7 +62,7 @@ class Host(ExitStack):
         self.run("ip", "link", "set", "eth0", state)
 
     def runs(self, pid):
-        return os.path.samefile(f"/proc/{pid}/ns/net", f"/proc/{self.pid}/ns/net")
+        return Path(f"/proc/{pid}/ns/net").samefile(f"/proc/{self.pid}/ns/net")
 
 
 def kill(process):
