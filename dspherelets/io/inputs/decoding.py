@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Box, Floats
-from dspherelets.io.inputs.fields import Field
+from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.packing import Packing
 from dspherelets.io.inputs.selecting.arranging import flattening_order
@@ -18,6 +19,33 @@ class Block(NamedTuple):
 
     values: Array
     weights: Floats | None
+
+
+def with_missing_values(contents: Contents, marks: Sequence[float] | None) -> Contents:
+    """Declare that these numbers mean missing in the features, as stored or once unpacked."""
+    if not marks:
+        return contents
+    return replace(contents, features=[_marked(field, marks) for field in contents.features])
+
+
+def _marked(field: Field, marks: Sequence[float]) -> Field:
+    if not field.is_numeric:
+        return field
+    packing, is_float = Packing.of(field), field.values.dtype.kind == "f"
+    stored = list(marks)
+    if packing.is_scaled and packing.scale:
+        packed = [(mark - packing.offset) / packing.scale for mark in marks]
+        # A scale in single precision puts the quotient a little beside the stored integer.
+        near = [round(p) for p in packed if abs(p - round(p)) <= min(1e-6 * abs(p) + 1e-3, 0.25)]
+        stored += packed if is_float else near
+    if is_float:
+        # Values that were once in single precision keep its rounding.
+        stored += [float(np.float32(m)) for m in stored if m % 1 or 2**53 < abs(m) < 3.4e38]
+    else:
+        span = 256**field.values.dtype.itemsize
+        stored = [int(m) for m in stored if m == int(m) and -span // 2 <= m < span]
+    declared = np.ravel(field.attrs.get("missing_value", ())).tolist()
+    return replace(field, attrs={**field.attrs, "missing_value": declared + stored})
 
 
 class _Recipe(NamedTuple):

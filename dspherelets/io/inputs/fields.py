@@ -1,8 +1,8 @@
 """What every format is reduced to: labelled arrays that are read by slices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -116,6 +116,8 @@ class Contents:
         False if the names of the dimensions were made up rather than read.
     location
         Where an object that was passed in reads its values from, if that is known.
+    added
+        The coordinates that are not the input's own.
     """
 
     features: list[Field]
@@ -127,3 +129,13 @@ class Contents:
     named: bool = True
     location: str | None = None
     notices: list[str] = field(default_factory=list)
+    added: tuple[str, ...] = ()
+
+    def mapped(self, change: Callable[[Field], Field]) -> "Contents":
+        """Return the contents with every array changed."""
+        return replace(
+            self,
+            features=list(map(change, self.features)),
+            coords={name: change(coord) for name, coord in self.coords.items()},
+            weights=self.weights and change(self.weights),
+        )

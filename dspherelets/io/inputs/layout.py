@@ -15,6 +15,8 @@ from dspherelets.arrays import Array
 from dspherelets.io.inputs.wording import listed
 
 _LONGEST_PLAIN_LIST = 1000
+# Recorded only where they are used, so that a job of an earlier version is still the same job.
+_OPTIONAL = ("select", "missing_value")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Layout:
         False if the names of the dimensions were made up.
     order
         Where the features of a row are among the input's own, if a fit had them in another order.
+    select, missing_value
+        The conditions that chose the features, as JSON, and the values taken for missing.
     """
 
     dims: tuple[str, ...]
@@ -50,6 +54,8 @@ class Layout:
     variables: tuple[str, ...] | None = None
     named: bool = True
     order: tuple[int, ...] | None = None
+    select: Mapping[str, Any] | None = None
+    missing_value: tuple[float, ...] | None = None
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -120,14 +126,22 @@ class Layout:
 
     def to_json(self) -> dict[str, Any]:
         """Return the layout as JSON values. Long lists of names are compressed."""
-        record = asdict(self)
+        record = {key: v for key, v in asdict(self).items() if v or key not in _OPTIONAL}
         record["labels"] = {dim: _pack(labels) for dim, labels in self.labels.items()}
         return {key: _pack(v) if isinstance(v, tuple) else v for key, v in record.items()}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Layout":
         """Return the layout that `to_json` recorded."""
-        lists = ("dims", "shape", "sample_dims", "feature_dims", "variables", "order")
+        lists = (
+            "dims",
+            "shape",
+            "sample_dims",
+            "feature_dims",
+            "variables",
+            "order",
+            "missing_value",
+        )
         known = {key: record[key] for key in cls.__dataclass_fields__ if key in record}
         known |= {key: _unpack(known[key]) for key in lists if known.get(key) is not None}
         known["labels"] = {dim: _unpack(labels) for dim, labels in record["labels"].items()}

@@ -1,22 +1,29 @@
-"""Recognise the kind of an input, and open it."""
+"""Open any input as a `Source`, and give results back in the container that it came in."""
 
 import os
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dspherelets.exceptions import InputError
-from dspherelets.io.inputs.fields import Contents
+from dspherelets.io.inputs.archives.joining import join
+from dspherelets.io.inputs.archives.members import Member, members_of, read_all
+from dspherelets.io.inputs.decoding import with_missing_values
+from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.readers import PARQUET, reader_of_object, reader_of_path
+from dspherelets.io.inputs.readers import PANDAS, reader_of_object
 from dspherelets.io.inputs.selecting.arranging import arrange
 from dspherelets.io.inputs.selecting.choosing import choose_samples
+from dspherelets.io.inputs.selecting.cutting import cut, cut_alike
+from dspherelets.io.inputs.selecting.feature_weights import feature_weights, parsed
 from dspherelets.io.inputs.selecting.matching import check_same_variable, differing_units, matched
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.selecting.weights import weights_field
 from dspherelets.io.inputs.source import Source
-from dspherelets.io.paths import Options, filesystem, public_name, remote_errors
+from dspherelets.io.paths import Options
 
 _EVERYTHING = Selection()
 
@@ -28,9 +35,9 @@ def open_source(
     like: Layout | None = None,
     storage_options: Options = None,
 ) -> Source:
-    """Open a path, a URL, or a NumPy, Dask, Zarr, xarray or pandas object as rows.
+    """Open a path, a URL, a pattern, a Python object or a list of these as rows.
 
-    Only metadata is read, except that text is parsed at once.
+    Only metadata and what `select` names are read, except that text is parsed at once.
 
     Parameters
     ----------
@@ -49,19 +56,41 @@ def open_source(
     [[6.0, 7.0], [8.0, 9.0]]
     """
     _check_alignment(data, selection.weights)
-    contents, name, location = _contents(data, selection, like, storage_options)
-    contents = choose_samples(contents, selection, like)
+    marks = selection.missing_value
+    marks = like.missing_value if marks is None and like else marks
+    given = members_of(data, selection, like, storage_options)
+    if given.joined:
+        found = [(m, with_missing_values(c, marks)) for m, c in read_all(given, selection, like)]
+        contents, members = join(given, found, selection, like)
+    else:
+        members = given.each
+        contents = with_missing_values(members[0].read(selection, like), marks)
+        contents = choose_samples(contents, selection, like)
+    weighing = parsed(selection.feature_weights)
+    if isinstance(weighing, str) and weighing not in contents.coords:
+        contents.coords[weighing] = _variable(members[0], weighing, contents)
+    if selection.select or (like and like.select):
+        # Weights from Python may be those of all rows, or only of the selected ones.
+        with suppress(InputError):
+            contents.weights = weights_field(selection.weights, contents, arrange(contents)[0])
+    contents, cuts, select = cut(contents, selection.select, like)
     layout, coords = arrange(contents)
-    notices = contents.notices
+    layout, notices = replace(layout, select=select, missing_value=marks or None), contents.notices
     if like is not None:
         if not selection.variables:
             check_same_variable(layout, like)
         layout = matched(layout, like)
         notices = notices + differing_units(layout, like)
     weights = weights_field(selection.weights, contents, layout)
-    return Source(
-        contents.features, weights, layout, coords, name=name, location=location, notices=notices
+    source = Source(
+        replace(contents, coords=coords, weights=weights, notices=notices), layout, given.name
     )
+    source.feature_weights, source.cuts = feature_weights(weighing, contents, layout), cuts
+    if given.joined:
+        source.locations = [member.name for member in members if member.system]
+        places = {id(member): place for place, member in enumerate(given.each)}
+        source.order = [places[id(member)] for member in members]
+    return source
 
 
 def _check_alignment(data: Any, weights: Any) -> None:
@@ -71,18 +100,14 @@ def _check_alignment(data: Any, weights: Any) -> None:
         raise InputError("The weights have another index than the frame. Reindex them to it.")
 
 
-def _contents(
-    data: Any, selection: Selection, like: Layout | None, options: Options
-) -> tuple[Contents, str, str | None]:
-    if isinstance(data, str | os.PathLike):
-        name = public_name(data)
-        with remote_errors(name):
-            system, path = filesystem(data, options)
-            reader = reader_of_path(system, path, name) or PARQUET
-            return reader.load().read_file(system, path, selection, like), name, name
-    reader = reader_of_object(data)
-    contents = reader.load().read_object(data, selection, like)
-    return contents, reader.name, contents.location
+def _variable(member: Member, name: str, contents: Contents) -> Field:
+    """Return a variable of the input that was not selected."""
+    try:
+        return member.read(Selection(contents.group or None, (name,)), None).features[0]
+    except InputError as error:
+        raise InputError(
+            f"`feature_weights` names {name!r}, which is no variable or coordinate of the input."
+        ) from error
 
 
 def like_input(
@@ -102,23 +127,31 @@ def like_input(
 
     Returns
     -------
-    An array for an array, a frame or series for a frame, and an xarray object for the rest.
+    An array for arrays, a frame or series for frames, and an xarray object for the rest.
     NumPy and pandas inputs give computed results; the others stay as lazy as `values`.
     """
-    reader = None if isinstance(data, str | os.PathLike) else reader_of_object(data)
-    if reader and reader.gives == "array":
-        if not hasattr(data, "dask"):
+    first = data[0] if isinstance(data, list | tuple) else data
+    in_files = source.locations or isinstance(first, str | os.PathLike)
+    items = [] if in_files else [data[place] for place in source.order] or [data]
+    readers = {reader_of_object(item) for item in items}
+    gives = {reader.gives for reader in readers}
+    if gives == {"array"}:
+        if not any(hasattr(item, "dask") for item in items):
             return np.asarray(values)
         import dask.array
 
         return dask.array.asarray(values)
-    if reader and reader.gives == "own":
-        module = reader.load()
-        if hasattr(module, "like_object"):
-            return module.like_object(data, source, values, per_row=per_row, inner=inner)
-        if hasattr(module, "like_frame"):
-            return module.like_frame(data, source, values, per_row=per_row)
-        return module.like_xarray(data, source.layout, values, per_row=per_row, inner=inner)
+    if gives == {"own"} and len(readers) == 1:
+        reader = readers.pop()
+        if len(items) > 1:
+            items = [sys.modules["pandas"].concat(items)] if reader is PANDAS else []
+        if items and (whole := cut_alike(items[0], source.cuts)) is not None:
+            module = reader.load()
+            if hasattr(module, "like_object"):
+                return module.like_object(whole, source, values, per_row=per_row, inner=inner)
+            if hasattr(module, "like_frame"):
+                return module.like_frame(whole, source, values, per_row=per_row)
+            return module.like_xarray(whole, source.layout, values, per_row=per_row, inner=inner)
     from dspherelets.io.inputs.objects.xarray_objects import labelled
 
     return labelled(source, values, per_row=per_row, inner=inner)

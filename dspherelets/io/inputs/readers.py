@@ -11,6 +11,7 @@ like_object(data, source, values, *, per_row, inner)
 """
 
 import sys
+from collections.abc import Container
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -61,6 +62,9 @@ _XARRAY = "objects.xarray_objects"
 ZARR = Reader("Zarr", "formats.zarr_files", (b"PK\x03\x04",), (".zarr.zip",), ZARR_MARKS)
 PARQUET = Reader("Parquet", "formats.parquet", (b"PAR1",), (".parquet", ".parq", ".pq"))
 TEXT = Reader("CSV", "formats.text", suffixes=(".csv", ".tsv"))
+PANDAS = Reader(
+    "pandas DataFrame", "objects.dataframes", classes=("pandas.DataFrame",), gives="own"
+)
 #: The first entry that fits is taken. A file that fits none is taken for text.
 READERS = (
     ZARR,
@@ -96,7 +100,7 @@ READERS = (
     Reader("xarray DataArray", _XARRAY, classes=("xarray.DataArray",), gives="own"),
     Reader("xarray Dataset", _XARRAY, classes=("xarray.Dataset",), gives="own"),
     Reader("xarray DataTree", _XARRAY, classes=("xarray.DataTree",), gives="own"),
-    Reader("pandas DataFrame", "objects.dataframes", classes=("pandas.DataFrame",), gives="own"),
+    PANDAS,
     Reader(
         "Dask DataFrame", "objects.dataframes", classes=("dask.dataframe.DataFrame",), gives="own"
     ),
@@ -140,8 +144,18 @@ def reader_of_path(system: AbstractFileSystem, path: str, name: str) -> Reader |
         raise FileNotFoundError(f"The input {name} does not exist.") from None
     if not is_folder:
         return reader_of_file(system, path, name)
-    others = (reader for reader in READERS if reader is not ZARR)
-    return next((r for r in others if any(system.exists(f"{path}/{m}") for m in r.marks)), None)
+    return reader_of_folder(system, path)
+
+
+def reader_of_folder(
+    system: AbstractFileSystem, path: str, names: Container[str] | None = None
+) -> Reader | None:
+    """Return the reader of a folder that is one store. The `names` in it spare requests."""
+    for reader in READERS:
+        marks = (mark for mark in reader.marks if names is None or mark.split("/")[0] in names)
+        if any(system.exists(f"{path}/{mark}") for mark in marks):
+            return reader
+    return None
 
 
 def reader_of_file(system: AbstractFileSystem, path: str, name: str) -> Reader:

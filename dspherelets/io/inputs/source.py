@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets.arrays import Box, Variable
+from dspherelets.arrays import Box, Floats, Variable
 from dspherelets.io.inputs.coordinates import as_variable
 from dspherelets.io.inputs.decoding import Block, Decoder
-from dspherelets.io.inputs.fields import Field
+from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.inventory import (
     Inventory,
     combined,
@@ -32,6 +32,11 @@ class Source:
         What to call the input in stores and messages.
     location : str or None
         The path or URL that is read, where known, without credentials.
+    locations : list of str
+        The same of each file, in the order of the rows, if the input is joined from files.
+    order, cuts : list
+        The places in a list of the items that were joined, and what `select` kept.
+    feature_weights : ndarray of shape (p,) or None
     notices : list of str
         What the user should know about how the input was understood.
     decode : callable
@@ -45,20 +50,15 @@ class Source:
         Whether `fetch` can return Dask arrays.
     """
 
-    def __init__(
-        self,
-        features: list[Field],
-        weights: Field | None,
-        layout: Layout,
-        coords: dict[str, Field],
-        *,
-        name: str,
-        location: str | None,
-        notices: list[str],
-    ) -> None:
-        self._features, self._coords = features, coords
+    def __init__(self, contents: Contents, layout: Layout, name: str) -> None:
+        features, weights, notices = contents.features, contents.weights, contents.notices
+        self._features, self._coords, self._added = features, contents.coords, contents.added
         self._fields = [*features, weights] if weights else features
-        self.layout, self.name, self.location = layout, name, location
+        self.layout, self.name, self.location = layout, name, contents.location
+        self.locations: list[str] = []
+        self.order: list[int] = []
+        self.cuts: list[Any] = []
+        self.feature_weights: Floats | None = None
         self.notices = notices + [notice for field in self._fields for notice in field.notices]
         self.decode = Decoder(features, weights, layout)
         self.dtype = self.decode.dtype
@@ -84,7 +84,7 @@ class Source:
     def origins(self) -> set[str]:
         """Return the known locations that are read, those behind Dask arrays included."""
         behind = (name for field in self._fields if field.is_dask for name in _stores(field.values))
-        return set(filter(None, [self.location, *behind]))
+        return set(filter(None, [self.location, *self.locations, *behind]))
 
     def fetch(self, box: Box) -> list[Any]:
         """Return the part of each selected array that lies in `box`, not yet decoded."""
@@ -108,7 +108,8 @@ class Source:
             "shape": " × ".join(map(str, (*layout.sample_shape, layout.n_features))),
             "metadata": token((meaning, layout.sample_dims, layout.labels, layout.order)),
         }
-        short = {n: c for n, c in self.coords().items() if isinstance(c.values, np.ndarray)}
+        own = {n: as_variable(c) for n, c in self._coords.items() if n not in self._added}
+        short = {n: c for n, c in own.items() if isinstance(c.values, np.ndarray)}
         described["coordinates"] = token([(n, c.values.tolist()) for n, c in sorted(short.items())])
         if self.is_dask:
             # A Dask array's name says how it is computed, but not what its files now hold.

@@ -22,10 +22,13 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
-def not_found(kind: str, name: str, present: Iterable[str], flag: str) -> InputError:
+def not_found(kind: str, name: str, present: Iterable[str], keyword: str) -> InputError:
     """Return the error for a name that the input lacks."""
     names = list(present)
     lowered = {other.lower(): other for other in names}
     close = get_close_matches(name.lower(), lowered, n=1)
-    advice = f"Did you mean {flag} {lowered[close[0]]}?" if close else f"Check {flag}."
+    keyword = keyword.strip("-`").replace("-", "_")
+    advice = (
+        f"Did you mean {lowered[close[0]]!r} in `{keyword}`?" if close else f"Check `{keyword}`."
+    )
     return InputError(f"The input has no {kind} {name!r}; it has {listed(names)}. {advice}")

@@ -128,7 +128,7 @@ def test_a_label_is_a_coordinate_and_no_feature(tmp_path, form, labels):
     source = opened(data, label="kind")
     assert_array_equal(rows_of(source), X)
     assert source.coords()["kind"].values.tolist() == labels
-    with pytest.raises(InputError, match="Did you mean --label kind"):
+    with pytest.raises(InputError, match="Did you mean 'kind' in `label`"):
         opened(data, label="Kind")
 
 
@@ -139,7 +139,7 @@ def test_parquet_folder_is_read_in_natural_order_and_by_name(tmp_path):
     (tmp_path / "_SUCCESS").touch()
     assert_array_equal(rows_of(opened(tmp_path)), X)
     FRAME[["a"]].to_parquet(tmp_path / "part.12.parquet")
-    with pytest.raises(InputError, match=r"part\.12\.parquet has no column of numbers named 'b'"):
+    with pytest.raises(InputError, match=r"part\.12\.parquet has no numbers named 'b'"):
         opened(tmp_path)
 
 

@@ -129,7 +129,7 @@ def test_quotes_and_accents_may_first_appear_far_down(tmp_path):
 def test_variables_pick_columns_and_step_around_a_bad_one(tmp_path):
     path = saved(tmp_path, CLEAN.replace(str(X[0, 1]), "lots", 1))
     assert_array_equal(rows_of(opened(path, variables=["höhe", "length"])), X[:, [2, 0]])
-    with pytest.raises(InputError, match="Did you mean --variables length"):
+    with pytest.raises(InputError, match="Did you mean 'length' in `variables`"):
         opened(path, variables=["Length"])
 
 

@@ -35,6 +35,9 @@ class Selection:
         Its JSON form and the text of flags are taken too.
     missing_value
         The numbers that mean missing, beside those that the input declares.
+    feature_weights
+        A dict by variable or feature, a sequence, a DataArray over feature dimensions, the name
+        of a variable or coordinate, or the text of a flag.
     n_files
         How many files are opened together. A reader that keeps values in memory shares its
         allowance among them.
@@ -48,6 +51,7 @@ class Selection:
     label: str | None = None
     select: Any = None
     missing_value: Any = None
+    feature_weights: Any = None
     n_files: int = 1
 
     def __post_init__(self) -> None:
@@ -93,7 +97,8 @@ class Selection:
 def _marks(given: Any) -> tuple[float, ...]:
     """Return the finite ones among some numbers: the others always mean missing."""
     try:
-        texts = given.split(",") if isinstance(given, str) else np.ravel(given).tolist()
+        items = np.ravel(list(given) if isinstance(given, set) else given).tolist()
+        texts = [t for i in items for t in (i.split(",") if isinstance(i, str) else [i])]
         marks = {item if isinstance(item, int) else float(item) for item in texts}
     except (TypeError, ValueError):
         raise SettingError(f"`missing_value` takes one or more numbers, not {given!r}.") from None
