@@ -31,7 +31,9 @@ from dspherelets.cli import options
 @options.holdout_groups
 @options.selection
 @options.weights
-@options.preparation()
+@options.feature_weights
+@options.preparation("fill")
+@options.outliers
 @options.adaptive_cut
 @options.per_row
 @click.option(

@@ -107,9 +107,37 @@ selection = together(
     click.option(
         "--sample-axes", type=Listed(click.INT), metavar="I,J", help="The same by position."
     ),
+    click.option(
+        "--select",
+        multiple=True,
+        callback=lambda _, __, given: given or None,
+        metavar="NAME=A,B|NAME=A:B",
+        help="Keep these labels, or this range, of a dimension or column. May be repeated.",
+    ),
+    click.option(
+        "--missing-value",
+        multiple=True,
+        callback=lambda _, __, given: ",".join(given) or None,
+        metavar="X,Y",
+        help="Values that mean missing, such as -9999.",
+    ),
 )
 
 weights = click.option("--weights", metavar="NAME", help="The variable or column of row weights.")
+
+feature_weights = click.option(
+    "--feature-weights",
+    metavar="A=W,B=W|NAME",
+    help="How much each variable or feature counts, or the variable that says so.",
+)
+
+outliers = with_default(
+    "--outliers",
+    defaults.OUTLIERS,
+    None,
+    "What to do about rows that lie far from all others.",
+    type=click.Choice(["exclude", "keep", "error"]),
+)
 
 
 def preparation(*missing: str) -> Decorator:
@@ -195,6 +223,12 @@ per_row = together(
         help="More per-row outputs: filled, denoised, log_density, p_value, normal, "
         "principal_curvatures, signed_distance or held_out.",
     ),
+    click.option(
+        "--noise",
+        type=float,
+        metavar="SIGMA",
+        help="The noise that `denoised` removes.  [default: estimated]",
+    ),
 )
 
 
@@ -217,7 +251,7 @@ running = together(
     click.option(
         "--memory-limit",
         metavar="SIZE",
-        help="Memory for each worker process, such as 4GB. An input that fits is decoded once.",
+        help="Memory for each worker process, such as 4GB.",
     ),
     click.option("--checkpoint-rows", type=int, metavar="N", help="Rows between checkpoints."),
     storage_options,

@@ -11,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from dspherelets.cli.messages import harmless
+from dspherelets.cli.messages import harmless, worded
 
 _INTERNAL = ("arrays", "fingerprint", "groups", "job", "replaces")
 
@@ -49,6 +49,13 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
         console.print(table)
     for line in captured.get().splitlines():
         click.echo(line.rstrip())
+
+
+def print_text(*paragraphs: str) -> None:
+    """Print the library's sentences after an empty line, with flags in place of keywords."""
+    click.echo()
+    for paragraph in paragraphs:
+        click.echo(worded(paragraph))
 
 
 def print_facts(facts: Mapping[str, Any]) -> None:

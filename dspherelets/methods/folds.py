@@ -9,7 +9,7 @@ from dspherelets.arrays import Floats, Ints, Variable
 from dspherelets.geometry.pieces.scores import ratio
 from dspherelets.io.results.tables import Table
 from dspherelets.pipeline.fit.stages import Fitted
-from dspherelets.pipeline.fit.tabulating import errors_table
+from dspherelets.pipeline.fit.tabulating import judged_tables
 
 
 class Findings(NamedTuple):
@@ -34,8 +34,9 @@ def stacked(several: Sequence[Findings]) -> Findings:
 
 def findings_of(fitted: Fitted, depth: int) -> Findings:
     """Return what a study keeps of a fit."""
-    errors, scale = errors_table(fitted, depth)
-    overall = scale.level, scale.noise, fitted.measured.weight[0, 1:].sum()
+    tables, facts = judged_tables(fitted, depth)
+    errors, noise = tables["errors"], np.nan if facts["noise"] is None else facts["noise"]
+    overall = facts["recommended_level"], noise, fitted.measured.weight[0, 1:].sum()
     by_level = (errors[name].values for name in Findings._fields[len(overall) :])
     return Findings._make([*overall, *by_level])
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
+from dask.utils import format_bytes
+
 import dspherelets
 from dspherelets.engine.plan import Demand, Plan, make_plan
 from dspherelets.engine.scan import Scan
@@ -27,6 +29,7 @@ from dspherelets.pipeline import checks
 logger = logging.getLogger(__name__)
 
 _LIBRARIES = ("dask", "numba", "numpy", "scipy", "zarr")
+_LARGE_OUTPUT = 2**28
 _OTHER_FORMATS = (".csv", ".h5", ".html", ".nc", ".npy", ".parquet", ".zip")
 
 
@@ -110,14 +113,27 @@ class Job:
             for location in filter(None, (*self.source.origins(), self.also_reads)):
                 _check_apart(location, self.folder.name)
         limits = self.options.memory_limit, self.options.checkpoint_rows
-        self.plan = make_plan(self.source, self.demand, find_workers(), *limits)
+        self.plan = make_plan(
+            self.source, self.demand, find_workers(), *limits, rereads=self.rereads
+        )
+
+    @property
+    def rereads(self) -> bool:
+        """Whether any pass follows the first."""
+        return list(self.passes) != ["write"]
+
+    @property
+    def output_bytes(self) -> int:
+        """The size of the result before compression."""
+        layout = self.source.layout
+        row = sum(column.stored_row_bytes(layout) for column in self.columns.values())
+        return layout.n_rows * row + self.other_output_bytes
 
     def outline(self) -> dict[str, Any]:
         """Log the notices, and return what a dry run reports. Sizes are bytes, uncompressed."""
         layout, plan = self.source.layout, self.plan
         self._show_notices()
         self._warn_of_taken_output()
-        row = sum(column.stored_row_bytes(layout) for column in self.columns.values())
         return {
             "input": layout.describe(),
             "rows": layout.n_rows,
@@ -130,7 +146,7 @@ class Job:
             "threads": plan.workers.threads,
             "worker_memory": plan.worker_bytes,
             "driver_memory": plan.driver_bytes,
-            "output_size": layout.n_rows * row + self.other_output_bytes,
+            "output_size": self.output_bytes,
         }
 
     @contextmanager
@@ -164,6 +180,7 @@ class Job:
                 "description": source.layout.describe(),
                 "notices": [*source.notices, *inventory.notices],
                 "layout": source.layout.to_json(),
+                **({"files": source.locations} if source.locations else {}),
             },
             "fingerprint": inventory.fingerprint,
             "versions": _versions(),
@@ -189,6 +206,18 @@ class Job:
             )
         if self.folder and self.folder.name.lower().endswith(_OTHER_FORMATS):
             logger.warning("Whatever its name, %s is a folder in Zarr format.", self.folder.name)
+        self._note_large_output()
+
+    def _note_large_output(self) -> None:
+        layout, size = self.source.layout, self.output_bytes - self.other_output_bytes
+        times = size / max(layout.n_rows * layout.n_features * self.source.dtype.itemsize, 1)
+        if self.settings.get("points") is True and "coordinates" in self.columns and times > 2:
+            logger.log(
+                logging.WARNING if size > _LARGE_OUTPUT else logging.INFO,
+                "The per-row outputs take %s before compression, %.0f times the input. "
+                '`points="compact"` writes much less.',
+                *(format_bytes(size), times),
+            )
 
 
 def selection_record(source: Source, selection: Selection) -> dict[str, Any]:
@@ -199,6 +228,7 @@ def selection_record(source: Source, selection: Selection) -> dict[str, Any]:
         "variables": layout.to_json()["variables"],
         "sample_dims": layout.sample_dims,
         "weights": selection.weights_name or ("an array" if source.weighted else None),
+        **selection.record(),
     }
 
 

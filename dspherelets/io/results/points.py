@@ -128,7 +128,9 @@ def open_points(folder: Folder, name: str, *, read_only: bool = True) -> Any:
     store = folder.zarr(f"{GROUP}/{name}", read_only=read_only)
     with remote_errors(folder.name):
         array = zarr.open_array(store, mode="r" if read_only else "r+", zarr_format=3)
-    return array.with_config({"write_empty_chunks": True})
+    # `with_config` would do this, but only since Zarr 3.1.6.
+    config: Any = {"write_empty_chunks": True}
+    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
 
 
 class PointWriter:

@@ -8,19 +8,19 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
 from dspherelets.engine.blocks import Rows
-from dspherelets.exceptions import StoreError
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import Mixture, Priors, draw_rows
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.io.inputs import Layout
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import Header, read_header
-from dspherelets.io.results.output import Output, open_output
+from dspherelets.io.results.output import Output
 from dspherelets.io.results.points import Column
 from dspherelets.io.results.tables import Table, naming_damage, read_table
 from dspherelets.methods.gaps import with_gaps
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.pipeline.model.groups import features_from
+from dspherelets.pipeline.saving import save_tables
 
 #: Predictions average over at most this many draws, evenly spaced through the chains.
 PREDICTIVE_DRAWS = 40
@@ -111,18 +111,11 @@ class Posterior:
 
     def save(self, folder: Folder, *, overwrite: bool) -> None:
         """Write a result of its own, without per-row outputs."""
-        header = {k: v for k, v in self.header.items() if k not in ("job", "status", "groups")}
-        header["settings"] = header["settings"] | {"points": False}
-        with open_output(folder, header, overwrite=overwrite) as output:
-            if output:
-                self.write_tables(output)
-                output.finish({name: header[name] for name in ("rows", "model")})
-            # Rows that were fitted in memory have no fingerprint, so only the draws can tell.
-            elif not all(map(np.array_equal, self.draws, Posterior.read(folder).draws)):
-                raise StoreError(
-                    f"{folder.name} holds another mixture. "
-                    "Pass overwrite=True to replace it, or choose another output."
-                )
+
+        def is_saved() -> bool:
+            return all(map(np.array_equal, self.draws, Posterior.read(folder).draws))
+
+        save_tables(folder, self.header, self.groups, is_saved, overwrite=overwrite)
 
     def mixtures(self, most: int = PREDICTIVE_DRAWS) -> list[Mixture]:
         """Return evenly spaced draws."""

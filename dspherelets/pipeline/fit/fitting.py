@@ -1,7 +1,6 @@
 """`fit`: from an input to a model, and to a result store."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dspherelets import defaults
@@ -14,8 +13,8 @@ from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.fit.stages import Fitted, fit_trials, passes_for
 from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.pipeline.model.model import Model
-from dspherelets.pipeline.model.outputs import Query
 from dspherelets.pipeline.model.result import FitResult
+from dspherelets.pipeline.model.row_output import Query
 from dspherelets.pipeline.model.writing import write_points
 
 
@@ -36,8 +35,12 @@ def fit(
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
+    select: Mapping[str, Any] | None = None,
     weights: Any = None,
+    feature_weights: Any = None,
     missing: str = defaults.MISSING,
+    missing_value: float | Sequence[float] | None = None,
+    outliers: str = defaults.OUTLIERS,
     standardize: bool = False,
     tolerance: float | None = None,
     pieces: int | str | None = None,
@@ -45,6 +48,7 @@ def fit(
     points: bool | str = defaults.POINTS,
     levels: Sequence[int] | str | None = None,
     outputs: Sequence[str] | None = None,
+    noise: float | None = None,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     checkpoint_rows: int | None = None,
@@ -57,8 +61,9 @@ def fit(
 
     Parameters
     ----------
-    source : path, URL, or NumPy, Dask, Zarr, xarray or pandas object
-        The data, understood as n rows of p features.
+    source : path, URL, list of them, or NumPy, Dask, Zarr, xarray, pandas or AnnData object
+        The data, understood as n rows of p features. A glob, a folder or a list of files of one
+        format is joined into one input.
     store : path or URL, optional
         Where to write the result. The same call resumes an unfinished one, and loads a
         finished one. Without a store the model stays in memory and has no per-row outputs.
@@ -70,6 +75,8 @@ def fit(
         The fewest training rows in a leaf. By default 4 (d + 2), or fewer for tiny inputs.
     split : {"two-means", "pca", "cube", "metis", "cover-tree"}
         How cells are cut.
+    kinds : "all" or list of str, optional
+        Further kinds of piece beside planes and spheres. "all" adds "quadratic".
     holdout : float
         The share of rows that is kept out of the fit to measure the test error.
     holdout_dim : str, optional
@@ -82,30 +89,55 @@ def fit(
         The group of a store, and the arrays or columns in it, that hold the features.
     sample_dims, sample_axes : list of str, list of int, optional
         The dimensions that count rows, by name or by position. The others are features.
+    select : dict, optional
+        For a dimension, column or attribute, the label, list of labels or slice to keep.
     weights : str or array of shape (n,), optional
         Row weights, or their name in the input.
-    missing : {"drop", "error"}
-        What to do about rows with NaN or infinity.
+    feature_weights : dict, str or array of shape (p,), optional
+        How much each variable or feature counts in a squared distance.
+    missing : {"drop", "error", "fill"}
+        What to do about rows with NaN or infinity. With "fill" they are fitted and get outputs,
+        and errors are measured over the observed values.
+    missing_value : float or list of float, optional
+        Values that mean missing, beside those that the input declares.
+    outliers : {"exclude", "keep", "error"}
+        What to do about rows that lie far from all others. Excluded rows still get outputs.
     standardize : bool
         Give each feature mean 0 and variance 1. Errors are then in those units.
-    tolerance, pieces : float, int, optional
+    tolerance, pieces, max_error : float, int or "auto", float, optional
         Make an adaptive cut the model's default, in place of the recommended level. See `Model`.
-    points : bool
-        Write the per-row outputs.
+    points : bool or "compact"
+        Write the per-row outputs. "compact" keeps only each row's node, residual and d
+        coordinates at the default cut, in 4 d + 8 bytes.
     levels : list of int or "all", optional
         Levels whose approximation is also written in full, at n × p values each.
+    outputs : list of str, optional
+        Further per-row outputs: "filled", "denoised", "log_density", "p_value", "normal",
+        "principal_curvatures", "signed_distance" and "held_out".
+    noise : float, optional
+        For the output "denoised", as in `Model.denoise`.
     memory_limit : int or str, optional
-        Memory for each worker process, such as "4GB". An input that fits is decoded only once.
+        Memory for each worker process, such as "4GB". An input that fits in half of it, or by
+        default in half of the free memory, is decoded only once.
     overwrite : bool
         Replace the result, or another job's unfinished work, in `store`.
     checkpoint_rows : int, optional
         Rows between checkpoints. By default about 2 GiB of input for each thread.
-    storage_options : dict, optional
-        For the fsspec file systems of URLs.
+    storage_options, output_storage_options : dict, optional
+        For the fsspec file systems of URLs. The second is for `store`, where it needs others.
 
     Returns
     -------
     Model
+
+    Raises
+    ------
+    SettingError
+        If a keyword is wrong, or the job needs more memory than the workers have.
+    InputError
+        If the input cannot be read or understood, or has too few usable rows.
+    StoreError
+        If `store` holds something else, or another job is writing to it.
 
     Examples
     --------
@@ -164,21 +196,13 @@ def run_fit(job: Job, settings: Settings) -> FitResult:
 
 def make_result(work: StartedJob, fitted: Fitted, settings: Settings) -> FitResult:
     """Return a fit's arrays as tables in memory."""
-    partition, names = fitted.partition, work.scan.source.layout.feature_names()
     # Levels that were asked for by number are there even if the tree stops above them.
     asked = settings.levels if isinstance(settings.levels, list) else []
-    errors, scale = tabulating.errors_table(fitted, max([settings.max_depth or 0, *asked]))
-    facts = {
-        "manifold_dim": partition.manifold_dim,
-        "max_depth": partition.sizes.max_depth,
-        "min_samples_leaf": partition.sizes.min_samples_leaf,
-        "sample_rows": partition.sizes.sample,
-        "recommended_level": scale.level,
-        "noise": scale.noise if scale.reached_noise and math.isfinite(scale.noise) else None,
-        "cut": settings.cut.given or {"level": scale.level},
-    }
+    judged, facts = tabulating.judged_tables(fitted, max([settings.max_depth or 0, *asked]))
+    tables = tabulating.all_tables(fitted, judged, work.scan.source.layout.feature_names())
+    facts["cut"] = settings.cut.given or {"level": facts["recommended_level"]}
     header = work.header | {"rows": fitted.overview.counts._asdict(), "model": facts}
-    return FitResult(header, {"errors": errors} | tabulating.other_tables(fitted, names), None)
+    return FitResult(header, tables, None)
 
 
 def publish(work: StartedJob, result: FitResult, settings: Settings) -> FitResult:
@@ -193,7 +217,8 @@ def publish(work: StartedJob, result: FitResult, settings: Settings) -> FitResul
         output.checkpoints.stage("tables", write_tables)
         if outputs := settings.stored_outputs(result.depth):
             holdout = settings.holdout_rule(work.scan.source.layout)
-            query = Query(result, dense=settings.dense_levels(result.depth), holdout=holdout)
+            dense = settings.dense_levels(result.depth)
+            query = Query(result, noise=settings.noise, dense=dense, holdout=holdout)
             write_points(work.scan, output, query, outputs)
     found = {name: value for name, value in result.header.items() if name not in work.header}
     result.header, result.folder = work.finish(found), output and output.folder

@@ -13,7 +13,8 @@ from dspherelets.io.inputs import Layout
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.outputs import Outputs, checked_outputs, stored_outputs
+from dspherelets.pipeline.model.outputs import checked_noise, checked_outputs, stored_outputs
+from dspherelets.pipeline.model.row_output import Outputs
 
 SPLITS = ("two-means", "pca", "cube", "metis", "cover-tree")
 MAX_DEPTH = 20
@@ -34,6 +35,7 @@ class Settings:
     holdout_span: int = defaults.HOLDOUT_SPAN
     random_state: int = defaults.RANDOM_STATE
     missing: str = defaults.MISSING
+    outliers: str = defaults.OUTLIERS
     standardize: bool = False
     tolerance: float | None = None
     pieces: Any = None
@@ -41,6 +43,7 @@ class Settings:
     points: bool | str = defaults.POINTS
     levels: Any = None
     outputs: Any = None
+    noise: float | None = None
     fold: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
@@ -58,7 +61,8 @@ class Settings:
                 "`holdout_span` counts steps along `holdout_dim`, which is not given."
             )
         self.random_state = checks.whole("random_state", self.random_state, 0, 2**63 - 1)
-        self.missing = checks.choice("missing", self.missing, ("drop", "error"))
+        self.missing = checks.choice("missing", self.missing, ("drop", "error", "fill"))
+        self.outliers = checks.choice("outliers", self.outliers, ("exclude", "keep", "error"))
         self.standardize = bool(self.standardize)
         cut = self.cut
         self.tolerance, self.pieces, self.max_error = cut.tolerance, cut.pieces, cut.max_error
@@ -67,6 +71,9 @@ class Settings:
             checks.choice("points", self.points, ["compact"]) if is_word else bool(self.points)
         )
         self.levels, self.outputs = self._checked_levels(), checked_outputs(self.outputs)
+        self.noise = checked_noise(self.noise, self.outputs)
+        if "p_value" in (self.outputs or ()) and not self.holdout:
+            raise SettingError("P-values are ranks among held-out rows, so `holdout` cannot be 0.")
 
     def _checked_kinds(self) -> list[str] | None:
         known = kinds_of(FAMILIES)

@@ -1,26 +1,78 @@
 """A fit's arrays as the groups of a result. docs/format.md specifies them."""
 
+import math
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.arrays import labelled, names_along
-from dspherelets.geometry.choices.scale import Scale, choose_scale
+from dspherelets.arrays import Variable, labelled, names_along
 from dspherelets.geometry.kernels.groups import TRAINING
-from dspherelets.geometry.pieces.registry import kinds_of
+from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.geometry.pieces.scores import Score, ratio, score_cut
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.cuts import by_level, pruning_curve
 from dspherelets.io.results.tables import Table
 from dspherelets.pipeline.fit.stages import Fitted
 from dspherelets.pipeline.model import groups
+from dspherelets.pipeline.model.findings import judge
 
 
 def _kinds(fitted: Fitted) -> list[str]:
     return list(kinds_of(one.family for one in fitted.families))
 
 
-def errors_table(fitted: Fitted, depth: int) -> tuple[Table, Scale]:
-    """Return the error at each level, down to `depth` even if the tree stops above it."""
+def judged_tables(fitted: Fitted, depth: int) -> tuple[dict[str, Table], dict[str, Any]]:
+    """Return the groups `errors` and `nodes`, and the root attribute `model` but for its cut.
+
+    The errors go down to `depth` even if the tree stops above it.
+    """
+    partition, nodes, errors = fitted.partition, _nodes_table(fitted), _errors_table(fitted, depth)
+    facts = {
+        "manifold_dim": partition.manifold_dim,
+        "n_features": fitted.cells.frames.mean.shape[1],
+        "max_depth": partition.sizes.max_depth,
+        "min_samples_leaf": partition.sizes.min_samples_leaf,
+        "sample_rows": partition.sizes.sample,
+    }
+    # The kinds of the first family share a level, so that they are compared on the same cells.
+    judges = {k: defaults.KIND if k in FAMILIES[0].kinds else k for k in _kinds(fitted)}
+    found = {kind: judge(nodes, facts, kind) for kind in set(judges.values())}
+    level, noise, verdict, _ = found[defaults.KIND]
+    pieces = errors["pieces"].values
+    finer = (verdict in ("exact", "noise-reached")) & (pieces > pieces[level])
+    errors["fits_noise"] = labelled("level", finer, "pieces fit the noise")
+    return {"errors": errors, "nodes": nodes}, facts | {
+        "verdict": verdict,
+        "recommended_level": level,
+        "recommended_levels": {kind: found[own].level for kind, own in judges.items()},
+        "noise": noise if math.isfinite(noise) else None,
+    }
+
+
+def all_tables(fitted: Fitted, judged: Mapping[str, Table], names: list[str]) -> dict[str, Table]:
+    """Return all groups but `points`, given the input's feature names."""
+    overview, tree = fitted.overview, fitted.partition.tree
+    features = overview.screening.features
+    tables = {
+        **judged,
+        "curve": _curve_table(fitted),
+        "sample": _sample_table(fitted),
+        "moments": groups.moments_table(tree, fitted.moments),
+        "sums": groups.sums_table({one.family: (one.sums, one.errors) for one in fitted.families}),
+    }
+    if (held_out := getattr(overview, "held_out", None)) is not None:
+        tables["held_out"] = {"observed": labelled("row feature", held_out, "a held-out row")}
+    if filler := getattr(overview.screening, "filler", None):
+        tables["filler"] = groups.mixture_table(filler)
+    for name, table in tables.items():
+        if any("feature" in variable.dims for variable in table.values()):
+            tables[name] = {"feature": groups.used_names(features, names), **table}
+    return tables | {"features": groups.features_table(features, names)}
+
+
+def _errors_table(fitted: Fitted, depth: int) -> dict[str, Variable]:
     tree, cells, counts = fitted.partition.tree, fitted.cells, fitted.overview.counts
     levels = np.arange(max(tree.depth, depth) + 1)
     cuts = [by_level(tree.parent, tree.level, level) for level in levels]
@@ -36,26 +88,12 @@ def errors_table(fitted: Fitted, depth: int) -> tuple[Table, Scale]:
     )
     scatter = cells.variance * cells.weight
     diameter = 2 * np.sqrt([scatter[cut].sum() / cells.weight[0] for cut in cuts])
-
-    grown, best = slice(tree.depth + 1), _kinds(fitted).index(defaults.KIND)
-    scale = choose_scale(
-        train_mse=score.train_mse[grown, best],
-        test_mse=score.test_mse[grown, best],
-        diameter=diameter[grown],
-        pieces=pieces[grown],
-        n_rows=counts.training,
-        manifold_dim=fitted.partition.manifold_dim,
-        n_features=cells.frames.mean.shape[1],
-    )
     both, plane = "level kind", "mean squared error of the plane of dimension d + 1"
     return {
         "level": labelled("level", levels, "level of the tree"),
         "kind": names_along("kind", _kinds(fitted)),
         "pieces": labelled("level", pieces, "number of pieces"),
         "diameter": labelled("level", diameter, "root-mean-square diameter of a cell"),
-        "fits_noise": labelled(
-            "level", scale.reached_noise & (pieces > pieces[scale.level]), "pieces fit the noise"
-        ),
         "train_mse": labelled(both, score.train_mse, "training mean squared error"),
         "test_mse": labelled(both, score.test_mse, "held-out mean squared error"),
         "test_mse_se": labelled(both, score.test_mse_se, "standard error of test_mse"),
@@ -63,19 +101,6 @@ def errors_table(fitted: Fitted, depth: int) -> tuple[Table, Scale]:
         "parameters": labelled(both, [freedom[cut].sum(axis=0) for cut in cuts], "parameters"),
         "frame_train_mse": labelled("level", score.frame_train_mse, f"training {plane}"),
         "frame_test_mse": labelled("level", score.frame_test_mse, f"held-out {plane}"),
-    }, scale
-
-
-def other_tables(fitted: Fitted, feature_names: list[str]) -> dict[str, Table]:
-    """Return all groups but `errors` and `points`."""
-    features, tree = fitted.overview.screening.features, fitted.partition.tree
-    used = {"feature": groups.used_names(features, feature_names)}
-    return {
-        "nodes": {**used, **_nodes_table(fitted)},
-        "curve": _curve_table(fitted),
-        "features": groups.features_table(features, feature_names),
-        "sample": {**used, **_sample_table(fitted)},
-        "moments": {**used, **groups.moments_table(tree, fitted.moments)},
     }
 
 

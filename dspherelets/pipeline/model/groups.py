@@ -5,10 +5,13 @@ from itertools import compress
 
 import numpy as np
 
-from dspherelets.arrays import Variable, labelled, names_along, values_of
+from dspherelets.arrays import Floats, Variable, labelled, names_along, values_of
 from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.geometry.density.conditioning import Gaussians, padded
+from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.pieces.family import Arrays, Family
+from dspherelets.geometry.pieces.scores import ErrorSums
 from dspherelets.geometry.rows.features import Features
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.io.results.tables import Table
@@ -105,3 +108,44 @@ def moments_from(table: Table) -> LeafMoments:
     scatter, (row, column) = np.empty((leaves, p, p)), np.triu_indices(p)
     scatter[:, row, column] = scatter[:, column, row] = arrays["scatter"]
     return LeafMoments._make([*common, scatter, np.empty((leaves, 0, p))])
+
+
+def sums_table(sums: Mapping[Family, tuple[Floats, ErrorSums]]) -> Table:
+    """Return what each family's pieces and errors were worked out from, named by its last kind."""
+    table = {}
+    for family, (fitting, errors) in sums.items():
+        for field, values in {"sums": fitting, **errors._asdict()}.items():
+            name = f"{family.kinds[-1]}_{field}"
+            dims = " ".join(f"{name}_axis_{axis}" for axis in range(1, values.ndim))
+            table[name] = labelled(f"node {dims}", values, "sums that an update adds to")
+    return table
+
+
+def sums_from(table: Table, family: Family) -> tuple[Floats, ErrorSums]:
+    """Undo `sums_table` for one family."""
+    fitting, *errors = (
+        table[f"{family.kinds[-1]}_{field}"].values for field in ("sums", *ErrorSums._fields)
+    )
+    return fitting, ErrorSums(*errors)
+
+
+def mixture_table(mixture: Mixture) -> Table:
+    """Return the Gaussians that filled a fit's gaps."""
+    own, p = mixture.gaussians, mixture.n_features
+    return {
+        "parent_node": labelled("node", mixture.parent, "parent, -1 for the root"),
+        "mean": labelled("node feature", own.mean[:, :p], "mean"),
+        "matrix": labelled("node row feature", own.matrix[..., :p], "precision, or a factor"),
+        "spectrum": labelled("node eigenvalue", own.spectrum, "variances along a factor's rows"),
+        "rest": labelled("node", own.rest, "variance in the other directions"),
+        "log_det": labelled("node", own.log_det, "log determinant of the covariance"),
+        "log_share": labelled("node", own.log_share, "log share of the weight"),
+    }
+
+
+def mixture_from(table: Table) -> Mixture:
+    """Undo `mixture_table`."""
+    arrays = values_of(table)
+    wide = {name: padded(arrays[name]) for name in ("mean", "matrix")}
+    gaussians = Gaussians._make(wide.get(name, arrays[name]) for name in Gaussians._fields)
+    return Mixture(arrays["parent_node"], gaussians, arrays["mean"].shape[1])

@@ -12,7 +12,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 CUT = dict.fromkeys(["level", "tolerance", "pieces", "max_error"])
 KIND = {"kind": defaults.KIND}
 SEARCH = {"search": defaults.SEARCH}
-INPUT = dict.fromkeys(["group", "variables", "sample_dims", "sample_axes", "storage_options"])
+INPUT = dict.fromkeys(
+    [
+        "group",
+        "variables",
+        "sample_dims",
+        "sample_axes",
+        "select",
+        "missing_value",
+        "storage_options",
+    ]
+)
 
 
 def takes(*groups: Mapping[str, Any]) -> Callable[[F], F]:

@@ -1,67 +1,20 @@
 """The table of per-row outputs. `fit`, `project`, `Model`'s methods and the writer all use it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Array
-from dspherelets.engine.blocks import Rows
+from dspherelets.exceptions import SettingError
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.holdout import Holdout
-from dspherelets.geometry.tree.cuts import covering
-from dspherelets.io.results.points import LEVEL_DIM, Column
+from dspherelets.io.results.points import LEVEL_DIM
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.projector import PlacedRows, Projector
-from dspherelets.pipeline.model.result import FitResult
-
-FEATURES = "features"  # Stands for the input's own feature dimensions.
-
-
-@dataclass
-class Query:
-    """What outputs are asked of: a model, and the keywords that say how to use it."""
-
-    result: FitResult
-    cut: Cut = field(default_factory=Cut)
-    kind: str = defaults.KIND
-    search: str = defaults.SEARCH
-    noise: float | None = None
-    dense: Sequence[int] = ()  # the levels of `approximations`
-    holdout: Holdout | None = None  # None for other rows than the fit's
-
-    def projector(self) -> Projector:
-        """Return what projects rows onto the cut."""
-        result, tree = self.result, self.result.tree
-        cover = covering(tree.parent, tree.level, result.nodes(self.cut, self.kind))
-        searches = checks.choice("search", self.search, ("routed", "nearest")) == "nearest"
-        return Projector(result.features, tree, result.pieces_of(self.kind), cover, searches)
-
-
-class RowOutput(NamedTuple):
-    """One output. `make` gets a block and what `part` took from the query, on the driver."""
-
-    meaning: str
-    make: Callable[[PlacedRows, Any], Any]
-    dims: str = ""  # beside the samples'
-    dtype: Any = None  # by default the float type that is asked for
-    part: Callable[[Query], Any] = lambda _: None
-
-    def column(self, dtype: Any, manifold_dim: int, depth: int, dense: Sequence[int]) -> Column:
-        """Return the output's form for a model of this dimension and depth."""
-        dims, sizes = self.dims.split(), {"manifold_axis": manifold_dim, "axis": manifold_dim + 1}
-        attrs: dict[str, Any] = {"long_name": self.meaning} if self.meaning else {}
-        if dims == [LEVEL_DIM, FEATURES]:
-            attrs["stored_levels"] = list(dense)
-        inner = next(((dim, sizes[dim]) for dim in dims if dim in sizes), None)
-        levels = (depth + 1) * (LEVEL_DIM in dims)
-        return Column(self.dtype or dtype, attrs, FEATURES in dims, inner, levels)
-
-
-Outputs = Mapping[str, RowOutput]
+from dspherelets.pipeline.model import density_outputs
+from dspherelets.pipeline.model.projector import PlacedRows
+from dspherelets.pipeline.model.row_output import FEATURES, Outputs, RowOutput
 
 
 def _leaf(block: PlacedRows, _: None) -> Array:
@@ -140,6 +93,7 @@ DENSE: Outputs = {
 }
 #: Added by name, with the keyword `outputs`.
 OPTIONAL: Outputs = {
+    **density_outputs.OUTPUTS,
     "held_out": RowOutput(
         "whether the row was kept out of the fit", _held_out, "", bool, lambda query: query.holdout
     ),
@@ -159,32 +113,16 @@ def checked_outputs(names: Any) -> list[str] | None:
     return [name for name in OPTIONAL if name in chosen] or None
 
 
+def checked_noise(noise: Any, names: Sequence[str] | None) -> float | None:
+    """Return the keyword `noise`, which serves one output only."""
+    if noise is not None and "denoised" not in (names or ()):
+        raise SettingError("`noise` is for the output denoised. Add that to `outputs`.")
+    return None if noise is None else checks.number("noise", noise, 0)
+
+
 def stored_outputs(
     points: bool | str, extra: Sequence[str] | None, dense: Sequence[int]
 ) -> Outputs:
     """Return the contents of the group `points`."""
     usual = COMPACT if points == "compact" else USUAL if points else {}
     return {**usual, **(DENSE if dense else {}), **{name: OPTIONAL[name] for name in extra or ()}}
-
-
-class OutputMaker:
-    """Gives some outputs for a block. It holds only what they need, since it goes to workers."""
-
-    def __init__(self, query: Query, outputs: Outputs, dtype: Any) -> None:
-        result, self._dtype, self._projector = query.result, dtype, query.projector()
-        self._makers = {name: (one.make, one.part(query)) for name, one in outputs.items()}
-        self.columns = {
-            name: one.column(dtype, result.manifold_dim, result.depth, query.dense)
-            for name, one in outputs.items()
-        }
-
-    def place(self, rows: Rows) -> PlacedRows:
-        """Return a block as the outputs see it."""
-        return PlacedRows(self._projector, rows, self._dtype)
-
-    def make(self, block: PlacedRows) -> dict[str, Any]:
-        """Return each output's values."""
-        return {name: make(block, part) for name, (make, part) in self._makers.items()}
-
-    def __call__(self, rows: Rows) -> dict[str, Any]:
-        return self.make(self.place(rows))

@@ -17,14 +17,9 @@ from dspherelets.notices import warn
 from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.job import Job, RunOptions, selection_record
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.outputs import (
-    OutputMaker,
-    Outputs,
-    Query,
-    checked_outputs,
-    stored_outputs,
-)
+from dspherelets.pipeline.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.pipeline.model.result import FitResult
+from dspherelets.pipeline.model.row_output import OutputMaker, Outputs, Query
 from dspherelets.pipeline.model.writing import write_points
 
 _COMPARED_ROWS = 3
@@ -42,6 +37,7 @@ class ProjectionSettings:
 
     def __post_init__(self) -> None:
         self.outputs = checked_outputs(self.outputs)
+        self.noise = checked_noise(self.noise, self.outputs)
         if not self.points and not self.outputs:
             raise SettingError("There is nothing to write: turn `points` on, or name `outputs`.")
 
@@ -65,6 +61,7 @@ def plan_projection(
 ) -> Projection:
     """Load the model, match the input with it, and size the job."""
     result = FitResult.read(Folder(model_store, options.result_options))
+    selection = result.selection(selection)
     source = open_source(
         data, selection, like=result.layout, storage_options=options.storage_options
     )

@@ -7,8 +7,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
+from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.pieces.family import NodePieces
-from dspherelets.geometry.rows.features import Features, complete_rows
+from dspherelets.geometry.rows.features import Features, complete_rows, read_only
 from dspherelets.geometry.tree.cuts import by_level, covering
 from dspherelets.geometry.tree.neighbors import nearby_nodes
 from dspherelets.geometry.tree.routing import Tree
@@ -22,6 +23,7 @@ class Projector(NamedTuple):
     pieces: NodePieces
     cover: Ints  # (nodes,)
     searches: bool = False  # whether a row may take a neighbouring cell's piece
+    filler: Mixture | None = None  # gives a place to rows with gaps
 
     def nodes(self, leaf: Ints) -> Ints:
         """Return each leaf's node in the cut, and -1 for -1."""
@@ -48,7 +50,10 @@ class PlacedRows:
     @cached_property
     def X(self) -> Array:
         """The rows as they are projected."""
-        return self.observed
+        filler = self.projector.filler
+        if filler is None or complete_rows(self.observed).all():
+            return self.observed
+        return read_only(filler.fill(self.observed))
 
     @cached_property
     def leaf(self) -> Ints:
@@ -62,12 +67,12 @@ class PlacedRows:
     @cached_property
     def node(self) -> Ints:
         """The node in the cut whose piece stands for each row."""
-        _, tree, pieces, cover, searches = self.projector
+        _, tree, pieces, cover, searches, _ = self.projector
         node = self.projector.nodes(self.leaf)
         if searches:
-            least = pieces.project(self.X, node)[1]
+            least = self._project(node, np.float64)[1]
             for other in nearby_nodes(tree, pieces.frames.mean, cover, self.X, node):
-                distance = pieces.project(self.X, other)[1]
+                distance = self._project(other, np.float64)[1]
                 node, least = np.where(distance < least, other, node), np.fmin(distance, least)
         return node
 
@@ -80,5 +85,12 @@ class PlacedRows:
         """Return what `nearest` is for the pieces of other nodes."""
         features = self.projector.features
         exact = np.float64 if features.standardized else self.dtype
-        points, distance = self.projector.pieces.project(self.X, node, exact)
+        points, distance = self._project(node, exact)
         return features.restore(points).astype(self.dtype, copy=False), distance
+
+    def _project(self, node: Ints, dtype: Any) -> tuple[Array, Floats]:
+        if self.X is self.observed:
+            return self.projector.pieces.project(self.X, node, dtype)
+        points = self.projector.pieces.project(self.X, node)[0]
+        gap = np.where(np.isfinite(self.observed), self.X - points, 0.0)
+        return points, np.where(node < 0, np.nan, np.linalg.norm(gap, axis=1))

@@ -13,8 +13,8 @@ from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.points import GROUP, Column, PointReader, name_in
 from dspherelets.io.results.tables import open_dataset
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.outputs import Query
 from dspherelets.pipeline.model.projector import Projector
+from dspherelets.pipeline.model.row_output import Query
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,19 @@
 """A fit's result as plain arrays: what `Model` wraps, and what the commands work with."""
 
+import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 from dspherelets.arrays import Floats, Ints, values_of
 from dspherelets.exceptions import SettingError, StoreError
+from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.geometry.density.distribution import Density
+from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.registry import families_for, kinds_of
 from dspherelets.geometry.tree import cuts
-from dspherelets.io.inputs import Layout
+from dspherelets.io.inputs import Layout, Selection
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import Header, check_same_job, read_header
 from dspherelets.io.results.points import GROUP
@@ -15,7 +21,8 @@ from dspherelets.io.results.tables import Table, naming_damage, read_table
 from dspherelets.notices import warn
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.groups import features_from, tree_from
+from dspherelets.pipeline.model.findings import judge
+from dspherelets.pipeline.model.groups import features_from, mixture_from, moments_from, tree_from
 
 #: The cuts that split until a variable of `nodes` is low enough.
 _BOUNDED = {"tolerance": "train_mse", "max_error": "max_error"}
@@ -52,6 +59,41 @@ class FitResult:
             )
         return self.groups[name]
 
+    def moments(self, needed_for: str) -> LeafMoments:
+        """Return the leaves' moments."""
+        return moments_from(self.group("moments", needed_for))
+
+    @cached_property
+    def density(self) -> Density:
+        """The distribution of the rows."""
+        moments = self.moments("the distribution of its rows")
+        held_out, sample = (self.groups[name]["observed"].values for name in ("held_out", "sample"))
+        return Density(self.tree, moments, self.manifold_dim, held_out, sample, self._own_filler)
+
+    @property
+    def filler(self) -> Mixture | None:
+        """What fills a row's gaps before it is placed, if the fit filled gaps."""
+        if self.header["settings"]["missing"] != "fill":
+            return None
+        return self._own_filler or self.density.filling
+
+    @cached_property
+    def _own_filler(self) -> Mixture | None:
+        return mixture_from(self.groups["filler"]) if "filler" in self.groups else None
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells one model from another, with or without a store."""
+        nodes = self.groups["nodes"]
+        parts = (nodes[name].values.tobytes() for name in ("origin", "rows", "train_mse"))
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+    def selection(self, given: Selection) -> Selection:
+        """Return a selection for new rows, in which the fit's marks of missing values hold."""
+        if given.missing_value is not None:
+            return given
+        return replace(given, missing_value=self.header["settings"].get("missing_value"))
+
     def place_of(self, kind: str) -> int:
         """Return the place of a kind of piece along the dimension `kind`."""
         if kind not in self.kinds and kind in kinds_of(families_for([str(kind)])):
@@ -82,6 +124,8 @@ class FitResult:
         [(keyword, value)] = cut.given.items()
         if keyword in _BOUNDED:
             return cuts.by_tolerance(parent, self.by_node(_BOUNDED[keyword], kind), value)
+        if cut.pieces == "auto":
+            return judge(self.groups["nodes"], self.header["model"], kind).cut
         if cut.pieces is not None:
             return cuts.by_pieces(parent, mse * self.groups["nodes"]["weight"].values, cut.pieces)
         level = checks.whole("level", cut.level, 0, self.depth)

@@ -12,7 +12,7 @@ from dspherelets.engine.per_row import write_rows
 from dspherelets.engine.scan import Scan
 from dspherelets.io.results.output import Output
 from dspherelets.notices import warn
-from dspherelets.pipeline.model.outputs import OutputMaker, Outputs, Query
+from dspherelets.pipeline.model.row_output import OutputMaker, Outputs, Query
 
 
 @dataclass(frozen=True)
