@@ -33,6 +33,13 @@ class LasFile:
             header = laspy.LasHeader.read_from(file)
             self.n_points, self._offset = header.point_count, header.offset_to_point_data
             self._format, self._scaling = header.point_format, (header.scales, header.offsets)
+            # laspy leaves these out of the point format.
+            self._no_data = {
+                each.format_name(): np.array(each.no_data)
+                for record in header.vlrs.get("ExtraBytesVlr")
+                for each in record.extra_bytes_structs
+                if each.data_type and each.no_data is not None
+            }
             end = self._offset + self.n_points * self._format.size
             if header.are_points_compressed and self.n_points:
                 end = self._find_chunks(file, header.vlrs.get("LasZipVlr")[0].record_data)
@@ -108,12 +115,16 @@ class LasFile:
                     continue
                 key = (..., place) if len(several) > 1 else ...
                 found[name] = np.asarray(points[stem])[key]
-                if info.no_data is not None:
-                    is_absent = points.array[stem][key] == info.no_data[place]
+                if stem in self._no_data:
+                    is_absent = points.array[stem][key] == self._no_data[stem][place]
                     found[name] = np.where(is_absent, np.nan, found[name])
                 if stem != info.name and not self._withheld:
                     found[name][np.asarray(points["withheld"], bool)] = np.nan
         return found
+
+    def dtypes(self) -> dict[str, np.dtype[Any]]:
+        """Return the type of each of the `dimensions`."""
+        return {name: v.dtype for name, v in self.dimensions(self.points(slice(0, 0))).items()}
 
     def load(self, rows: slice, names: list[str]) -> list[Array]:
         found = self.dimensions(self.points(rows), names)
@@ -126,6 +137,5 @@ def read_file(
     """Return the selected dimensions of the points."""
     # The standard counts withheld points as deleted.
     las = LasFile(system, path, withheld="withheld" in (selection.select or ()))
-    dtypes = {name: empty.dtype for name, empty in las.dimensions(las.points(slice(0, 0))).items()}
-    cloud = Cloud(system, path, las.n_points, dtypes, las.load, las.chunk_rows)
+    cloud = Cloud(system, path, las.n_points, las.dtypes(), las.load, las.chunk_rows)
     return cloud.contents(selection, like)

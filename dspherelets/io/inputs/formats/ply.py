@@ -34,14 +34,7 @@ def read_file(
 ) -> Contents:
     """Return the selected properties of the vertices."""
     with system.open(path, "rb") as file:
-        try:
-            # The library's public reader takes in the whole file, faces included.
-            header = plyfile.PlyData._parse_header(file)
-        except (plyfile.PlyParseError, ValueError) as error:
-            raise cut_short(f"its PLY header is faulty ({first_line(error)})") from error
-        if "vertex" not in header:
-            elements = listed(element.name for element in header)
-            raise InputError(f"The PLY file has no element named vertex; it has {elements}.")
+        header = _header(file)
         vertex, offset = header["vertex"], file.tell()
         before = header.elements[: header.elements.index(vertex)]
         if not header.text:
@@ -53,6 +46,25 @@ def read_file(
     offset += sum(map(_least_bytes, before))
     cloud = binary_cloud(system, path, vertex.count, vertex.dtype(header.byte_order), offset)
     return cloud.contents(selection, like)
+
+
+def properties(system: AbstractFileSystem, path: str) -> dict[str, np.dtype[Any]]:
+    """Return the declared type of each number that a vertex has."""
+    with system.open(path, "rb") as file:
+        vertex = _header(file)["vertex"]
+    return {name: vertex.dtype()[name] for name in _scalars(vertex)}
+
+
+def _header(file: IO[bytes]) -> Any:
+    try:
+        # The library's public reader takes in the whole file, faces included.
+        header = plyfile.PlyData._parse_header(file)
+    except (plyfile.PlyParseError, ValueError) as error:
+        raise cut_short(f"its PLY header is faulty ({first_line(error)})") from error
+    if "vertex" not in header:
+        elements = listed(element.name for element in header)
+        raise InputError(f"The PLY file has no element named vertex; it has {elements}.")
+    return header
 
 
 def _scalars(element: Any) -> list[str]:
