@@ -165,7 +165,7 @@ def test_parquet_list_column(tmp_path, kind):
     ("columns", "message"),
     [
         ({"v": [[1.0, 2.0], [3.0]]}, "Row 1 of column 'v' has 1 numbers"),
-        ({"v": [[1.0], [2.0]], "score": [1.0, 2.0]}, "--variables v"),
+        ({"v": [[1.0], [2.0]], "score": [1.0, 2.0]}, 'variables="v"'),
         ({"a": [1.0, 2.0], "b": ["1,5", "2,5"]}, "'b' is mostly numbers, but it is stored as text"),
     ],
 )

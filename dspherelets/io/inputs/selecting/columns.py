@@ -72,7 +72,7 @@ class Table(NamedTuple):
         places = {column.name: place for place, column in enumerate(self.columns)}
         check_named(selection, places, "column")
         select, notices = selection.select or {}, list[str]()
-        for name in select.keys() - {*places, "sample", "feature"}:
+        for name in select.keys() - {*places, "sample", "feature", "file"}:
             raise not_found("column", name, places, "`select`")
         names = wanted_names(selection, like, places, "column") or self.features
         features = [places[name] for name in names] or self._obvious(selection, like, notices)
