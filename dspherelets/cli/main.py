@@ -12,6 +12,7 @@ import dspherelets
 from dspherelets.cli.demo import demo
 from dspherelets.cli.denoise import denoise
 from dspherelets.cli.embed import embed
+from dspherelets.cli.export import export
 from dspherelets.cli.fit import fit
 from dspherelets.cli.info import info
 from dspherelets.cli.messages import worded
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, info, project, report, study, mixture, denoise, embed],
+    commands=[demo, fit, info, project, report, study, mixture, denoise, embed, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(dspherelets.__version__, prog_name="dspherelets")
