@@ -1,4 +1,4 @@
-"""Fingerprints of inputs, by which a resumed run knows that its input has not changed."""
+"""Fingerprints of inputs, by which a run knows that its input has not changed."""
 
 import hashlib
 import os
@@ -12,7 +12,10 @@ from fsspec.implementations.local import LocalFileSystem
 from dspherelets.io.paths import local_path
 
 # What file systems call the version of a file, the most telling first.
-_STAMPS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "last_modified", "created")
+_STAMPS = (
+    *("ETag", "etag", "md5Hash", "Content-MD5", "CRC"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
+)
 
 
 class Inventory(NamedTuple):
@@ -84,12 +87,12 @@ def inventory_of_files(system: AbstractFileSystem, paths: Iterable[str]) -> Inve
     return Inventory({"files": files_token(files)}, [])
 
 
-def local_files_token(location: str) -> str:
-    """Return a digest of the sizes and times of the files at a path, or "" for a URL."""
-    path, system = local_path(location), LocalFileSystem()
-    if path and path.is_file():
-        return inventory_of_files(system, [str(path)]).fingerprint["files"]
-    return files_token(walk(system, str(path))) if path and path.is_dir() else ""
+def local_file_token(location: str) -> str:
+    """Return a digest of a local file's size and time, or "" for anything else."""
+    path = local_path(location)
+    if not path or not path.is_file():
+        return ""
+    return inventory_of_files(LocalFileSystem(), [str(path)]).fingerprint["files"]
 
 
 def walk(system: AbstractFileSystem, root: str) -> Iterator[File]:

@@ -16,7 +16,7 @@ from dspherelets.io.inputs.wording import listed
 
 _LONGEST_PLAIN_LIST = 1000
 # Recorded only where they are used, so that a job of an earlier version is still the same job.
-_OPTIONAL = ("select", "missing_value")
+_OPTIONAL = ("select", "missing_value", "other_labels")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Layout:
         Where the features of a row are among the input's own, if a fit had them in another order.
     select, missing_value
         The conditions that chose the features, as JSON, and the values taken for missing.
+    other_labels
+        Further labels of each feature, in the input's own order, or one for a scalar coordinate.
     """
 
     dims: tuple[str, ...]
@@ -56,6 +58,7 @@ class Layout:
     order: tuple[int, ...] | None = None
     select: Mapping[str, Any] | None = None
     missing_value: tuple[float, ...] | None = None
+    other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -128,6 +131,8 @@ class Layout:
         """Return the layout as JSON values. Long lists of names are compressed."""
         record = {key: v for key, v in asdict(self).items() if v or key not in _OPTIONAL}
         record["labels"] = {dim: _pack(labels) for dim, labels in self.labels.items()}
+        if self.other_labels:
+            record["other_labels"] = {n: _pack(v) for n, v in self.other_labels.items()}
         return {key: _pack(v) if isinstance(v, tuple) else v for key, v in record.items()}
 
     @classmethod
@@ -145,6 +150,7 @@ class Layout:
         known = {key: record[key] for key in cls.__dataclass_fields__ if key in record}
         known |= {key: _unpack(known[key]) for key in lists if known.get(key) is not None}
         known["labels"] = {dim: _unpack(labels) for dim, labels in record["labels"].items()}
+        known["other_labels"] = {n: _unpack(v) for n, v in record.get("other_labels", {}).items()}
         return cls(**known)
 
 

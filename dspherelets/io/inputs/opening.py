@@ -19,7 +19,8 @@ from dspherelets.io.inputs.selecting.arranging import arrange
 from dspherelets.io.inputs.selecting.choosing import choose_samples
 from dspherelets.io.inputs.selecting.cutting import cut, cut_alike
 from dspherelets.io.inputs.selecting.feature_weights import feature_weights, parsed
-from dspherelets.io.inputs.selecting.matching import check_same_variable, differing_units, matched
+from dspherelets.io.inputs.selecting.labels import with_other_labels
+from dspherelets.io.inputs.selecting.matching import check_same_variable, match_notices, matched
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.selecting.weights import weights_field
 from dspherelets.io.inputs.source import Source
@@ -75,12 +76,13 @@ def open_source(
             contents.weights = weights_field(selection.weights, contents, arrange(contents)[0])
     contents, cuts, select = cut(contents, selection.select, like)
     layout, coords = arrange(contents)
+    layout = with_other_labels(layout, contents)
     layout, notices = replace(layout, select=select, missing_value=marks or None), contents.notices
     if like is not None:
         if not selection.variables:
             check_same_variable(layout, like)
         layout = matched(layout, like)
-        notices = notices + differing_units(layout, like)
+        notices = notices + match_notices(layout, like)
     weights = weights_field(selection.weights, contents, layout)
     source = Source(
         replace(contents, coords=coords, weights=weights, notices=notices), layout, given.name
@@ -146,12 +148,7 @@ def like_input(
         if len(items) > 1:
             items = [sys.modules["pandas"].concat(items)] if reader is PANDAS else []
         if items and (whole := cut_alike(items[0], source.cuts)) is not None:
-            module = reader.load()
-            if hasattr(module, "like_object"):
-                return module.like_object(whole, source, values, per_row=per_row, inner=inner)
-            if hasattr(module, "like_frame"):
-                return module.like_frame(whole, source, values, per_row=per_row)
-            return module.like_xarray(whole, source.layout, values, per_row=per_row, inner=inner)
+            return reader.load().like_object(whole, source, values, per_row=per_row, inner=inner)
     from dspherelets.io.inputs.objects.xarray_objects import labelled
 
     return labelled(source, values, per_row=per_row, inner=inner)

@@ -1,7 +1,6 @@
 """An opened input: blocks of rows on demand."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,18 @@ import numpy as np
 from dspherelets.arrays import Box, Floats, Variable
 from dspherelets.io.inputs.coordinates import as_variable
 from dspherelets.io.inputs.decoding import Block, Decoder
-from dspherelets.io.inputs.fields import Contents, Field
+from dspherelets.io.inputs.fields import Contents
 from dspherelets.io.inputs.inventory import (
     Inventory,
     combined,
     inventory_of,
-    local_files_token,
     token,
 )
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.objects.lazy import state_behind
+from dspherelets.io.inputs.origins import locations
 from dspherelets.io.inputs.packing import Packing
-from dspherelets.io.paths import remote_errors, store_name
+from dspherelets.io.paths import remote_errors
 
 
 class Source:
@@ -83,7 +83,9 @@ class Source:
 
     def origins(self) -> set[str]:
         """Return the known locations that are read, those behind Dask arrays included."""
-        behind = (name for field in self._fields if field.is_dask for name in _stores(field.values))
+        behind = (
+            name for field in self._fields if field.is_dask for name in locations(field.values)
+        )
         return set(filter(None, [self.location, *self.locations, *behind]))
 
     def fetch(self, box: Box) -> list[Any]:
@@ -103,7 +105,7 @@ class Source:
     def inventory(self) -> Inventory:
         """List the files behind the selection, or digest its values if it is in memory."""
         layout = self.layout
-        meaning = [(f.name, f.dims, f.values.dtype.str, _packing_text(f)) for f in self._fields]
+        meaning = [(f.name, f.dims, f.values.dtype.str, repr(Packing.of(f))) for f in self._fields]
         described = {
             "shape": " × ".join(map(str, (*layout.sample_shape, layout.n_features))),
             "metadata": token((meaning, layout.sample_dims, layout.labels, layout.order)),
@@ -113,23 +115,9 @@ class Source:
         described["coordinates"] = token([(n, c.values.tolist()) for n, c in sorted(short.items())])
         if self.is_dask:
             # A Dask array's name says how it is computed, but not what its files now hold.
-            described["origins"] = token([local_files_token(o) for o in sorted(self.origins())])
+            described["origins"] = token(
+                [state_behind(f.values) for f in self._fields if f.is_dask]
+            )
         with remote_errors(self.location):
             fingerprint, notices = combined([inventory_of(field.values) for field in self._fields])
         return Inventory(described | fingerprint, notices)
-
-
-def _stores(array: Any) -> Iterator[str | None]:
-    """Yield the Zarr stores that Dask or xarray opened to make a Dask array."""
-    for name, layer in getattr(array.dask, "layers", {}).items():
-        for node in layer.values() if name.startswith("original-") else ():
-            value = getattr(node, "value", node)
-            while hasattr(value, "array"):
-                value = value.array
-            opened = value.get_array() if hasattr(value, "get_array") else value
-            yield value if isinstance(value, str) else store_name(getattr(opened, "store", None))
-
-
-def _packing_text(field: Field) -> str:
-    packing = Packing.of(field)
-    return repr(packing._replace(missing=tuple(map(float, packing.missing))))

@@ -146,15 +146,15 @@ def test_weights_are_spread_over_the_samples(weights):
 @pytest.mark.parametrize(
     ("data", "selection", "message"),
     [
-        (ocean(), {}, r"temp \(time: 4.*salt.*--variables"),
-        (ocean().temp, {}, "--sample-dims time"),
+        (ocean(), {}, r"temp \(time: 4.*salt.*`variables`"),
+        (ocean().temp, {}, 'sample_dims="time"'),
         (ocean().temp, {"sample_dims": "latitude"}, "no dimension 'latitude'; it has time, level"),
         (ocean(), {**OCEAN, "weights": "level"}, "cannot weight the samples"),
         (ocean(), {**OCEAN, "weights": ocean().area[::-1]}, "different coordinates along 'lon'"),
         (ocean(), {**OCEAN, "variables": ["temp", "area"]}, "area .* not have the same samples"),
-        (np.ones((3, 4, 5)), {}, "--sample-axes 0"),
+        (np.ones((3, 4, 5)), {}, "sample_axes=0"),
         (X, {"sample_axes": 2}, "from 0 to 1"),
-        (X, {"sample_dims": "time"}, "use --sample-axes"),
+        (X, {"sample_dims": "time"}, "use `sample_axes`"),
         (X, {"variables": "a"}, "does not apply"),
         (X, {"weights": np.ones(119)}, "one value for each row"),
         (X * 1j, {}, "complex"),
@@ -287,7 +287,7 @@ def test_lazy_weights_may_be_of_unknown_length():
 
 
 def test_an_ambiguous_grid_gets_a_flag_for_fields_and_one_for_profiles():
-    with pytest.raises(InputError, match=r"--sample-dims time or --sample-dims time,lat,lon\."):
+    with pytest.raises(InputError, match=r'="time"` or `sample_dims=\["time", "lat", "lon"\]`'):
         opened(ocean().temp)
 
 

@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 from zarr.storage import LocalStore, WrapperStore
 
 from dspherelets import InputError
+from dspherelets.io import retries
 from tests.io.inputs.reading import OCEAN, PACKED, complete, curve, ocean, opened, rows_of, whole
 
 X = curve()
@@ -105,7 +106,7 @@ def test_groups_are_found_or_listed(tmp_path):
     put(tmp_path, name="runs/a/X")
     assert opened(tmp_path).layout.group == "runs/a"
     put(tmp_path, 2 * X, name="runs/b/X")
-    with pytest.raises(InputError, match=r"runs/a, runs/b.*--group"):
+    with pytest.raises(InputError, match=r"runs/a, runs/b.*`group`"):
         opened(tmp_path)
     with pytest.raises(InputError, match="no group 'runs/c'"):
         opened(tmp_path, group="runs/c")
@@ -203,15 +204,18 @@ class Watched(WrapperStore):
         return await super().get(key, prototype, byte_range)
 
 
-def test_aligned_boxes_fetch_each_shard_once_and_network_errors_stay_oserrors(tmp_path):
+def test_aligned_boxes_fetch_each_shard_once_and_network_errors_are_retried(tmp_path, monkeypatch):
     put(tmp_path, chunks=(10, 3), shards=(40, 3))
     source = opened(zarr.open_array(Watched(LocalStore(tmp_path, read_only=True)), mode="r"))
     Watched.gets.clear()
     for start in range(0, 120, source.chunk_shape[0]):
         source.read((slice(start, start + 40),))
     assert list(Watched.gets.values()) == [1] * 6
+    monkeypatch.setattr(retries, "PAUSES", (0, 0))
     Watched.failures = 1
-    with pytest.raises(ConnectionResetError):
+    assert_array_equal(source.read((slice(0, 40),)).values, X[:40])
+    Watched.failures = 99
+    with pytest.raises(OSError, match="failed 3 times"):
         source.read((slice(0, 40),))
 
 

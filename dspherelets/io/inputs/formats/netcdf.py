@@ -1,9 +1,8 @@
 """NetCDF files, read as stored: the decoding is the same as for every other format."""
 
 import math
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +14,12 @@ from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.io.inputs.fields import Contents, Field, Stored
+from dspherelets.io.inputs.formats import h5ad
+from dspherelets.io.inputs.formats.hdf5 import library_lock
+from dspherelets.io.inputs.formats.netcdf_classic import check_length
 from dspherelets.io.inputs.inventory import Inventory, inventory_of_files
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.packing import with_default_fill
 from dspherelets.io.inputs.selecting.choosing import (
     choose_group,
     choose_variables,
@@ -25,17 +28,15 @@ from dspherelets.io.inputs.selecting.choosing import (
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.wording import first_line
 
-# The NetCDF library is not safe to call from two threads, even for different files.
-_LOCK = threading.Lock()
-# What NetCDF puts where a float variable without a _FillValue was never written.
-_DEFAULT_FILL = 9.969209968386869e36
+# Coordinates this short are read while the file is open anyway.
+_EAGER_VALUES = 2**12
 
 
 @contextmanager
 def _opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
     """Open a file through one of two libraries with the same interface."""
     if isinstance(system, LocalFileSystem):
-        with _LOCK, require("netCDF4", "netcdf").Dataset(path) as dataset:
+        with library_lock(), require("netCDF4", "netcdf").Dataset(path) as dataset:
             dataset.set_auto_maskandscale(False)
             dataset.set_auto_chartostring(False)
             yield dataset
@@ -73,6 +74,20 @@ class NetcdfValues(Stored):
         return inventory_of_files(self._system, [self._path])
 
 
+class _Read(Stored):
+    """A short variable that has been read already. It still changes with its file."""
+
+    def __init__(self, stored: NetcdfValues, values: Array) -> None:
+        self._stored, self._values = stored, values
+        self.shape, self.dtype = stored.shape, stored.dtype
+
+    def __getitem__(self, box: Box) -> Array:
+        return np.asarray(self._values[box])
+
+    def inventory(self) -> Inventory:
+        return self._stored.inventory()
+
+
 class _Words:
     """Text that is stored as characters along a last dimension, as all is in a classic file."""
 
@@ -92,10 +107,13 @@ def read_file(
     system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
 ) -> Contents:
     """Return the selected variables of a NetCDF file."""
+    if isinstance(system, LocalFileSystem):
+        check_length(path)
     try:
         with _opened(system, path) as dataset:
-            groups = dict(_groups(system, path, dataset, ""))
-            is_classic = dataset.data_model.startswith("NETCDF3")
+            marked = "encoding-type" in dataset.ncattrs()
+            is_annotated = marked or {"obs", "var"} <= dataset.groups.keys()
+            groups = {} if is_annotated else dict(_groups(system, path, dataset, ""))
     except OSError as error:
         # The NetCDF library's own error numbers are negative.
         if (error.errno or 0) >= 0:
@@ -103,8 +121,8 @@ def read_file(
         raise InputError(
             f"The input is damaged, or is HDF5 but not NetCDF: {error.strerror}."
         ) from error
-    if is_classic:
-        _check_length(groups[""], system.size(path))
+    if is_annotated:
+        return h5ad.read_file(system, path, selection, like)
     parts = {name: split_coordinates(_with_words(fields)) for name, fields in groups.items()}
     group = choose_group([name for name, part in parts.items() if part[0]], selection, like)
     variables, coords = parts[group]
@@ -121,11 +139,15 @@ def _groups(
     for name, variable in group.variables.items():
         values = NetcdfValues(system, path, prefix + name, variable)
         attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
-        if values.dtype.kind == "f":
-            attrs.setdefault("_FillValue", _DEFAULT_FILL)
+        attrs = with_default_fill(attrs, values.dtype)
         chunks = variable.chunking()
         chunks = tuple(chunks) if isinstance(chunks, list | tuple) else None
         fields[name] = Field(name, values, tuple(variable.dimensions), attrs, chunks)
+    for name, coord in split_coordinates(fields)[1].items():
+        if coord.is_numeric and math.prod(coord.shape) <= _EAGER_VALUES:
+            with suppress(RuntimeError):  # Damage is reported if the coordinate is used.
+                values = np.asarray(group.variables[name][...])
+                fields[name] = replace(coord, values=_Read(coord.values, values))
     yield prefix.rstrip("/"), fields
     for name, inner in group.groups.items():
         yield from _groups(system, path, inner, f"{prefix}{name}/")
@@ -140,12 +162,3 @@ def _with_words(fields: dict[str, Field]) -> dict[str, Field]:
         for name, field in fields.items()
         if is_text[name] and field.dims and field.dims[-1] not in taken and field.shape[-1]
     }
-
-
-def _check_length(fields: dict[str, Field], size: int) -> None:
-    """Refuse a classic file that is cut short, since the library would read the rest as zeros."""
-    least = sum(math.prod(field.shape) * field.values.dtype.itemsize for field in fields.values())
-    if size < least:
-        raise InputError(
-            f"The NetCDF file is cut short: it has {size:,} of over {least:,} bytes. Copy it again."
-        )

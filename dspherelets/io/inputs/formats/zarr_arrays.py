@@ -7,22 +7,33 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
-import fsspec
 import numpy as np
 import zarr
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
+from zarr.storage import StorePath
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Field, Stored
+from dspherelets.io.inputs.formats.zarr_checks import ChunkStore, FetchError, Framing
 from dspherelets.io.inputs.formats.zarr_direct import direct_codec, read_directly
-from dspherelets.io.inputs.inventory import File, Inventory, files_token, token, walk
+from dspherelets.io.inputs.formats.zarr_listing import files_of, probed
+from dspherelets.io.inputs.inventory import File, Inventory, files_token, token
 from dspherelets.io.inputs.wording import first_line
+from dspherelets.io.paths import local_path, store_name
 
+RECTILINEAR = (
+    "The input has chunks of varying size (a rectilinear grid), which cannot be read directly. "
+    "Save it with regular chunks, or pass it as a Dask array."
+)
+# A smaller shard is fetched in one request, and a larger one by its inner chunks.
+_LARGE_SHARD = 2**26
+# Where chunks cannot be listed, this many stand for all in a fingerprint.
+_PROBES = 8
 _CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 
@@ -30,74 +41,59 @@ class ZarrValues(Stored):
     """The values of a Zarr array."""
 
     def __init__(self, array: Any) -> None:
+        if array.metadata.to_dict().get("chunk_grid", {}).get("name", "regular") != "regular":
+            raise InputError(RECTILINEAR)
         self._array, self.shape, self.dtype = array, array.shape, np.dtype(array.dtype)
-        #: The shape of what one file holds.
-        self.chunks: tuple[int, ...] = array.shards or array.chunks
+        self._file_shape: tuple[int, ...] = array.shards or array.chunks
+        is_large = math.prod(self._file_shape) * self.dtype.itemsize > _LARGE_SHARD
+        #: The shape that is read as a unit.
+        self.chunks: tuple[int, ...] = array.chunks if is_large else self._file_shape
         self._codec = direct_codec(array) if array.ndim else None
+        self._framing = Framing.of(array)
 
     def __getitem__(self, box: Box) -> Array:
         if self._codec:
-            values = read_directly(self._array, self._codec, box, self._indices(box))
+            indices = self._indices(box)
+            values = read_directly(self._array, self._codec, self._framing, box, indices)
             if values is not None:
                 return values
-        try:
-            return self._array[box]
-        except MemoryError:
-            raise
-        # Each codec has errors of its own, some of them OSErrors like those of the network.
-        except Exception as error:
-            for index in self._indices(box):
-                self._check_chunk(index)
-            if isinstance(error, OSError):
-                raise
-            raise OSError(f"Could not read the input: {first_line(error)}") from error
+        array = self._array
+        place = StorePath(ChunkStore(array.store, self._framing), array.path)
+        checked = zarr.Array(zarr.AsyncArray(array.metadata, place))
+        values, fault = _attempt(checked, box)
+        if not fault:
+            return values
+        for index in self._indices(box):
+            spans = zip(index, self._file_shape, box, strict=True)
+            part = tuple(slice(max(i * n, s.start), min((i + 1) * n, s.stop)) for i, n, s in spans)
+            if cause := _attempt(checked, part)[1]:
+                raise _damaged(array, array.metadata.encode_chunk_key(index), cause)
+        raise OSError(f"Could not read the input: {fault}")
 
     def _indices(self, box: Box) -> Iterator[tuple[int, ...]]:
-        spans = zip(box, self.chunks, strict=True)
+        spans = zip(box, self._file_shape, strict=True)
         return product(*(range(s.start // size, -(-s.stop // size)) for s, size in spans))
-
-    def _check_chunk(self, index: tuple[int, ...]) -> None:
-        """Fetch a chunk and then decode it, so that a failure of one is not taken for the other."""
-        key = self._array.metadata.encode_chunk_key(index)
-        try:
-            stored = sync((self._array.store_path / key).get())
-        except (zipfile.BadZipFile, zlib.error) as error:
-            raise self._damaged(key, first_line(error)) from error
-        except OSError:
-            raise
-        except Exception as error:
-            raise OSError(f"Could not fetch chunk {key}: {first_line(error)}") from error
-        if stored is None:
-            return
-        alone = zarr.AsyncArray(self._array.metadata, StorePath(MemoryStore({key: stored})))
-        spans = zip(index, self.chunks, strict=True)
-        try:
-            zarr.Array(alone)[tuple(slice(i * size, (i + 1) * size) for i, size in spans)]
-        except Exception as error:
-            raise self._damaged(key, first_line(error)) from error
-
-    def _damaged(self, key: str, cause: str) -> InputError:
-        name = f"{self._array.path}/{key}".lstrip("/")
-        return InputError(
-            f"Chunk {name} of the input is damaged ({cause}). Restore it from a copy."
-        )
 
     def inventory(self) -> Inventory:
         listed = present = 0
 
         def chunk_files() -> Iterator[File]:
             nonlocal listed, present
-            for file in self._files():
+            for file in files_of(self._array):
                 listed += 1
                 if _CHUNK_KEY.fullmatch(file.name) and self._is_in_grid(file.name):
                     if file.size == 0:
-                        raise self._damaged(file.name, "its file is empty")
+                        raise _damaged(self._array, file.name, "its file is empty")
                     present += 1
                     yield file
 
         fingerprint = {"files": files_token(chunk_files()), "fill": token(str(self._fill))}
         total, name = math.prod(self._grid), self._array.path or "the array"
         if not listed:
+            places = {(total - 1) * k // (_PROBES - 1) for k in range(_PROBES)} if total else ()
+            indices = (tuple(map(int, np.unravel_index(place, self._grid))) for place in places)
+            keys = [self._array.metadata.encode_chunk_key(index) for index in indices]
+            fingerprint["files"] = files_token(probed(self._array, keys))
             return Inventory(fingerprint, [f"Absent chunks of {name} cannot be counted there."])
         if present == total:
             return Inventory(fingerprint, [])
@@ -114,40 +110,57 @@ class ZarrValues(Stored):
 
     @property
     def _grid(self) -> list[int]:
-        return [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
+        return [-(-size // n) for size, n in zip(self.shape, self._file_shape, strict=True)]
 
     def _is_in_grid(self, key: str) -> bool:
         index = map(int, re.findall(r"\d+", key))
         return all(i < count for i, count in zip(index, self._grid, strict=False))
 
-    def _files(self) -> Iterator[File]:
-        store, path = self._array.store, self._array.path
-        if isinstance(store, LocalStore):
-            yield from walk(fsspec.filesystem("file"), str(store.root / path))
-        elif isinstance(store, ZipStore):
-            yield from walk(fsspec.filesystem("zip", fo=str(store.path)), path)
-        elif isinstance(store, FsspecStore):
-            # A web server's listing, if it has one, is a page of links without sizes.
-            if "http" not in store.fs.protocol:
-                yield from walk(_blocking(store.fs), f"{store.path}/{path}".rstrip("/"))
-        elif store.supports_listing:
-            yield from sync(_listing(store, f"{path}/".lstrip("/")))
+
+def _attempt(array: Any, box: Box) -> tuple[Any, str]:
+    """Return the values, or why they cannot be decoded. A failure to fetch them is raised."""
+    try:
+        return array[box], ""
+    # Each codec has errors of its own, some of them OSErrors like those of the network.
+    except Exception as caught:
+        error: BaseException = caught
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, FetchError) and (cause := error.__cause__):
+        if not isinstance(cause, zipfile.BadZipFile | zlib.error):
+            plain = isinstance(cause, OSError | MemoryError)
+            raise cause if plain else OSError(f"Could not fetch a chunk: {first_line(cause)}")
+        error = cause
+    if isinstance(error, MemoryError):
+        raise error
+    return None, first_line(error)
 
 
-def _blocking(system: Any) -> fsspec.AbstractFileSystem:
-    if hasattr(system, "sync_fs"):
-        return system.sync_fs
-    return type(system)(*system.storage_args, **{**system.storage_options, "asynchronous": False})
+def _damaged(array: Any, key: str, cause: str) -> InputError:
+    name = f"{array.path}/{key}".lstrip("/")
+    return InputError(f"Chunk {name} of the input is damaged ({cause}). Restore it from a copy.")
 
 
-async def _listing(store: Any, prefix: str) -> list[File]:
-    async def entry(key: str) -> File:
-        if not isinstance(store, MemoryStore):
-            return File(key.removeprefix(prefix), await store.getsize(key), "")
-        content = (await StorePath(store, key).get()).to_bytes()  # type: ignore[union-attr]
-        return File(key.removeprefix(prefix), len(content), str(zlib.crc32(content)))
+def checked_files(array: Any) -> Iterator[File]:
+    """Yield the chunks of an array that another library decodes, refusing local ones cut short."""
+    name, framing = store_name(array.store), Framing.of(array)
+    root = local_path(name) if name and framing != Framing() else None
+    is_local = root and root.is_dir()
+    for file in files_of(array):
+        if not _CHUNK_KEY.fullmatch(file.name):
+            continue
+        if root and is_local:
+            try:
+                framing.check(file.size, partial(_part, root / array.path / file.name))
+            except ValueError as error:
+                raise _damaged(array, file.name, str(error)) from None
+        yield file
 
-    return [await entry(key) async for key in store.list_prefix(prefix)]
+
+def _part(path: Path, start: int, stop: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(stop - start)
 
 
 def field_of(name: str | None, array: Any) -> Field:

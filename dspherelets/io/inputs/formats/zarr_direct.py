@@ -15,14 +15,19 @@ from zarr.storage import LocalStore
 
 from dspherelets.arrays import Array, Box
 from dspherelets.io.inputs import buffers
+from dspherelets.io.inputs.formats.zarr_checks import Framing, PatientStore
 
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _MARK = np.frombuffer(b"\x9d\x11\xe7\x52\x03\xbc\x68\xf5", np.uint8)
 
 
+def _store(array: Any) -> Any:
+    return array.store._store if type(array.store) is PatientStore else array.store
+
+
 def direct_codec(array: Any) -> Any:
     """Return the one codec of a local array whose chunks are plain compressed rows, or None."""
-    if type(array.store) is not LocalStore or array.shards or array.dtype.kind not in "fiu":
+    if type(_store(array)) is not LocalStore or array.shards or array.dtype.kind not in "fiu":
         return None
     stored = array.metadata.to_dict()
     if array.metadata.zarr_format == 2:
@@ -35,10 +40,12 @@ def direct_codec(array: Any) -> Any:
     return _CODECS[names[0]]() if plain and len(names) == 1 and names[0] in _CODECS else None
 
 
-def read_directly(array: Any, codec: Any, box: Box, indices: Iterable[Any]) -> Array | None:
+def read_directly(
+    array: Any, codec: Any, framing: Framing, box: Box, indices: Iterable[Any]
+) -> Array | None:
     """Return array[box], or None if a chunk is absent or unusual, which Zarr then deals with."""
     out = buffers.empty([part.stop - part.start for part in box], array.dtype)
-    folder, chunks = array.store.root / array.path, array.chunks
+    folder, chunks = _store(array).root / array.path, array.chunks
     for index in indices:
         in_box, in_chunk = [], []
         for i, size, part in zip(index, chunks, box, strict=True):
@@ -52,7 +59,9 @@ def read_directly(array: Any, codec: Any, box: Box, indices: Iterable[Any]) -> A
         tail = chunk.reshape(-1).view(np.uint8)[-len(_MARK) :]
         tail[:] = _MARK[: len(tail)]
         try:
-            codec.decode(_stored(folder / array.metadata.encode_chunk_key(index)), out=chunk)
+            codec.decode(
+                _stored(folder / array.metadata.encode_chunk_key(index), framing), out=chunk
+            )
         except (OSError, RuntimeError, ValueError):
             return None
         if np.array_equal(tail, _MARK[: len(tail)]):
@@ -62,7 +71,9 @@ def read_directly(array: Any, codec: Any, box: Box, indices: Iterable[Any]) -> A
     return out
 
 
-def _stored(path: Path) -> Array:
+def _stored(path: Path, framing: Framing) -> Array:
     with path.open("rb") as file:
         content = buffers.empty([os.fstat(file.fileno()).st_size], np.dtype(np.uint8))
-        return content[: file.readinto(content.data)]
+        content = content[: file.readinto(content.data)]
+    framing.check(len(content), lambda start, stop: content[start:stop].tobytes())
+    return content

@@ -4,14 +4,21 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import zarr
 
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.formats import anndata
-from dspherelets.io.inputs.formats.zarr_arrays import field_of
+from dspherelets.io.inputs.formats.zarr_arrays import RECTILINEAR, field_of
+from dspherelets.io.inputs.formats.zarr_checks import PatientStore
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.selecting.choosing import choose_variables, lone_array, split_coordinates
+from dspherelets.io.inputs.selecting.choosing import (
+    choose_variables,
+    lone_array,
+    names_asked,
+    split_coordinates,
+)
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.wording import first_line, listed, not_found
 from dspherelets.io.paths import store_name
@@ -25,19 +32,21 @@ def read_object(node: Any, selection: Selection, like: Layout | None) -> Content
 
 def read_store(store: Any, selection: Selection, like: Layout | None, path: str = "") -> Contents:
     """Return the selected contents of the array or group at `path`."""
-    root = _open(store, path)
+    root = _open(PatientStore(store), path)
     if root is None:
         raise InputError("The input is not a Zarr store: it has no zarr.json, .zgroup or .zarray.")
     if isinstance(root, zarr.Array):
         return lone_array(field_of(None, root), selection)
     node = _find(root, selection, like)
     if isinstance(node, zarr.Array):
-        raise InputError(f"{selection.group} is an array; name it with --variables, not --group.")
+        raise InputError(f"{selection.group} is an array; name it with `variables`, not `group`.")
     group = node.path.removeprefix(root.path).strip("/")
-    if matrix := anndata.sparse_matrix(node):
-        contents = lone_array(matrix, replace(selection, group=None))
-    elif (annotated := anndata.enclosing(root, group)) is not None:
-        contents = anndata.read_group(annotated, node, selection, like)
+    steps = group.split("/") if group else []
+    parents = (root["/".join(steps[:n])] if n else root for n in range(len(steps) + 1))
+    owner = node if anndata.sparse_format(node) else next(filter(anndata.is_root, parents), None)
+    if owner is not None:
+        inside = node.path.removeprefix(owner.path).strip("/")
+        contents = anndata.Annotated(owner, field_of, lambda a: a[:]).read(inside, selection, like)
     elif image := _image(node):
         contents = _read_image(node, image, selection, like)
     else:
@@ -53,13 +62,16 @@ def _open(store: Any, path: str) -> Any:
     except (FileNotFoundError, zarr.errors.NodeTypeValidationError, zarr.errors.ContainsGroupError):
         pass
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"The Zarr metadata of {path or 'the input'} cannot be read: {first_line(error)}."
-        ) from error
+        raise _unreadable(f"The Zarr metadata of {path or 'the input'}", error) from error
     try:
         return zarr.open_group(store, path=path, mode="r", use_consolidated=False)
     except FileNotFoundError:
         return None
+
+
+def _unreadable(what: str, error: Exception) -> InputError:
+    is_uneven = "rectilinear" in str(error).lower()
+    return InputError(RECTILINEAR if is_uneven else f"{what} cannot be read: {first_line(error)}.")
 
 
 def _child(group: Any, name: str) -> Any:
@@ -74,7 +86,7 @@ def _members(group: Any) -> dict[str, Any]:
         try:
             members = dict(group.members())
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"Some Zarr metadata cannot be read: {first_line(error)}.") from error
+            raise _unreadable("Some Zarr metadata", error) from error
         if not members:
             # A web server lists nothing. Consolidated metadata then at least has the names.
             names = zarr.open_group(group.store, path=group.path, mode="r").keys()
@@ -87,21 +99,23 @@ def _find(root: Any, selection: Selection, like: Layout | None) -> Any:
     if selection.group:
         if (node := _child(root, selection.group)) is None:
             groups = [name for name, n in root.members(None) if isinstance(n, zarr.Group)]
-            raise not_found("group", selection.group, sorted(groups), "--group")
+            raise not_found("group", selection.group, sorted(groups), "group")
         return node
     if selection.group is None and like and like.group:
         node = _child(root, like.group)
         if isinstance(node, zarr.Group):
             return node
     node = root
-    while not anndata.is_root(node):
+    while not anndata.is_root(node) and not _image(node):
         members = _members(node)
+        if "bioformats2raw.layout" in _ome(node):
+            members.pop("OME", None)  # It describes the images beside it.
         named = any(isinstance(_child(node, n), zarr.Array) for n in selection.variables or ())
         if named or not members or any(isinstance(m, zarr.Array) for m in members.values()):
             break
         if len(members) > 1:
             paths = [m.path.removeprefix(root.path).strip("/") for m in members.values()]
-            raise InputError(f"The input has several groups: {listed(paths)}. Choose with --group.")
+            raise InputError(f"The input has several groups: {listed(paths)}. Choose with `group`.")
         (node,) = members.values()
     return node
 
@@ -110,19 +124,29 @@ def _fields(group: Any, selection: Selection, like: Layout | None) -> dict[str, 
     members = _members(group)
     asked = [
         *(selection.variables or (like and like.variables) or ()),
-        selection.weights_name,
-        selection.label,
+        *names_asked(selection, like),
     ]
     # Paths into subgroups, and arrays that a listing cannot show.
     members |= {name: _child(group, name) for name in asked if name and name not in members}
     return {n: field_of(n, node) for n, node in members.items() if isinstance(node, zarr.Array)}
 
 
+def _ome(group: Any) -> Any:
+    """Return the attributes of OME-Zarr, which since version 0.5 has them under one key."""
+    return inner if isinstance(inner := group.attrs.get("ome"), dict) else group.attrs
+
+
 def _image(group: Any) -> dict[str, Any] | None:
     """Return the description of an OME-Zarr image, if the group is one."""
-    scales = group.attrs.get("ome", group.attrs).get("multiscales")
-    is_ome = isinstance(scales, list) and scales and {"axes", "datasets"} <= set(scales[0])
-    return scales[0] if is_ome else None
+    scales = _ome(group).get("multiscales")
+    image = scales[0] if isinstance(scales, list) and scales else None
+    if not isinstance(image, dict) or not image.get("datasets"):
+        return None
+    if "axes" in image:
+        return image
+    # Until version 0.3 every image had these five axes, and did not name them.
+    level = _child(group, image["datasets"][0]["path"])
+    return {**image, "axes": list("tczyx")} if getattr(level, "ndim", 0) == 5 else None
 
 
 def _read_image(
@@ -140,6 +164,10 @@ def _read_image(
     }
     if not selection.variables and not (like and set(like.variables or ()) & set(levels)):
         selection = replace(selection, variables=(paths[0],))
-    contents = choose_variables(levels, {}, selection, like)
+    # Channels' names label the features, if each has its own.
+    names = [channel.get("label") for channel in _ome(group).get("omero", {}).get("channels", ())]
+    is_named = channels and names and all(names) and len(set(names)) == len(names)
+    coords = {"channel_name": Field("channel_name", np.array(names, object), tuple(channels[:1]))}
+    contents = choose_variables(levels, coords if is_named else {}, selection, like)
     samples = tuple(dim for dim in dims if dim not in channels)
     return replace(contents, sample_dims=samples if channels else None)

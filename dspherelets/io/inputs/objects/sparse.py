@@ -22,7 +22,7 @@ class SparseValues(Stored):
         self, data: Any, indices: Any, indptr: Any, shape: Any, *, by_column: bool = False
     ) -> None:
         self._data, self._indices, self._indptr, self._by_column = data, indices, indptr, by_column
-        self.shape, self.dtype = tuple(shape), data.dtype
+        self.shape, self.dtype = tuple(map(int, shape)), data.dtype
         if indptr.shape != (self.shape[by_column] + 1,) or data.shape != indices.shape:
             raise InputError(f"The parts of the sparse matrix do not fit its shape {self.shape}.")
 
@@ -30,13 +30,16 @@ class SparseValues(Stored):
         major, minor = box[::-1] if self._by_column else box
         bounds = self._indptr[(slice(major.start, major.stop + 1),)].astype(np.int64)
         if (np.diff(bounds) < 0).any() or bounds[-1] > self._data.shape[0]:
-            raise InputError("The indptr of the sparse matrix is damaged. Restore it from a copy.")
+            raise _damaged("indptr")
         width = minor.stop - minor.start
         dense = np.zeros((len(bounds) - 1) * width, self.dtype)
         for start in range(bounds[0], bounds[-1], _ENTRIES_AT_A_TIME):
             stop = min(start + _ENTRIES_AT_A_TIME, int(bounds[-1]))
             lines = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds.clip(start, stop)))
-            places = self._indices[(slice(start, stop),)].astype(np.int64) - minor.start
+            places = self._indices[(slice(start, stop),)].astype(np.int64)
+            if places.min() < 0 or places.max() >= self.shape[not self._by_column]:
+                raise _damaged("indices")
+            places -= minor.start
             inside = (places >= 0) & (places < width)
             entries = self._data[(slice(start, stop),)]
             # An entry that is stored twice counts as the sum.
@@ -48,8 +51,16 @@ class SparseValues(Stored):
         return combined([inventory_of(a) for a in (self._data, self._indices, self._indptr)])
 
 
+def _damaged(part: str) -> InputError:
+    return InputError(f"The sparse matrix has damaged {part}. Restore it from a copy.")
+
+
+def sparse_values(matrix: Any) -> SparseValues:
+    """Return the values of a SciPy sparse matrix of any format."""
+    rows = (matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix).tocsr()
+    return SparseValues(rows.data, rows.indices, rows.indptr, rows.shape)
+
+
 def read_object(matrix: Any, selection: Selection, like: Layout | None) -> Contents:
     """Return the contents of a SciPy sparse matrix."""
-    rows = matrix.tocsr()
-    values = SparseValues(rows.data, rows.indices, rows.indptr, rows.shape)
-    return lone_array(Field(None, values), selection)
+    return lone_array(Field(None, sparse_values(matrix)), selection)

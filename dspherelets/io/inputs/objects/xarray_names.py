@@ -9,7 +9,8 @@ from typing import Any
 
 from xarray.backends import AbstractDataStore
 
-from dspherelets.io.inputs.inventory import local_files_token, token
+from dspherelets.io.inputs.inventory import local_file_token, token
+from dspherelets.io.inputs.origins import origins
 
 
 class _Recipe(pickle.Pickler):
@@ -22,8 +23,8 @@ class _Recipe(pickle.Pickler):
 
 def lasting_name(variable: Any, chunks: Any) -> str | None:
     """Return the name of the variable in these chunks, or None to leave the naming to Dask."""
-    source = variable.encoding.get("source")
-    if not isinstance(source, str) or not (stamp := local_files_token(source)):
+    source = next(origins(variable._data), None)
+    if not isinstance(source, str) or not (stamp := local_file_token(source)):
         return None
     try:
         _Recipe(recipe := io.BytesIO()).dump(variable)

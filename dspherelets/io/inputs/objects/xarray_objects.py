@@ -10,19 +10,24 @@ import numpy as np
 import xarray as xr
 
 from dspherelets.io.inputs.fields import Contents, Field
+from dspherelets.io.inputs.formats.netcdf_classic import check_length
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.objects.plain_arrays import array_field
 from dspherelets.io.inputs.objects.xarray_names import lasting_name
-from dspherelets.io.inputs.packing import public_attrs
+from dspherelets.io.inputs.origins import locations
+from dspherelets.io.inputs.packing import decoded_attrs, public_attrs
+from dspherelets.io.inputs.readers import ZARR_MARKS
 from dspherelets.io.inputs.selecting.arranging import unused_name
 from dspherelets.io.inputs.selecting.choosing import (
     check_named,
     choose_group,
     choose_variables,
     refuse_options,
+    split_coordinates,
 )
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.source import Source
-from dspherelets.io.paths import public_name
+from dspherelets.io.paths import local_path, public_name
 
 
 def read_object(data: Any, selection: Selection, like: Layout | None) -> Contents:
@@ -41,15 +46,30 @@ def read_object(data: Any, selection: Selection, like: Layout | None) -> Content
     }
     if isinstance(data, xr.Dataset):
         variables = {str(name): field_of(str(name), v.variable) for name, v in data.items()}
-        bounds = {str(c.attrs.get("bounds")) for c in data.coords.values()}
-        coords |= {name: variables.pop(name) for name in bounds & set(variables)}
+        described = split_coordinates(variables | coords)[1]
+        coords |= {name: variables.pop(name) for name in described if name in variables}
         contents = choose_variables(variables, coords, selection, like)
     else:
         contents = _read_array(data, coords, selection)
     named = not all(re.fullmatch(r"dim_\d+", str(dim)) for dim in data.dims)
-    source = data.encoding.get("source")
-    location = public_name(source) if isinstance(source, str) else None
-    return replace(contents, group=group, named=named, location=location)
+    return replace(contents, group=group, named=named, location=_location(data, contents))
+
+
+def _location(data: Any, contents: Contents) -> str | None:
+    """Return where the values come from.
+
+    Of a store that is not local, xarray records only the inner path, as if it were a local one.
+    """
+    behind = [name for field in contents.features for name in locations(field.values)]
+    source = next(iter(behind), data.encoding.get("source"))
+    if not isinstance(source, str):
+        return None
+    if path := local_path(source):
+        if path.is_file():
+            check_length(str(path))
+        elif not behind and not any((path / mark).is_file() for mark in ZARR_MARKS):
+            return None
+    return public_name(source)
 
 
 def _read_array(array: Any, coords: dict[str, Field], selection: Selection) -> Contents:
@@ -72,14 +92,17 @@ def field_of(name: str | None, variable: Any) -> Field:
         sizes = {dim: stored.get(dim, -1) for dim in variable.dims} if stored else "auto"
         chunks = sizes if variable.dtype.kind != "O" else -1
         variable = variable.chunk(chunks, name=lasting_name(variable, chunks))
-    values = variable.data if variable.chunks else variable.to_numpy()
+    values = array_field(name, variable.data).values if variable.chunks else variable.to_numpy()
     notices: tuple[str, ...] = ()
     if np.array_equal(encoding.get("_FillValue", 1), 0):
         notices = (
             f"xarray reads every 0 in {name or 'the array'} as missing. If they are true zeros, "
             "pass the store's path instead.",
         )
-    return Field(name, values, dims, variable.attrs, getattr(values, "chunksize", None), notices)
+    field = Field(name, values, dims, variable.attrs, getattr(values, "chunksize", None), notices)
+    # Every engine records the stored type, and only Zarr's records "chunks".
+    netcdf = "dtype" in encoding and "chunks" not in encoding
+    return replace(field, attrs=decoded_attrs(field, encoding, netcdf=netcdf))
 
 
 def _with_encoded_times(variable: Any) -> Any:
@@ -93,19 +116,26 @@ def _with_encoded_times(variable: Any) -> Any:
         return xr.coders.CFDatetimeCoder().encode(bare)
 
 
-def like_xarray(data: Any, layout: Layout, values: Any, *, per_row: bool, inner: str | None) -> Any:
+def like_object(data: Any, source: Source, values: Any, *, per_row: bool, inner: str | None) -> Any:
     """Return values with the coordinates of `data`: a Dataset for a Dataset's rows."""
+    layout = source.layout
     if isinstance(data, xr.DataTree):
         data = data[layout.group or "."].to_dataset()
+    # A lone sample was given a dimension, which it now loses again.
+    added = {dim: 0 for dim in layout.sample_dims if dim not in data.dims}
     if per_row:
         others = [dim for dim in data.dims if dim not in layout.sample_dims]
         coords = data.coords.to_dataset().drop_dims(others, errors="ignore").coords
-        return _by_sample(layout, values, coords, inner)
+        return _by_sample(layout, values, coords, inner).isel(added)
     if isinstance(data, xr.DataArray):
         return _refilled(data, xr.Variable(data.dims, values.reshape(data.shape)))
     parts = dict(_split(data, layout, xr.Variable(layout.dims, values)))
     return xr.Dataset(
-        {n: _refilled(data[n], parts[str(n)]) for n in data.variables if str(n) in parts}
+        {
+            n: _refilled(data[n], parts[str(n)].isel(added))
+            for n in data.variables
+            if str(n) in parts
+        }
     )
 
 

@@ -1,16 +1,22 @@
 """Line up row weights with the samples."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dspherelets.exceptions import InputError
-from dspherelets.io.inputs.coordinates import labels_of
 from dspherelets.io.inputs.fields import Contents, Field, Stored
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.objects.plain_arrays import array_field
+from dspherelets.io.inputs.packing import Packing
+from dspherelets.io.inputs.selecting.labels import same_labels
 from dspherelets.io.inputs.wording import listed
+
+# A few roundings in float32, as a share of the greatest weight.
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+# Stored weights up to this many, as on a grid, are looked at when the input is opened.
+_CHEAP_WEIGHTS = 2**22
 
 
 def weights_field(given: Any, contents: Contents, layout: Layout) -> Field | None:
@@ -32,19 +38,32 @@ def weights_field(given: Any, contents: Contents, layout: Layout) -> Field | Non
             f"{field} cannot weight the samples ({samples}): weights need one value for each "
             "row, or must lie along sample dimensions only."
         )
-    return field
+    return _without_negative_zeros(field, layout)
+
+
+def _without_negative_zeros(field: Field, layout: Layout) -> Field:
+    """Raise to 0 the weights that only rounding made negative, as a cosine's at the poles."""
+    is_cheap = isinstance(field.values, np.ndarray) or (
+        layout.named and np.prod(field.shape) <= _CHEAP_WEIGHTS
+    )
+    if not is_cheap or field.values.dtype.kind != "f":
+        return field
+    part = field.take({})
+    weights = Packing.of(field).unpack(part.compute() if field.is_dask else part)
+    least, most = (reduce.reduce(weights, None) for reduce in (np.fmin, np.fmax))
+    if not -_ROUNDING * most <= least < 0:
+        return field
+    return replace(field, values=np.maximum(weights, 0), attrs={}, chunks=None)
 
 
 def _from_python(given: Any, contents: Contents) -> Field:
     if not hasattr(given, "dims"):
-        lazy = hasattr(given, "dask") and hasattr(given, "chunks")
-        if lazy and math.isnan(given.size):
-            given = given.copy().compute_chunk_sizes()
-        return Field("weights", given if lazy else np.asanyarray(given))
+        return array_field("weights", given)
     from dspherelets.io.inputs.objects.xarray_objects import field_of
 
     for dim in set(given.dims) & set(given.coords) & set(contents.coords):
-        if labels_of(field_of(dim, given[dim].variable)) != labels_of(contents.coords[dim]):
+        own = field_of(dim, given[dim].variable)
+        if not same_labels(own, contents.coords[dim]):
             raise InputError(
                 f"The weights and the input have different coordinates along {dim!r}; "
                 "align them first, as with weights.reindex_like(data)."

@@ -1,0 +1,58 @@
+"""Arrays in HDF5 files, and the lock that the HDF5 and NetCDF libraries need."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from dspherelets.arrays import Array, Box
+from dspherelets.exceptions import InputError
+from dspherelets.extras import require
+from dspherelets.io.inputs.fields import Stored
+from dspherelets.io.inputs.inventory import Inventory, inventory_of_files
+from dspherelets.io.inputs.wording import first_line
+
+
+def library_lock() -> Any:
+    """Return xarray's lock: two threads may not be in these libraries, even for different files."""
+    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+    return NETCDF4_PYTHON_LOCK
+
+
+@contextmanager
+def opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
+    """Open a file with h5py, and tell damage from a failure to fetch it."""
+    h5py = require("h5py", "netcdf")
+    try:
+        if isinstance(system, LocalFileSystem):
+            with library_lock(), h5py.File(path, "r") as file:
+                yield file
+        else:
+            with system.open(path, "rb") as stream, h5py.File(stream, "r") as file:
+                yield file
+    except OSError as error:
+        # The library's own errors have no number, and all start alike.
+        if error.errno or not str(error).startswith(("Unable to", "Can't")):
+            raise
+        raise InputError(
+            f"The input is damaged ({first_line(error)}). Restore the file from a copy."
+        ) from error
+
+
+class Hdf5Values(Stored):
+    """The values of one dataset."""
+
+    def __init__(self, system: AbstractFileSystem, path: str, dataset: Any) -> None:
+        self._system, self._path, self._name = system, path, dataset.name
+        self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
+
+    def __getitem__(self, box: Box) -> Array:
+        with opened(self._system, self._path) as file:
+            return np.asarray(file[self._name][box])
+
+    def inventory(self) -> Inventory:
+        return inventory_of_files(self._system, [self._path])
