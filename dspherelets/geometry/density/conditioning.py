@@ -2,24 +2,23 @@
 
 With t = row − mean, zero in the gaps, both forms of a covariance lead to one small system A z = b:
 
-    precision P:          A = P[gaps, gaps]            b = (P t)[gaps]    distance = t·Pt − b·z
-    rest I + WᵀW (wide):  A = rest I + W_seen W_seenᵀ  b = W t            distance = (t·t − b·z) / rest
+    precision P     A = P[gaps, gaps]            b = (P t)[gaps]   distance = t·Pt − b·z
+    rest I + WᵀW    A = rest I + W_seen W_seenᵀ  b = W t           distance = (t·t − b·z) / rest
 
-The kernels take pairs of a row and a node. Consecutive pairs with one node and one pattern of gaps
-share the factorisation of A. No sum depends on the other rows of a block.
+The kernels take pairs of a row and a node, and solve for one pair in each lane. Consecutive pairs
+with one node and one pattern of gaps share the factorisation of A. No sum depends on other rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import inlined, kernel
-from dspherelets.geometry.kernels.simd import LANES, load, splat, store, total
+from dspherelets.geometry.kernels.simd import LANES, larger, load, splat, store, total
 
 _FARTHEST = 1e100  # Squares of larger values would overflow.
 _LOG_TAU = float(np.log(2 * np.pi))
-_TILE = 4
 
 
 class Gaussians(NamedTuple):
@@ -87,87 +86,62 @@ def condition(
     model: Gaussians, rows: Gappy, row: Ints, node: Ints, wanted: Wanted
 ) -> tuple[Floats, Floats]:
     """Return each pair's log of share × density, and the entropy left in its gaps."""
-    p, (_, rank, width) = rows.features.shape[1], model.matrix.shape
-    wide = model.spectrum.shape[1] > 0
-    means, matrices, values, seen, features = (
-        model.mean,
-        model.matrix,
-        rows.values,
-        rows.seen,
-        rows.features,
-    )
-    expected, variance, doubt = wanted.expected, wanted.variance, wanted.doubt
+    means, matrices, spectrum, rests, log_dets, log_shares = model
+    values, patterns, seen, features, counts = rows
+    p, (_, rank, width), wide = features.shape[1], matrices.shape, spectrum.shape[1] > 0
     score, entropy = np.empty(len(row)), np.empty(len(row))
-    t, y = np.zeros((_TILE, width)), np.zeros((_TILE, max(rank + 1, width)))
-    A, z, v = np.zeros((rank + _TILE, rank + 1)), np.empty(rank), np.empty(width)
-    inverse, spread = np.empty((rank, rank)), np.zeros(width)
-    taken = np.zeros((rank + _TILE) * width * wide)
-    start, log_det, known = 0, 0.0, (-1, -1)
+    t, y = np.zeros((LANES, width)), np.zeros((LANES, width))
+    A, z, inverse = np.zeros((rank, rank, LANES)), np.zeros((rank, LANES)), np.zeros((0, 0, LANES))
+    if len(wanted.variance) or len(wanted.doubt):
+        inverse = np.zeros((p, rank + 1, LANES))
+    taken, gram = np.zeros((rank + LANES) * width * wide), np.zeros((wide * rank + LANES, rank))
+    pattern, log_det, explained = np.zeros(LANES, np.int64), np.zeros(LANES), np.zeros(LANES)
+    start, known, size = 0, -1, 0
     while start < len(row):
-        k, count = node[start], 0
-        while count < _TILE and start + count < len(row) and node[start + count] == k:
-            i = row[start + count]
+        k, count, stale = node[start], 0, node[start] != known
+        for lane in range(LANES):
+            # Spare lanes repeat the last pair.
+            count += count == lane and start + lane < len(row) and node[start + lane] == k
+            i = row[start + count - 1]
+            stale |= pattern[lane] != patterns[i]
+            pattern[lane] = patterns[i]
             for j in range(0, width, LANES):
                 offset = load(values, i * width + j) - load(means, k * width + j)
-                store(t, count * width + j, offset * load(seen, rows.pattern[i] * width + j))
-            count += 1
+                store(t, lane * width + j, offset * load(seen, patterns[i] * width + j))
         _dots(t, 0, matrices, k * rank * width, rank, width, y, 0)
-        rest = model.rest[k]
+        if stale:
+            known = k
+            if wide:
+                size = rank
+                _latent_systems(model, rows, k, pattern, taken, gram, A)
+            else:
+                size = _gap_systems(matrices, k, features, counts, pattern, A)
+            _factorise(A, size, rests[k] * wide, z, log_det)
+            for lane in range(LANES):
+                outside = p - counts[pattern[lane]] - rank
+                log_det[lane] += outside * np.log(rests[k]) if wide else log_dets[k]
+            if len(inverse):
+                _invert(model, rows, k, pattern, A, size, inverse)
+        for lane in range(LANES):
+            own, gaps = np.uint64(pattern[lane]), counts[pattern[lane]]
+            for a in range(np.uint64(size)):
+                z[a, lane] = (
+                    y[lane, a] if wide else y[lane, np.uint64(features[own, a])] * (a < gaps)
+                )
+        store(explained, 0, _solve_forward(A, size, z, 0))
         for lane in range(count):
-            pair = start + lane
-            pattern = rows.pattern[row[pair]]
-            gaps = rows.gaps[pattern]
-            size = rank if wide else gaps
-            if known != (k, pattern):
-                known = (k, pattern)
-                if wide:
-                    _latent_system(model, k, features[pattern], gaps, taken, A)
-                    log_det = (p - gaps - rank) * np.log(rest) + _factorise(A, size, rest)
-                else:
-                    for a in range(size):
-                        for b in range(a + 1):
-                            A[a, b] = matrices[k, features[pattern, a], features[pattern, b]]
-                    log_det = model.log_det[k] + _factorise(A, size, 1e-300)
-                if len(variance) or len(doubt):
-                    _gap_variances(model, k, features[pattern], gaps, A, inverse, spread)
-            squares = splat(0.0)
-            for j in range(0, width, LANES):
-                own = load(t, lane * width + j)
-                squares += own * (own if wide else load(y, lane * y.shape[1] + j))
-            distance = total(squares)
-            for a in range(size):
-                value = y[lane, a if wide else features[pattern, a]]
-                for b in range(a):
-                    value -= A[a, b] * z[b]
-                z[a] = value
-                distance -= value * value * A[a, a]
-            distance = max(distance, 0.0) / rest
-            score[pair] = model.log_share[k] - (distance + log_det + (p - gaps) * _LOG_TAU) / 2
-            entropy[pair] = (model.log_det[k] - log_det + gaps * (1 + _LOG_TAU)) / 2
-            if len(expected):
-                _solve_back(A, size, z)
-                if wide or wanted.noise_variance:
-                    v[:] = 0.0
-                    for a in range(size):
-                        line = (k * rank + (a if wide else features[pattern, a])) * width
-                        for j in range(0, width, LANES):
-                            store(v, j, load(v, j) + z[a] * load(matrices, line + j))
-                    for j in range(p):
-                        slope = ((t[lane, j] if wide else y[lane, j]) - v[j]) / rest
-                        expected[pair, j] = -wanted.noise_variance * slope
-                for a in range(gaps):
-                    j = features[pattern, a]
-                    expected[pair, j] = means[k, j] + (v[j] if wide else -z[a])
-            if len(variance):
-                for a in range(gaps):
-                    variance[pair, features[pattern, a]] = spread[a]
-            if len(doubt):
-                target, weight = wanted.target[pair], wanted.weight[pair]
-                for a in range(gaps):
-                    for b in range(gaps):
-                        doubt[target, features[pattern, a], features[pattern, b]] += (
-                            weight * inverse[a, b]
-                        )
+            squares, gaps = splat(0.0), counts[pattern[lane]]
+            for j in range(lane * width, (lane + 1) * width, LANES):
+                squares += load(t, j) * (load(t, j) if wide else load(y, j))
+            distance = max(total(squares) - explained[lane], 0.0) / rests[k]
+            spent = distance + log_det[lane] + (p - gaps) * _LOG_TAU
+            score[start + lane] = log_shares[k] - spent / 2
+            entropy[start + lane] = (log_dets[k] - log_det[lane] + gaps * (1 + _LOG_TAU)) / 2
+        if len(wanted.expected):
+            _solve_back(A, size, z, 0)
+            _write_expected(model, rows, k, pattern[:count], t if wide else y, z, wanted, start)
+        if len(inverse):
+            _write_variances(rows, pattern[:count], inverse, wanted, start)
         start += count
     return score, entropy
 
@@ -193,71 +167,158 @@ def _dots(
                 out[line + lane, c + 1] = value
 
 
+@inlined
+def _gap_systems(
+    precision: Floats, k: int, features: Ints, counts: Ints, pattern: Ints, A: Floats
+) -> int:
+    """Fill the lower half of A and return its size. Lanes with fewer gaps end in the identity."""
+    size = 0
+    for lane in range(LANES):
+        size = max(size, counts[pattern[lane]])
+    for lane in range(LANES):
+        own, gaps = np.uint64(pattern[lane]), np.uint64(counts[pattern[lane]])
+        for a in range(gaps):
+            feature = np.uint64(features[own, a])
+            for b in range(a + np.uint64(1)):
+                A[a, b, lane] = precision[np.uint64(k), feature, np.uint64(features[own, b])]
+        for a in range(gaps, np.uint64(size)):
+            for b in range(a + np.uint64(1)):
+                A[a, b, lane] = a == b
+    return size
+
+
 @kernel
-def _latent_system(
-    model: Gaussians, k: int, features: Ints, gaps: int, taken: Floats, A: Floats
+def _latent_systems(
+    model: Gaussians, rows: Gappy, k: int, pattern: Ints, taken: Floats, gram: Floats, A: Floats
 ) -> None:
     """Fill the lower half of A, from the gaps or from the observed features if those are fewer."""
-    rank, few = model.matrix.shape[1], 2 * gaps <= len(features)
-    columns = features[:gaps] if few else features[gaps:]
-    width = len(columns) + -len(columns) % LANES
-    for a in range(rank):
-        for j in range(width):
-            taken[a * width + j] = model.matrix[k, a, columns[j]] if j < len(columns) else 0.0
-    for a in range(0, rank, _TILE):
-        _dots(taken, a * width, taken, 0, min(a + _TILE, rank), width, A, a)
-    for a in range(rank):
-        for b in range(a + 1 if few else 0):
-            A[a, b] = -A[a, b]
-        A[a, a] += model.spectrum[k, a] if few else model.rest[k]
+    W, (rank, p) = model.matrix[k], (len(A), rows.features.shape[1])
+    for lane in range(LANES):
+        features, gaps = rows.features[pattern[lane]], rows.gaps[pattern[lane]]
+        few = 2 * gaps <= p
+        if not lane or pattern[lane] != pattern[lane - 1]:
+            columns = features[:gaps] if few else features[gaps:]
+            width = len(columns) + -len(columns) % LANES
+            for a in range(rank):
+                line, source = taken[a * width : (a + 1) * width], W[a]
+                for j in range(len(columns)):
+                    line[j] = source[np.uint64(columns[j])]
+                for j in range(len(columns), width):
+                    line[j] = 0.0
+            for a in range(0, rank, LANES):
+                _dots(taken, a * width, taken, 0, min(a + LANES, rank), width, gram, a)
+        for a in range(rank):
+            for b in range(a + 1):
+                A[a, b, lane] = -gram[a, b] if few else gram[a, b]
+            A[a, a, lane] += model.spectrum[k, a] if few else model.rest[k]
 
 
 @inlined
-def _factorise(A: Floats, size: int, least: float) -> float:
-    """Overwrite A = L D Lᵀ with L below and 1 / D on the diagonal, and return log det A."""
-    log_det, product = 0.0, 1.0
+def _factorise(A: Floats, size: int, least: float, work: Floats, log_det: Floats) -> None:
+    """Overwrite A = L D Lᵀ with L below and 1 / D on the diagonal. No pivot is below `least`."""
+    line = len(A) * LANES
     for a in range(size):
-        pivot = A[a, a]
-        least_pivot = max(least, 1e-15 * pivot)
+        own = a * line
+        pivot = load(A, own + a * LANES)
+        least_pivot = larger(splat(least), 1e-15 * pivot)
         for b in range(a):
-            value = A[a, b]
-            for c in range(b):
-                value -= A[c, a] * A[b, c]
-            A[b, a], A[a, b] = value, value * A[b, b]
-            pivot -= value * A[a, b]
-        pivot = max(pivot, least_pivot)
-        A[a, a] = 1 / pivot
-        product *= pivot
-        if not 1e-100 < product < 1e100:
-            log_det, product = log_det + np.log(product), 1.0
-    return log_det + np.log(product) if size else 0.0
+            value = load(A, own + b * LANES)
+            for c in range(0, b * LANES, LANES):
+                value = value - load(work, c) * load(A, b * line + c)
+            store(work, b * LANES, value)
+            lower = value * load(A, b * line + b * LANES)
+            store(A, own + b * LANES, lower)
+            pivot = pivot - value * lower
+        store(A, own + a * LANES, 1.0 / larger(pivot, least_pivot))
+    for lane in range(LANES):
+        logs, product = 0.0, 1.0
+        for a in range(np.uint64(size)):
+            product *= A[a, a, lane]
+            if not 1e-100 < product < 1e100:
+                logs, product = logs - np.log(product), 1.0
+        log_det[lane] = logs - np.log(product) if size else 0.0
 
 
 @inlined
-def _solve_back(A: Floats, size: int, z: Floats) -> None:
-    """Turn L⁻¹ b into A⁻¹ b."""
+def _solve_forward(A: Floats, size: int, z: Floats, at: int) -> Any:
+    """Turn b, which starts at z.flat[at], into D⁻¹ L⁻¹ b, and return the lanes of b · A⁻¹ b."""
+    line, length = len(A) * LANES, splat(0.0)
     for a in range(size):
-        z[a] *= A[a, a]
+        value = load(z, at + a * LANES)
+        for b in range(0, a * LANES, LANES):
+            value = value - load(A, a * line + b) * load(z, at + b)
+        store(z, at + a * LANES, value)
+    for a in range(size):
+        value = load(z, at + a * LANES)
+        store(z, at + a * LANES, value * load(A, a * line + a * LANES))
+        length += value * load(z, at + a * LANES)
+    return length
+
+
+@inlined
+def _solve_back(A: Floats, size: int, z: Floats, at: int) -> None:
+    """Turn D⁻¹ L⁻¹ b into A⁻¹ b."""
     for a in range(size - 1, 0, -1):
-        for b in range(a):
-            z[b] -= A[a, b] * z[a]
+        value = load(z, at + a * LANES)
+        for b in range(0, a * LANES, LANES):
+            store(z, at + b, load(z, at + b) - load(A, a * len(A) * LANES + b) * value)
 
 
 @kernel
-def _gap_variances(
-    model: Gaussians, k: int, features: Ints, gaps: int, A: Floats, inverse: Floats, out: Floats
+def _write_expected(
+    model: Gaussians,
+    rows: Gappy,
+    k: int,
+    pattern: Ints,
+    y: Floats,
+    z: Floats,
+    wanted: Wanted,
+    start: int,
 ) -> None:
-    """Put the gaps' variances in `out`, and for a precision their covariance in `inverse`."""
-    wide = model.spectrum.shape[1] > 0
-    size = len(inverse) if wide else gaps
-    for gap in range(gaps):
-        z, length = inverse[0 if wide else gap], 0.0
-        for a in range(size):
-            value = model.matrix[k, a, features[gap]] if wide else 1.0 * (a == gap)
-            for b in range(a):
-                value -= A[a, b] * z[b]
-            z[a] = value
-            length += value * value * A[a, a]
-        out[gap] = model.rest[k] * (1 + length) if wide else length
+    matrix, mean, wide = model.matrix[k], model.mean[k], model.spectrum.shape[1] > 0
+    width, pull = len(mean), wanted.noise_variance / model.rest[k]
+    for lane in range(len(pattern)):
+        features, gaps = rows.features[pattern[lane]], rows.gaps[pattern[lane]]
+        out = wanted.expected[start + lane]
+        for a in range(len(matrix) if wide else gaps * (pull > 0)):
+            line = (a if wide else features[a]) * width
+            for j in range(0, width, LANES):
+                store(out, j, load(out, j) + z[a, lane] * load(matrix, line + j))
+        for a in range(len(features)):
+            j = features[a]
+            if a < gaps:
+                out[j] = mean[j] + (out[j] if wide else -z[a, lane])
+            else:
+                out[j] = pull * (out[j] - y[lane, j])
+
+
+@kernel
+def _invert(
+    model: Gaussians, rows: Gappy, k: int, pattern: Ints, A: Floats, size: int, inverse: Floats
+) -> None:
+    """End each gap's line with its variance. For a precision the line holds its covariances."""
+    wide, line = model.spectrum.shape[1] > 0, inverse.shape[1] * LANES
+    for gap in range(rows.gaps[pattern].max()):
+        for lane in range(LANES):
+            j = rows.features[pattern[lane], gap]
+            for a in range(size):
+                inverse[gap, a, lane] = model.matrix[k, a, j] if wide else a == gap
+        length = _solve_forward(A, size, inverse, gap * line)
+        store(inverse, (gap + 1) * line - LANES, model.rest[k] * (1.0 * wide + length))
         if not wide:
-            _solve_back(A, size, z)
+            _solve_back(A, size, inverse, gap * line)
+
+
+@kernel
+def _write_variances(
+    rows: Gappy, pattern: Ints, inverse: Floats, wanted: Wanted, start: int
+) -> None:
+    for lane in range(len(pattern)):
+        gaps, pair = rows.features[pattern[lane], : rows.gaps[pattern[lane]]], start + lane
+        for a in range(len(gaps)):
+            if len(wanted.variance):
+                wanted.variance[pair, gaps[a]] = inverse[a, -1, lane]
+            if len(wanted.doubt):
+                doubt = wanted.doubt[wanted.target[pair], gaps[a]]
+                for b in range(len(gaps)):
+                    doubt[gaps[b]] += wanted.weight[pair] * inverse[a, b, lane]

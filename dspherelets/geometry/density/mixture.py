@@ -49,7 +49,7 @@ class Mixture(NamedTuple):
             if not len(place):
                 continue
             rows = Gappy.of(X[place])
-            order = np.argsort(rows.pattern, kind="stable")
+            order = np.lexsort((rows.pattern, rows.gaps[rows.pattern]))
             row, node = np.tile(order, len(top)), np.repeat(top, len(order))
             score = condition(self.gaussians, rows, row, node, Wanted())[0]
             for _ in range(steps):

@@ -1,0 +1,112 @@
+"""The cells' mixture against SciPy's Gaussians and the textbook formulas."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+
+from dspherelets.geometry.density.conformal import Ranker
+from dspherelets.geometry.density.covariances import Smoothing
+from dspherelets.geometry.density.samples import Completed, covariances_of, serial
+
+FORMS = pytest.mark.parametrize(("p", "rank"), [(7, 0), (23, 5)], ids=["narrow", "wide"])
+
+
+def curved(n, p, seed=0, noise=0.3):
+    """Return rows near a curved surface in p dimensions."""
+    mixing = np.random.default_rng(0).normal(size=(2, p))
+    rng = np.random.default_rng(seed + 1)
+    return 2 * np.sin(rng.normal(size=(n, 2)) @ mixing / 2) + rng.normal(0, noise, (n, p))
+
+
+def hide(X, share, seed=0):
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def components(mixture):
+    """Return each leaf's share, mean and whole covariance."""
+    model, p = mixture.gaussians, mixture.n_features
+    for k in np.setdiff1d(np.arange(len(mixture.parent)), mixture.parent):
+        W = model.matrix[k, :, :p]
+        covariance = W.T @ W + model.rest[k] * np.eye(p) if len(W) < p else np.linalg.inv(W)
+        yield np.exp(model.log_share[k]), model.mean[k, :p], covariance
+
+
+def textbook(mixture, row, noise=0.0):
+    """Return a row's log density, its expected clean value and the variances in its gaps."""
+    seen, logs, means, variances = np.isfinite(row), [], [], []
+    for share, mean, covariance in components(mixture):
+        own = covariance[np.ix_(seen, seen)]
+        logs.append(np.log(share) + multivariate_normal(mean[seen], own).logpdf(row[seen]))
+        gain = np.linalg.solve(own, covariance[seen]).T
+        clean = (covariance - noise**2 * np.eye(len(row)))[:, seen]
+        means.append(mean + clean @ np.linalg.solve(own, row[seen] - mean[seen]))
+        variances.append(np.diag(covariance - gain @ covariance[seen]))
+    share = softmax(logs)
+    expected = share @ np.array(means)
+    return logsumexp(logs), expected, share @ (variances + (means - expected) ** 2)
+
+
+@FORMS
+def test_answers_are_those_of_the_whole_mixture(p, rank):
+    mixture = covariances_of(curved(600, p), 3, 10, rank).mixture(Smoothing(3), 0.2**2)
+    X = np.vstack([hide(curved(9, p, 1), share) for share in (0, 0.2, 0.6)])
+    X[-5:, 2:], X[:, 0] = np.nan, 0.5
+    density, expected, variance = zip(*(textbook(mixture, row) for row in X), strict=True)
+    assert_allclose(mixture.log_density(X), density, atol=1e-4)
+    assert_allclose(mixture.fill(X), expected, atol=1e-4)
+    assert_allclose(mixture.fill_variance(X)[1], variance, atol=1e-3)
+    assert_allclose(mixture.denoise(X, 0.2), [textbook(mixture, x, 0.2)[1] for x in X], atol=1e-4)
+
+
+def test_the_root_is_the_weighted_gaussian_of_the_rows():
+    X, w = curved(300, 5) + 1e6, np.random.default_rng(0).uniform(0.1, 3, 300)
+    [(_, mean, covariance)] = components(covariances_of(X, 4, 5, 0, w).mixture(Smoothing(0)))
+    assert_allclose(mean, np.average(X, axis=0, weights=w), rtol=1e-14)
+    assert_allclose(covariance, np.cov(X.T, aweights=w, bias=True), atol=1e-7)
+
+
+@FORMS
+def test_no_answer_depends_on_the_other_rows_of_a_block(p, rank):
+    mixture = covariances_of(curved(2000, p), 6, 10, rank).mixture(Smoothing(6), 0.2**2)
+    X = hide(curved(300, p, 1), 0.2)
+    X[5], X[100:140, 3:] = np.nan, np.nan
+    ranker = Ranker(mixture, curved(200, p, 2))
+    for answer in (mixture.log_density, mixture.fill, lambda X: mixture.denoise(X, 0.2), ranker):
+        parts = [answer(X[a:b]) for a, b in pairwise([0, 0, 1, 5, 6, 13, 120, 300])]
+        assert_array_equal(np.concatenate(parts), answer(X))
+        assert np.isnan(answer(X)[5]).all()
+        assert np.isfinite(answer(X)[6:]).all()
+
+
+def test_the_beam_finds_what_the_whole_mixture_does():
+    mixture = covariances_of(curved(4000, 7), 6, 10, 0).mixture(Smoothing(6))
+    X = curved(300, 7, 1)
+    logs = [np.log(w) + multivariate_normal(m, c).logpdf(X) for w, m, c in components(mixture)]
+    assert np.mean(logsumexp(logs, axis=0) - mixture.log_density(X)) < 0.03
+
+
+@FORMS
+def test_draws_have_the_mixtures_moments(p, rank):
+    mixture = covariances_of(curved(600, p), 2, 10, rank).mixture(Smoothing(2))
+    mean = sum(w * m for w, m, _ in components(mixture))
+    second = sum(w * (c + np.outer(m, m)) for w, m, c in components(mixture))
+    drawn = mixture.draw(40_000, 0)
+    assert_allclose(drawn.mean(axis=0), mean, atol=0.03)
+    assert_allclose(np.cov(drawn.T), second - np.outer(mean, mean), atol=0.06)
+
+
+def test_an_em_step_counts_what_is_unsure_about_the_gaps():
+    cells = covariances_of(curved(200, 4), 0, 1, 0)
+    mixture, X = cells.mixture(Smoothing(0)), hide(curved(50, 4, 1), 0.3)
+    X[:, 0] = curved(50, 4, 1)[:, 0]
+    [(_, _, covariance)] = components(mixture)
+    expected = np.cov(mixture.fill(X).T, bias=True)
+    for gaps in np.isnan(X):
+        block = np.ix_(gaps, gaps)
+        expected[block] += np.linalg.inv(np.linalg.inv(covariance)[block]) / len(X)
+    rows = Completed.of(mixture, X, np.ones(50))
+    assert_allclose(rows.covariances(cells.tree, rows.node, 0, serial).matrix[0], expected)
