@@ -78,8 +78,8 @@ def test_no_answer_depends_on_the_other_rows_of_a_block(p, rank):
     for answer in (mixture.log_density, mixture.fill, lambda X: mixture.denoise(X, 0.2), ranker):
         parts = [answer(X[a:b]) for a, b in pairwise([0, 0, 1, 5, 6, 13, 120, 300])]
         assert_array_equal(np.concatenate(parts), answer(X))
-        assert np.isnan(answer(X)[5]).all()
-        assert np.isfinite(answer(X)[6:]).all()
+        unanswered = np.isnan(answer(X)).reshape(300, -1).any(axis=1)
+        assert_array_equal(unanswered, np.isnan(X).all(axis=1))
 
 
 def test_the_beam_finds_what_the_whole_mixture_does():
