@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from dspherelets.exceptions import InputError
-from dspherelets.io.inputs.archives.joining import join
+from dspherelets.io.inputs.archives.joining import join, with_samples
 from dspherelets.io.inputs.archives.members import Member, members_of, read_all
 from dspherelets.io.inputs.decoding import with_missing_values
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.readers import PANDAS, reader_of_object
 from dspherelets.io.inputs.selecting.arranging import arrange
-from dspherelets.io.inputs.selecting.choosing import choose_samples
 from dspherelets.io.inputs.selecting.cutting import cut, cut_alike
 from dspherelets.io.inputs.selecting.feature_weights import feature_weights, parsed
 from dspherelets.io.inputs.selecting.labels import with_other_labels
@@ -66,7 +65,7 @@ def open_source(
     else:
         members = given.each
         contents = with_missing_values(members[0].read(selection, like), marks)
-        contents = choose_samples(contents, selection, like)
+        contents = with_samples(contents, selection, like)
     weighing = parsed(selection.feature_weights)
     if isinstance(weighing, str) and weighing not in contents.coords:
         contents.coords[weighing] = _variable(members[0], weighing, contents)

@@ -42,8 +42,7 @@ def join(
     members, parts = [member for member, _ in found], []
     for member, part in found:
         with member.named_in_errors():
-            asked = selection.sample_dims or (like.sample_dims if like else ())
-            parts.append(choose_samples(_with_dims(part, asked), selection, like))
+            parts.append(with_samples(part, selection, like))
     if scalar := _scalar_time(parts):
         parts = [_with_dims(part, [scalar]) for part in parts]
     dim, notices = _joining_dim(parts), list(given.notices)
@@ -77,6 +76,13 @@ def join(
         added=(name,),
     )
     return joined, members
+
+
+def with_samples(part: Contents, selection: Selection, like: Layout | None) -> Contents:
+    """Settle the samples of one file or object, which may be a single step of an archive."""
+    is_rows = like and part.features[0].shape[1:] == (like.n_features,)
+    asked = selection.sample_dims or (like.sample_dims if like and not is_rows else ())
+    return choose_samples(_with_dims(part, asked), selection, like)
 
 
 def _with_dims(part: Contents, names: Sequence[str]) -> Contents:

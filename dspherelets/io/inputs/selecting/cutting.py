@@ -15,7 +15,7 @@ from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.selecting.arranging import unused_name
 from dspherelets.io.inputs.selecting.conditions import Condition, conditions_json, conditions_of
 from dspherelets.io.inputs.selecting.places import places_along, places_by_position
-from dspherelets.io.inputs.views import taken
+from dspherelets.io.inputs.views import conformed, taken
 from dspherelets.io.inputs.wording import listed, not_found
 
 
@@ -62,6 +62,10 @@ def cut(
             present = dict.fromkeys([*sizes, *contents.coords])
             raise not_found("dimension, coordinate or column", name, present, "select")
         _check_grid(name, coord, grid, sizes, samples)
+        if coord and len(grid) > 1:
+            # Rows and features stay in the data's order, whichever the mask has.
+            grid = {dim: size for dim, size in sizes.items() if dim in grid}
+            coord = conformed(coord, grid)
         if coord:
             index, single = places_along(name, coord, conditions[name])
         else:
