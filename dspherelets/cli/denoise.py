@@ -20,6 +20,7 @@ from dspherelets.cli import options, shared
     help="Move rows onto spheres, or onto planes.",
 )
 @options.selection
+@options.feature_weights
 @options.preparation()
 @options.running
 def denoise(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> None:

@@ -30,6 +30,7 @@ from dspherelets.cli import options, shared
     "--label", metavar="NAME", help="A column or variable that is no feature, and gives the colors."
 )
 @options.selection
+@options.feature_weights
 @options.preparation()
 @shared.figure
 @options.running

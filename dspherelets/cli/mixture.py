@@ -53,6 +53,7 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
 )
 @options.selection
 @options.weights
+@options.feature_weights
 @options.preparation()
 @click.option(
     "--points/--no-points", default=defaults.POINTS, help="Write per-row outputs.  [default: yes]"

@@ -1,7 +1,7 @@
 """`denoise`: move each row onto a plane or a sphere that fits its neighbours."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -82,6 +82,9 @@ def denoise(
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
+    select: Mapping[str, Any] | None = None,
+    feature_weights: Any = None,
+    missing_value: float | Sequence[float] | None = None,
     missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
@@ -94,8 +97,8 @@ def denoise(
 
     Parameters
     ----------
-    source : path, URL, or NumPy, Dask, Zarr, xarray or pandas object
-        The data, understood as n rows of p features.
+    source : path, URL, list of them, or NumPy, Dask, Zarr, xarray, pandas or AnnData object
+        The data, understood as n rows of p features, as for `fit`.
     store : path or URL, optional
         Where to write the result. The same call resumes an unfinished one.
     manifold_dim : int
@@ -112,9 +115,11 @@ def denoise(
         result is that of the exact algorithm.
     random_state : int
         Seeds the choice of the reference.
-    group, variables, sample_dims, sample_axes, missing, standardize
+    group, variables, sample_dims, sample_axes, select
+        As for `fit`.
+    feature_weights, missing, missing_value, standardize
         As for `fit`. The result is in the input's units, and is NaN for incomplete rows.
-    memory_limit, overwrite, checkpoint_rows, storage_options
+    memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
         As for `fit`.
 
     Returns

@@ -1,7 +1,7 @@
 """`embed`: t-SNE on distances along local spheres."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -75,6 +75,9 @@ def embed(
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
+    select: Mapping[str, Any] | None = None,
+    feature_weights: Any = None,
+    missing_value: float | Sequence[float] | None = None,
     missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
@@ -89,8 +92,8 @@ def embed(
 
     Parameters
     ----------
-    source : path, URL, or NumPy, Dask, Zarr, xarray or pandas object
-        The data, understood as n rows of p features.
+    source : path, URL, list of them, or NumPy, Dask, Zarr, xarray, pandas or AnnData object
+        The data, understood as n rows of p features, as for `fit`.
     store : path or URL, optional
         Where to write the result. The same call resumes an unfinished one.
     manifold_dim, n_neighbors, edges
@@ -105,9 +108,11 @@ def embed(
         A column or variable that is no feature, and is copied to the store as a coordinate.
     random_state : int
         Seeds the choice of the reference, and t-SNE.
-    group, variables, sample_dims, sample_axes, missing, standardize
+    group, variables, sample_dims, sample_axes, select
+        As for `fit`.
+    feature_weights, missing, missing_value, standardize
         As for `fit`. Incomplete rows get NaN.
-    memory_limit, overwrite, checkpoint_rows, storage_options
+    memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
         As for `fit`.
 
     Returns

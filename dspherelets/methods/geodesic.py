@@ -1,7 +1,7 @@
 """`geodesic_distances`: shortest paths along arcs of local spheres."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -64,6 +64,9 @@ def geodesic_distances(
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
+    select: Mapping[str, Any] | None = None,
+    feature_weights: Any = None,
+    missing_value: float | Sequence[float] | None = None,
     missing: str = defaults.MISSING,
     standardize: bool = False,
     memory_limit: int | str | None = None,
@@ -73,14 +76,15 @@ def geodesic_distances(
 
     Parameters
     ----------
-    source : path, URL, or NumPy, Dask, Zarr, xarray or pandas object
-        The data, understood as n rows of p features.
+    source : path, URL, list of them, or NumPy, Dask, Zarr, xarray, pandas or AnnData object
+        The data, understood as n rows of p features, as for `fit`.
     manifold_dim : int
         The dimension d of the local spheres, below p.
     n_neighbors : int
         The other rows that each row is linked to, and that its sphere is fitted to.
     sources : list of int, optional
-        The rows to measure from, numbered from 0 in C order. By default all.
+        The rows to measure from, numbered from 0 in C order among those that `select` keeps.
+        By default all.
     edges : {"arcs", "chords"}
         Whether a link follows the local sphere, or is straight.
     reference_size : int
@@ -88,7 +92,11 @@ def geodesic_distances(
         than this, the result is that of the exact algorithm.
     random_state : int
         Seeds the choice of the reference.
-    group, variables, sample_dims, sample_axes, missing, standardize, memory_limit, storage_options
+    group, variables, sample_dims, sample_axes, select
+        As for `fit`.
+    feature_weights, missing, missing_value, standardize
+        As for `fit`. Distances are in standardized and weighted units.
+    memory_limit, storage_options
         As for `fit`.
 
     Returns

@@ -222,13 +222,14 @@ class Job:
 
 def selection_record(source: Source, selection: Selection) -> dict[str, Any]:
     """Return the selection as it was understood, for a job's settings."""
-    layout = source.layout
+    layout, by_feature = source.layout, source.feature_weights
     return {
         "group": layout.group,
         "variables": layout.to_json()["variables"],
         "sample_dims": layout.sample_dims,
         "weights": selection.weights_name or ("an array" if source.weighted else None),
         **selection.record(),
+        **({} if by_feature is None else {"feature_weights": by_feature.tolist()}),
     }
 
 

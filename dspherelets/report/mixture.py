@@ -83,7 +83,7 @@ def _thinned(result: Posterior, X: Any) -> Floats:
     source = open_source(X, like=result.layout)
     n, p = source.layout.n_rows, source.layout.n_features
     column = Column(np.float64, inner=("feature", p))
-    values = map_rows(source, lambda rows: {"values": rows.values}, "values", column)
+    values = map_rows(source, lambda rows: {"values": rows.values}, {"values": column})["values"]
     rows = result.features.prepare(np.asarray(values.reshape(n, p)[:: -(-n // _MOST_ROWS)]))
     if not (complete := complete_rows(rows)).any():
         raise InputError("X has no complete rows to draw. Leave it out to draw new ones.")

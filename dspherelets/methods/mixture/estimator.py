@@ -132,6 +132,9 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         variables: Sequence[str] | None = None,
         sample_dims: Sequence[str] | None = None,
         sample_axes: Sequence[int] | None = None,
+        select: Mapping[str, Any] | None = None,
+        feature_weights: Any = None,
+        missing_value: float | Sequence[float] | None = None,
         weights: Any = None,
         memory_limit: int | str | None = None,
         overwrite: bool = False,
@@ -152,7 +155,8 @@ class SphereletMixture(DensityMixin, BaseEstimator):
 
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Fit the mixture, with the keywords of `fit`, and return each row's sphere."""
-        return self.fit(X, **options)._apply("label", X, options.get("storage_options"))
+        selection = Selection(select=options.get("select"))
+        return self.fit(X, **options)._apply("label", X, selection, options.get("storage_options"))
 
     def predict(self, X: Any) -> Any:
         """Return each row's most probable sphere, of shape (n,)."""
@@ -170,7 +174,8 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         """Return the mean log density of the complete rows."""
         result = posterior_of(self)
         source, column = open_like(result.layout, X, Selection(), None), Column(np.float64)
-        return float(np.nanmean(map_rows(source, result.predictor(), "log_density", column)))
+        found = map_rows(source, result.predictor(), {"log_density": column})
+        return float(np.nanmean(found["log_density"]))
 
     def denoise(self, X: Any) -> Any:
         """Return the posterior mean of each row's position before noise, in the shape of `X`."""
@@ -217,9 +222,11 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         self.n_features_in_ = result.layout.n_features
         return self
 
-    def _apply(self, name: str, X: Any, storage_options: Options = None) -> Any:
+    def _apply(
+        self, name: str, X: Any, selection: Selection | None = None, storage_options: Options = None
+    ) -> Any:
         result = posterior_of(self)
-        source = open_like(result.layout, X, Selection(), storage_options)
+        source = open_like(result.layout, X, selection or Selection(), storage_options)
         column = point_columns(np.float64, len(result.bases))[name]
         return map_like_input(X, source, result.predictor(), {name: column})[0]
 
