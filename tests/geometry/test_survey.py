@@ -18,7 +18,7 @@ def partial_samples(keys, edges):
     for task in np.split(np.arange(ROWS), edges):
         sample = Sample.empty(QUOTA.least, 1, np.dtype(float))
         for rows in np.array_split(task, 3):
-            block = Sample(keys[rows], rows, rows[:, None].astype(float))
+            block = Sample(keys[rows], rows, rows[:, None].astype(float), rows / 2)
             sample = sample.absorb(block, QUOTA.bound(ROWS), in_place=True)
         samples.append(sample)
     return samples
@@ -36,6 +36,7 @@ def test_the_merged_sample_has_the_smallest_keys(edges, usable):
     sample = merged.first(QUOTA.size(usable, ROWS))
     assert_array_equal(sample.positions, np.sort(np.argsort(keys)[:size]))
     assert_array_equal(sample.values[:, 0], sample.positions)
+    assert_array_equal(sample.weights, sample.positions / 2)
     for part, its_keys in zip(parts, before, strict=True):
         assert_array_equal(part.keys, its_keys)
 

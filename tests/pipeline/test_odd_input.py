@@ -68,7 +68,7 @@ IMPOSSIBLE = [
     (X[:4], {"holdout": 0.99}, InputError, "left for training"),
     (X * np.nan, {}, InputError, "None of the 100 rows"),
     (X * [1, np.nan, np.nan], {}, SettingError, "number of features, 1"),
-    (X * 1e35, {}, InputError, "_FillValue"),
+    (X * 1e35, {}, InputError, "missing_value"),
     (X * 1e-90, {}, InputError, "Rescale"),
     (np.broadcast_to(0.0, (5, 70_000)), {}, InputError, "65,536"),
     (X, {"manifold_dim": 3}, SettingError, "below the number of features"),
@@ -80,7 +80,7 @@ IMPOSSIBLE = [
     (X, {"holdout_dim": "time"}, SettingError, "one of sample"),
     (X, {"tolerance": 1, "pieces": 2}, SettingError, "only one"),
     (X, {"tolerance": np.nan}, SettingError, "tolerance"),
-    (X, {"levels": [9]}, SettingError, "Raise max_depth"),
+    (X, {"levels": [9]}, SettingError, "Raise `max_depth`"),
     (X, {"levels": [1], "points": False}, SettingError, "turned off"),
     (X, {"memory_limit": "lots"}, SettingError, "4GB"),
     (X, {"memory_limit": "10MB"}, SettingError, "raise --memory-limit"),
@@ -110,5 +110,5 @@ def test_impossible_input_destroys_nothing(tmp_path):
 @pytest.mark.parametrize("option", [{"manifold_dim": [1, 2]}, {"split": ["pca", "cube"]}])
 def test_an_array_for_one_value_is_refused_by_name(option):
     [(name, values)] = option.items()
-    with pytest.raises(SettingError, match=f"^{name} is array"):
+    with pytest.raises(SettingError, match=f"^`{name}` is array"):
         dspherelets.fit(np.eye(5), **{"manifold_dim": 1, name: np.array(values)})

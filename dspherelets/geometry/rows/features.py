@@ -23,8 +23,9 @@ class Features(NamedTuple):
         """Return rows (n, input features) in fitted coordinates, as the kernels take them."""
         X = values if self.used.all() else values.compress(self.used, axis=1)
         if self.standardized:
-            X = X - self.offset
-            X /= self.scale
+            with np.errstate(over="ignore"):  # A stray value may become infinite.
+                X = X - self.offset
+                X /= self.scale
         return read_only(X)
 
     def restore(self, X: Array) -> Array:

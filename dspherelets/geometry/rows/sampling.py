@@ -1,8 +1,10 @@
-"""What one look at every row tells: counts, column statistics and a uniform sample.
+"""What one look at every row tells: counts, column statistics and uniform samples.
 
 Whether a row is complete depends on which features are missing everywhere, known only at the
 end. So a survey speaks of the features that it has seen a value of. If a merge shows it one
 more, then each of its rows lacked that feature, and none of them was complete.
+
+A row is usable if it is complete or, where gaps are to be filled, if it has any value at all.
 """
 
 from typing import NamedTuple
@@ -11,40 +13,8 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import kernel
-from dspherelets.geometry.rows.features import Features, read_only
-
-_STANDARDIZING_BITS = 36
-
-
-class Columns(NamedTuple):
-    """Weighted mean and scatter of each feature."""
-
-    weight: float
-    mean: Floats
-    scatter: Floats
-
-    @classmethod
-    def empty(cls, n_features: int) -> "Columns":
-        """Summarise no rows."""
-        return cls(0.0, np.zeros(n_features), np.zeros(n_features))
-
-    @classmethod
-    def of(cls, values: Array, weights: Floats) -> "Columns":
-        """Summarise rows (n ≥ 1, p) with positive weights."""
-        # About a row of the data, a constant feature has a scatter of exactly 0.
-        offsets = values - values[0].astype(float)
-        shift = weights @ offsets / weights.sum()
-        offsets -= shift
-        return cls(float(weights.sum()), values[0] + shift, weights @ np.square(offsets, offsets))
-
-    def merge(self, other: "Columns") -> "Columns":
-        """Summarise two disjoint sets of rows."""
-        if not self.weight or not other.weight:
-            return self if self.weight else other
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        between = gap**2 * (self.weight * other.weight / weight)
-        mean = self.mean + gap * (other.weight / weight)
-        return Columns(weight, mean, self.scatter + other.scatter + between)
+from dspherelets.geometry.rows.columns import Columns, Extremes, Weights
+from dspherelets.geometry.rows.features import read_only
 
 
 class Quota(NamedTuple):
@@ -72,16 +42,19 @@ class Sample(NamedTuple):
     keys: Floats
     positions: Ints
     values: Array
+    weights: Floats
 
     @classmethod
     def empty(cls, size: int, n_features: int, dtype: np.dtype) -> "Sample":
         """Return room for `size` rows."""
         values = np.zeros((size, n_features), dtype)
-        return cls(np.full(size, np.inf), np.zeros(size, np.int64), values)
+        return cls(np.full(size, np.inf), np.zeros(size, np.int64), values, np.zeros(size))
 
     def absorb(self, other: "Sample", bound: float, *, in_place: bool) -> "Sample":
         """Return the smallest keys of both: as many as fit here, and all below `bound`."""
         offered = np.flatnonzero(other.keys < max(self.keys.max(), bound))
+        if in_place and not len(offered):
+            return self
         keys = np.concatenate([self.keys, other.keys[offered]])
         held, size = len(self.keys), max(len(self.keys), int(np.sum(keys < bound)))
         stays = np.zeros(len(keys), bool)
@@ -90,6 +63,7 @@ class Sample(NamedTuple):
         incoming = offered[stays[held:]]
         both = self if in_place and size == held else self._copied(size)
         both.keys[places], both.positions[places] = other.keys[incoming], other.positions[incoming]
+        both.weights[places] = other.weights[incoming]
         _copy_rows(read_only(other.values), incoming, both.values, places)
         return both
 
@@ -104,8 +78,11 @@ class Sample(NamedTuple):
         chosen = np.flatnonzero(np.isfinite(self.keys))
         if len(chosen) > size:
             chosen = chosen[np.argpartition(self.keys[chosen], size - 1)[:size]]
-        chosen = chosen[np.argsort(self.positions[chosen])]
-        return Sample(self.keys[chosen], self.positions[chosen], self.values.take(chosen, axis=0))
+        return self.take(chosen[np.argsort(self.positions[chosen])])
+
+    def take(self, chosen: Ints) -> "Sample":
+        """Return the rows at these places."""
+        return Sample(*(field.take(chosen, axis=0) for field in self))
 
 
 @kernel
@@ -116,82 +93,114 @@ def _copy_rows(source: Array, taken: Ints, target: Array, places: Ints) -> None:
             place[k] = origin[k]
 
 
-class Survey(NamedTuple):
-    """A summary of some rows. All but `seen` and `largest` speak of complete rows only."""
+class Tally(NamedTuple):
+    """A summary of the usable rows of positive weight."""
 
-    seen: Array  # (input features,) bool: whether any row has a finite value there
-    largest: float  # the largest absolute value
-    complete: int
-    training: int  # complete rows of positive weight that are not held out
+    training: int
     held_out: int
-    columns: Columns  # of complete rows; of weight 0 unless asked for
+    extremes: Extremes
+    columns: Columns  # of weight 0 unless asked for
     sample: Sample  # of the training rows
+    held_sample: Sample
 
     @classmethod
-    def empty(cls, sample_size: int, n_features: int, dtype: np.dtype) -> "Survey":
-        """Return the survey of no rows."""
-        sample = Sample.empty(sample_size, n_features, dtype)
-        return cls(np.zeros(n_features, bool), 0.0, 0, 0, 0, Columns.empty(n_features), sample)
+    def empty(cls, sizes: tuple[int, int], n_features: int, dtype: np.dtype) -> "Tally":
+        """Summarise no rows, with room for samples of training and of held-out rows."""
+        samples = (Sample.empty(size, n_features, dtype) for size in sizes)
+        return cls(0, 0, Extremes.empty(n_features), Columns.empty(n_features), *samples)
 
-    def merge(self, other: "Survey", bound: float, *, in_place: bool) -> "Survey":
-        """Return the survey of both sets of rows. `in_place` may write into this one's sample."""
-        seen, largest = self.seen | other.seen, max(self.largest, other.largest)
-        merged = self
-        if not np.array_equal(self.seen, seen):
-            merged = Survey.empty(len(self.sample.keys), len(seen), self.sample.values.dtype)
-        merged = merged._replace(seen=seen, largest=largest)
-        if not np.array_equal(other.seen, seen):
-            return merged
-        return merged._replace(
-            complete=merged.complete + other.complete,
-            training=merged.training + other.training,
-            held_out=merged.held_out + other.held_out,
-            columns=merged.columns.merge(other.columns),
-            sample=merged.sample.absorb(other.sample, bound, in_place=in_place),
+    def merge(self, other: "Tally", bound: float, *, in_place: bool) -> "Tally":
+        """Summarise two disjoint sets of rows."""
+        return Tally(
+            self.training + other.training,
+            self.held_out + other.held_out,
+            self.extremes.merge(other.extremes),
+            self.columns.merge(other.columns),
+            self.sample.absorb(other.sample, bound, in_place=in_place),
+            self.held_sample.absorb(other.held_sample, 0.0, in_place=in_place),
         )
 
-    def features(self) -> Features:
-        """Return the features to fit, standardized if column statistics were gathered."""
-        p, columns = int(self.seen.sum()), self.columns
-        if not columns.weight:
-            return Features(self.seen, np.zeros(p), np.ones(p))
-        deviation = np.sqrt(columns.scatter[self.seen] / columns.weight)
-        mean, scale = columns.mean[self.seen], np.where(deviation > 0, deviation, 1.0)
-        # The last bits depend on the order of merges, and would decide ties between distances.
-        offset = np.where(deviation > 0, _rounded(mean, np.maximum(np.abs(mean), scale)), mean)
-        return Features(self.seen, offset, _rounded(scale, scale))
 
+class Survey(NamedTuple):
+    """A summary of some rows."""
 
-def _rounded(values: Floats, size: Floats) -> Floats:
-    step = np.ldexp(1.0, np.frexp(size)[1] - _STANDARDIZING_BITS)
-    return np.round(values / step) * step
+    seen: Array  # (input features,) bool: whether any row has a finite value there
+    largest: float  # the largest absolute value, in any row
+    complete: int
+    blank: int  # rows with no value, or with no weight
+    weights: Weights
+    tally: Tally
+
+    @classmethod
+    def empty(cls, sizes: tuple[int, int], n_features: int, dtype: np.dtype) -> "Survey":
+        """Return the survey of no rows."""
+        tally = Tally.empty(sizes, n_features, dtype)
+        return cls(np.zeros(n_features, bool), 0.0, 0, 0, Weights(), tally)
+
+    def merge(self, other: "Survey", bound: float, *, fill: bool, in_place: bool) -> "Survey":
+        """Return the survey of both sets of rows. `in_place` may write into this one's samples."""
+        seen = self.seen | other.seen
+        first, second = (part._among(seen, fill) for part in (self, other))
+        tally = first.tally
+        if fill or np.array_equal(other.seen, seen):
+            tally = tally.merge(second.tally, bound, in_place=in_place)
+        return Survey(
+            seen,
+            max(first.largest, second.largest),
+            first.complete + second.complete,
+            first.blank + second.blank,
+            first.weights.merge(second.weights),
+            tally,
+        )
+
+    def _among(self, seen: Array, fill: bool) -> "Survey":
+        """Return what is left of this survey once these features are known to have values."""
+        if np.array_equal(self.seen, seen):
+            return self
+        if fill or not self.complete:
+            return self._replace(complete=0)
+        sizes = len(self.tally.sample.keys), len(self.tally.held_sample.keys)
+        tally = Tally.empty(sizes, len(seen), self.tally.sample.values.dtype)
+        return self._replace(complete=0, weights=Weights(*self.weights[:3]), tally=tally)
 
 
 def survey_rows(
-    block: Sample, weights: Floats | None, held_out: Array, with_columns: bool
+    block: Sample, held_out: Array, *, weighted: bool, fill: bool, with_columns: bool
 ) -> Survey:
-    """Survey one block. Its sample is the whole block, to be absorbed by a merge."""
-    values, (n, p) = block.values, block.values.shape
-    largest = max(-float(values.min()), float(values.max()))
+    """Survey one block. Its samples are the whole block, to be absorbed by a merge."""
+    values, weights, (n, p) = block.values, block.weights, block.values.shape
+    extremes = Extremes.of(values, skip_nan=False)
     seen: Array = np.ones(p, bool)
     complete: Array = np.ones(n, bool)
-    if not np.isfinite(largest):
-        finite = np.isfinite(values)
-        seen = np.asarray(finite.any(axis=0))
-        complete = (finite == seen).all(axis=1) & seen.any()
-        largest = float(np.max(np.abs(values), where=finite, initial=0.0))
-    counted = complete
-    if weights is not None:
-        complete = complete & np.isfinite(weights)
-        counted = complete & (weights > 0)
-    training = counted & ~held_out
-    block.keys[~training] = np.inf
-
+    observed = complete
+    if not np.isfinite(extremes).all():
+        extremes = Extremes.of(values)
+        if extremes.largest == np.inf:
+            values = np.where(np.isinf(values), np.nan, values)
+            extremes = Extremes.of(values)
+        seen = extremes.low <= extremes.high
+        found = np.einsum("ij->i", np.isfinite(values), dtype=np.int32)
+        observed = found > 0
+        complete = observed & (found == seen.sum())
+    largest, counted, summary = extremes.largest, observed if fill else complete, Weights()
+    if weighted:
+        known = np.isfinite(weights)
+        complete, observed = complete & known, observed & known
+        counted = counted & known & (weights > 0)
+        summary = Weights.of(weights, block.positions, counted)
+    training, tested = counted & ~held_out, counted & held_out
+    samples = [
+        block._replace(keys=np.where(rows, block.keys, np.inf), values=values)
+        for rows in (training, tested)
+    ]
+    if not counted.all():
+        values, weights = values.compress(counted, axis=0), weights[counted]
+        extremes = Extremes.of(values)
     columns = Columns.empty(p)
-    if with_columns and counted.any():
-        w = np.ones(n) if weights is None else weights
-        columns = Columns.of(np.where(seen, values[counted], 0), w[counted])
-    whole, trained, tested = map(
-        int, map(np.count_nonzero, (complete, training, counted & held_out))
+    if with_columns and len(values):
+        columns = Columns.of(values, np.ascontiguousarray(weights))
+    whole, some, trained, held = (
+        int(np.count_nonzero(rows)) for rows in (complete, observed, training, tested)
     )
-    return Survey(seen, largest, whole, trained, tested, columns, block)
+    tally = Tally(trained, held, extremes, columns, *samples)
+    return Survey(seen, largest, whole, n - some, summary, tally)

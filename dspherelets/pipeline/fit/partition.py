@@ -6,22 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Ints
+from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.cells.moments import Anchors, place_anchors, sketch_rank
 from dspherelets.geometry.tree.growth import grow_tree
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.notices import warn
+from dspherelets.pipeline.fit.cautions import (
+    warn_of_heavy_rows,
+    warn_of_repeated_rows,
+    warn_of_unlike_scales,
+)
 from dspherelets.pipeline.fit.passes import Screening
 from dspherelets.pipeline.fit.settings import Settings
-from dspherelets.pipeline.fit.sizing import Sizes, choose_sizes, largest_sizes
+from dspherelets.pipeline.fit.sizing import Sizes, choose_sizes, largest_sizes, planned_dim
+from dspherelets.pipeline.fit.stray_rows import Strays
 from dspherelets.pipeline.fit.survey import Counts, Surveyed, run_survey
 
 logger = logging.getLogger(__name__)
 
 _DIMENSION_SAMPLE = 2**16
-_MOST_UNLIKE = 10_000
+_KEPT_FILLS_BYTES = 2**25
 _SHOWN_ROWS, _SHOWN_VALUES = 4096, 2**21
 
 
@@ -31,7 +37,20 @@ class Overview(NamedTuple):
     counts: Counts
     screening: Screening
     shown_positions: Ints  # a few of the sample's rows, which the result keeps
-    shown_rows: Array
+    shown_rows: Array  # with their gaps filled
+    held_out: Array  # a uniform sample of held-out rows in fitted coordinates, with NaN in gaps
+    held_out_positions: Ints
+    held_out_weights: Floats
+    strays: Strays
+
+    def counted(self, training: int, held_out: int) -> "Overview":
+        """Take the rows that a pass found inside the fence, and warn of the others."""
+        counts, training, held_out = self.counts, int(training), int(held_out)
+        if not (stray := counts.training + counts.held_out - training - held_out):
+            return self
+        warn(self.strays.warning(stray, counts.total))
+        counts = counts._replace(training=training, held_out=held_out, stray=stray)
+        return self._replace(counts=counts)
 
 
 class Partition(NamedTuple):
@@ -41,6 +60,7 @@ class Partition(NamedTuple):
     sizes: Sizes
     tree: Tree
     anchors: Anchors
+    dimension_range: tuple[int, int] | None = None  # what the estimate allows, if d was estimated
 
 
 def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, list[Partition]]:
@@ -49,22 +69,58 @@ def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, l
     # A smaller sample is part of a larger one, so the largest survey serves every trial.
     quota = max(largest_sizes(trial, scan.source).quota for trial in trials)
     surveyed = run_survey(
-        scan, holdout, quota, missing=settings.missing, standardize=settings.standardize
+        scan,
+        holdout,
+        quota,
+        missing=settings.missing,
+        standardize=settings.standardize,
+        outliers=settings.outliers,
     )
-    counts, features = surveyed.counts, surveyed.features
+    counts, features, held = surveyed.counts, surveyed.features, surveyed.held_sample
+    p = len(features.scale)
+    for trial in trials:
+        trial.check_shape(surveyed.training_rows, p, "rows left for training")
+    warn_of_heavy_rows(surveyed)
+    warn_of_repeated_rows(surveyed)
+
+    screening = Screening(features, holdout, counts.complete < counts.total, surveyed.strays.fence)
+    if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
+        surveyed, screening = _with_filler(scan, trials, surveyed, screening)
     partitions = [_partition(scan, trial, surveyed) for trial in trials]
-    shown = surveyed.rows(min(_SHOWN_ROWS, _SHOWN_VALUES // len(features.scale)))
-    _warn_of_unlike_scales(shown[1])
-    screening = Screening(features, holdout, counts.complete < counts.total)
-    return Overview(counts, screening, *shown), partitions
+    shown = surveyed.rows(min(_SHOWN_ROWS, _SHOWN_VALUES // p))
+    warn_of_unlike_scales(shown[1])
+    held_out = features.prepare(held.values), held.positions, held.weights
+    return Overview(counts, screening, *shown, *held_out, surveyed.strays), partitions
+
+
+def _with_filler(
+    scan: Scan, trials: Sequence[Settings], surveyed: Surveyed, screening: Screening
+) -> tuple[Surveyed, Screening]:
+    """Learn from the sample how to fill gaps, and fill its own."""
+    from dspherelets.geometry.density.filler import fit_filler
+
+    sample, counts = surveyed.sample, surveyed.counts
+    X, d = (
+        surveyed.features.prepare(sample.values),
+        max(planned_dim(t, scan.source) for t in trials),
+    )
+    weights = sample.weights / sample.weights.mean()
+    filler = fit_filler(X, d, trials[0].random_state, scan.spread, weights)
+    [filled] = scan.spread(lambda part: (filler.fill(part),), X)
+    # The rows that were not sampled are empty, stray or of no weight, and may be all gaps.
+    counted = counts.training + counts.held_out
+    gaps = np.isnan(X).mean() * counted + surveyed.strays.share * counted + counts.total - counted
+    few = gaps * X[0].nbytes <= _KEPT_FILLS_BYTES
+    return surveyed._replace(filled=filled), screening._replace(filler=filler, keeps_fills=few)
 
 
 def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
-    counts, p = surveyed.counts, len(surveyed.features.scale)
-    settings.check_shape(counts.training, p, "rows left for training")
-    d = _estimated_dim(surveyed) if settings.manifold_dim == "auto" else settings.manifold_dim
+    p = len(surveyed.features.scale)
+    d, allowed = settings.manifold_dim, None
+    if d == "auto":
+        d, allowed = _estimated_dim(surveyed)
     settings.check_kinds(d, p)
-    sizes = choose_sizes(settings, counts.training, counts.total, p, d)
+    sizes = choose_sizes(settings, surveyed.training_rows, surveyed.counts.total, p, d)
     if isinstance(settings.levels, list) and max(settings.levels, default=0) > sizes.max_depth:
         raise SettingError(
             f"`levels` asks for level {settings.levels[-1]}, but the default depth for this input "
@@ -75,26 +131,20 @@ def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
         sample, settings.split, sizes.max_depth, sizes.smallest, settings.random_state, scan.spread
     )
     anchors = place_anchors(tree, sample, sketch_rank(p, d, len(tree.leaves())), scan.spread)
-    return Partition(d, sizes, tree, anchors)
+    return Partition(d, sizes._replace(sample=len(sample)), tree, anchors, allowed)
 
 
-def _warn_of_unlike_scales(sample: Array) -> None:
-    ranges = np.ptp(sample, axis=0)
-    widest = ranges.max()
-    if widest > _MOST_UNLIKE * np.partition(ranges, -2)[-2] > 0:
-        warn(
-            f"One feature spans {widest:.3g}, over {_MOST_UNLIKE} times as much as any other. It "
-            "drowns the rest, and their errors may be lost to rounding. "
-            "Consider `standardize=True`."
-        )
-
-
-def _estimated_dim(surveyed: Surveyed) -> int:
+def _estimated_dim(surveyed: Surveyed) -> tuple[int, tuple[int, int]]:
     from dspherelets.geometry.choices.dimension import estimate_dimension
 
     found = estimate_dimension(surveyed.rows(_DIMENSION_SAMPLE)[1])
     if found.clear:
         logger.info("Estimated dimension %d: %s", found.manifold_dim, found.reason)
     else:
-        warn(f"No clear dimension; going on with {found.manifold_dim}: {found.reason}")
-    return found.manifold_dim
+        low, high = found.range
+        among = f" of {low} to {high}" if low < high else ""
+        warn(
+            f"No clear dimension; going on with {found.manifold_dim}{among}: {found.reason}. "
+            "A study compares several values of `manifold_dim` by their test error."
+        )
+    return found.manifold_dim, found.range

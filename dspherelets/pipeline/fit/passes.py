@@ -9,6 +9,8 @@ from dspherelets.arrays import Array, Floats
 from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.cells.frames import Cells
 from dspherelets.geometry.cells.moments import Anchors, MomentSums, add_moments
+from dspherelets.geometry.choices.strays import Fence
+from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.kernels.groups import LEFT_OUT, Groups, group_rows
 from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, measure_by_projecting
 from dspherelets.geometry.pieces.scores import ErrorSums
@@ -23,19 +25,45 @@ class Screening(NamedTuple):
     features: Features
     holdout: Holdout
     has_gaps: bool
+    fence: Fence
+    filler: Mixture | None = None  # in fitted coordinates; without one, rows with gaps are left out
+    keeps_fills: bool = False  # whether all the filled values are few enough to stay in memory
 
-    def prepare(self, rows: Rows) -> tuple[Array, Array | None]:
-        """Return the fitted coordinates, and which of them were observed if any are filled."""
-        return self.features.prepare(rows.values), None
+    def prepare(self, rows: Rows, fills: Floats | None = None) -> tuple[Array, Array | None]:
+        """Return the fitted coordinates, and which of them were observed if any are filled.
+
+        `fills` are the values that an earlier call put in the gaps. Stray rows are not filled.
+        """
+        X = self.features.prepare(rows.values)
+        if self.filler is None:
+            return X, None
+        observed = np.isfinite(X)
+        if self.fence.active:
+            observed[self.fence.outside(rows.values)] = False
+        X = np.where(observed, X, np.nan)
+        if fills is None:
+            X = self.filler.fill(X)
+        else:
+            X[~observed] = fills
+        return read_only(X), observed
 
     def roles(self, rows: Rows, X: Array) -> Array:
-        """Return TRAINING, a held-out batch or LEFT_OUT for each row."""
+        """Return TRAINING, a held-out batch or LEFT_OUT for each row, given what `prepare` gave."""
         role = self.holdout.roles(rows.positions)
         if self.has_gaps:
             role[~complete_rows(X)] = LEFT_OUT
+        if self.fence.active:
+            role[self.fence.outside(rows.values)] = LEFT_OUT
         if rows.weights is not None:
             role[~(np.isfinite(rows.weights) & (rows.weights > 0))] = LEFT_OUT
         return role
+
+
+class BlockIndex(NamedTuple):
+    """What one pass can leave of a block for the next."""
+
+    groups: list[Groups]  # for each tree
+    fills: Floats | None
 
 
 class Grouper(NamedTuple):
@@ -44,8 +72,21 @@ class Grouper(NamedTuple):
     screening: Screening
     trees: Sequence[Tree]
 
-    def __call__(self, rows: Rows, X: Array | None = None) -> list[Groups]:
-        X = self.screening.prepare(rows)[0] if X is None else X
+    def __call__(self, rows: Rows) -> BlockIndex | None:
+        # Filling costs far more than grouping, so an index without the fills would only add to it.
+        if self.screening.filler is not None and not self.screening.keeps_fills:
+            return None
+        X, observed = self.screening.prepare(rows)
+        return BlockIndex(self._groups(rows, X), None if observed is None else X[~observed])
+
+    def grouped(self, rows: Rows) -> list[GroupedRows]:
+        """Return the block as each tree's sums take it, from its index if it has one."""
+        X, observed = self.screening.prepare(rows, rows.index and rows.index.fills)
+        weights = read_only(np.empty(0) if rows.weights is None else rows.weights)
+        by_tree = rows.index.groups if rows.index else self._groups(rows, X)
+        return [GroupedRows(X, weights, groups, observed) for groups in by_tree]
+
+    def _groups(self, rows: Rows, X: Array) -> list[Groups]:
         role = self.screening.roles(rows, X)
         return [group_rows(tree.route(X), role) for tree in self.trees]
 
@@ -68,11 +109,9 @@ class SumsPass(NamedTuple):
         return [part.start() for _, part in self.parts]
 
     def add(self, sums: list[Any], rows: Rows) -> list[Any]:
-        X, observed = self.grouper.screening.prepare(rows)
-        weights = read_only(np.empty(0) if rows.weights is None else rows.weights)
-        groups = rows.index or self.grouper(rows, X)
+        grouped = self.grouper.grouped(rows)
         for (tree, part), own in zip(self.parts, sums, strict=True):
-            part.add(own, GroupedRows(X, weights, groups[tree], observed))
+            part.add(own, grouped[tree])
         return sums
 
     def merge(self, first: list[Any], second: list[Any]) -> list[Any]:

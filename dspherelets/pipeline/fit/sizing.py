@@ -9,6 +9,7 @@ from dspherelets.geometry.cells.moments import sketch_rank
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.io.inputs import Source
 from dspherelets.pipeline.fit.settings import Settings
+from dspherelets.pipeline.fit.survey import held_sample_size
 
 _DEEPEST_DEFAULT = 12
 _LARGEST_DEFAULT_SKETCH = 2**25  # numbers
@@ -112,15 +113,18 @@ def _one_demand(settings: Settings, source: Source) -> Demand:
     rank = sketch_rank(p, d, leaves)
     roles = 1 + settings.holdout_rule(source.layout).batches
 
-    sample = sizes.sample * (p * item + 16)
-    assured = min(sizes.quota.least * (p * item + 16), sample)
+    held, sampled_row = held_sample_size(source.layout.n_rows, p), p * item + 24
+    sample = (sizes.sample + held) * sampled_row
+    assured = min((sizes.quota.least + held) * sampled_row, sample)
     moments = 8 * leaves * ((rank or p) + 1) * (p + 2)
     by_node = (
         16 * leaves * max(_family_sums(settings, d, p), (6 * roles + 42) * len(settings.families))
     )
     frames = 16 * leaves * (d + 3 + _further_axes(settings, d, p)) * p
-    prepared = 8 * p * (3 if settings.standardize else 0)
-    growing = sample + sizes.sample * (8 * p * (1 + settings.standardize) + 64)
+    scaled = settings.standardize or source.feature_weights is not None
+    filled = settings.missing == "fill"
+    prepared = 8 * p * (3 * scaled + 4 * filled)
+    growing = sample + sizes.sample * (8 * p * (1 + scaled + 2 * filled) + 64)
     sums = max(assured, moments, by_node)
     # Room for three sums is added for the driver, and is free while the tree grows.
     return Demand(

@@ -77,6 +77,7 @@ def fit_trials(scan: Scan, trials: Sequence[Settings]) -> list[Fitted]:
 
     solved = stage("frames", lambda: list(map(solve_frames, partitions, moment_sums())))
     moments, cells = zip(*solved, strict=True)
+    overview = overview.counted(*cells[0].rows[0])
 
     def solve_families() -> list[list[tuple[Floats, Arrays]]]:
         if "curvature" in passes_for(trials[0], p, least):

@@ -8,6 +8,7 @@ import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Variable, labelled, names_along
+from dspherelets.geometry.choices.local_dimension import local_dimensions
 from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.geometry.pieces.scores import Score, ratio, score_cut
@@ -31,6 +32,7 @@ def judged_tables(fitted: Fitted, depth: int) -> tuple[dict[str, Table], dict[st
     partition, nodes, errors = fitted.partition, _nodes_table(fitted), _errors_table(fitted, depth)
     facts = {
         "manifold_dim": partition.manifold_dim,
+        "dimension_range": partition.dimension_range and list(partition.dimension_range),
         "n_features": fitted.cells.frames.mean.shape[1],
         "max_depth": partition.sizes.max_depth,
         "min_samples_leaf": partition.sizes.min_samples_leaf,
@@ -59,17 +61,17 @@ def all_tables(fitted: Fitted, judged: Mapping[str, Table], names: list[str]) ->
         **judged,
         "curve": _curve_table(fitted),
         "sample": _sample_table(fitted),
+        "held_out": _held_out_table(fitted),
         "moments": groups.moments_table(tree, fitted.moments),
         "sums": groups.sums_table({one.family: (one.sums, one.errors) for one in fitted.families}),
     }
-    if (held_out := getattr(overview, "held_out", None)) is not None:
-        tables["held_out"] = {"observed": labelled("row feature", held_out, "a held-out row")}
-    if filler := getattr(overview.screening, "filler", None):
+    if filler := overview.screening.filler:
         tables["filler"] = groups.mixture_table(filler)
     for name, table in tables.items():
         if any("feature" in variable.dims for variable in table.values()):
             tables[name] = {"feature": groups.used_names(features, names), **table}
-    return tables | {"features": groups.features_table(features, names)}
+    fence = groups.fence_variables(overview.screening.fence)
+    return tables | {"features": {**groups.features_table(features, names), **fence}}
 
 
 def _errors_table(fitted: Fitted, depth: int) -> dict[str, Variable]:
@@ -110,6 +112,7 @@ def _nodes_table(fitted: Fitted) -> Table:
     test_weight = measured.weight[:, 1:].sum(axis=1)
     train_mse = measured.loss[:, TRAINING] / measured.weight[:, TRAINING, None]
     test_mse = ratio(measured.loss[:, 1:].sum(axis=1), test_weight[:, None])
+    local_dim = local_dimensions(cells.spectrum, cells.variance, cells.rows[:, 0])
     return {
         **groups.tree_variables(fitted.partition.tree, cells.frames),
         **groups.piece_variables({one.family: one.pieces for one in fitted.families}, kinds),
@@ -120,6 +123,7 @@ def _nodes_table(fitted: Fitted) -> Table:
         "test_weight": labelled("node", test_weight, "weight of the held-out rows"),
         "diameter": labelled("node", 2 * np.sqrt(cells.variance), "root-mean-square diameter"),
         "spectrum": labelled("node eigenvalue", cells.spectrum, "eigenvalues of the covariance"),
+        "local_dim": labelled("node", local_dim, "dimension at the scale of the cell"),
         "train_mse": labelled("node kind", train_mse, "training mean squared error"),
         "test_mse": labelled("node kind", test_mse, "held-out mean squared error"),
         "max_error": labelled("node kind", measured.max_error, "largest distance of a row"),
@@ -138,6 +142,16 @@ def _curve_table(fitted: Fitted) -> Table:
         "pieces": labelled("pieces", pieces, "number of pieces"),
         "kind": names_along("kind", _kinds(fitted)),
         "train_mse": labelled("pieces kind", mse, "least training mean squared error"),
+    }
+
+
+def _held_out_table(fitted: Fitted) -> Table:
+    """Return a few uniformly drawn held-out rows, which judge what is worked out later."""
+    overview = fitted.overview
+    return {
+        "observed": labelled("row feature", overview.held_out, "a held-out row, with its gaps"),
+        "position": labelled("row", overview.held_out_positions, "place among the input's rows"),
+        "weight": labelled("row", overview.held_out_weights, "weight of the row"),
     }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dspherelets.arrays import Floats, Variable, labelled, names_along, values_of
 from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.density.conditioning import Gaussians, padded
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.pieces.family import Arrays, Family
@@ -33,6 +34,20 @@ def features_from(table: Table) -> Features:
     """Undo `features_table`."""
     used, offset, scale = (table[name].values for name in ("used", "offset", "scale"))
     return Features(used, offset[used], scale[used])
+
+
+def fence_variables(fence: Fence) -> Table:
+    """Return the part of the group `features` that tells stray rows."""
+    return {
+        "fence_low": labelled("feature", fence.low, "a row with a lower value is stray"),
+        "fence_high": labelled("feature", fence.high, "a row with a higher value is stray"),
+    }
+
+
+def fence_from(table: Table) -> Fence:
+    """Undo `fence_variables`, for new rows, which may cross it in any feature."""
+    low, high = table["fence_low"].values, table["fence_high"].values
+    return Fence(low, high, np.isfinite(low) | np.isfinite(high))
 
 
 def used_names(features: Features, feature_names: list[str]) -> Variable:

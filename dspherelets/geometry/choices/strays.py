@@ -1,0 +1,225 @@
+"""Tell stray values from data, with a fence around the sample.
+
+A value is stray in one of two ways. It is a marker: one number, such as -9999, that stands apart
+from the rest of its feature, in any share of the rows. Or it is far: further from the center than
+the tail of the other rows would reach, even in an input of this size, and not in a cluster.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats
+from dspherelets.geometry.rows.columns import Extremes
+
+#: Up to this share of rows can be far. The tail is measured just inside them.
+MOST_FAR = 0.02
+#: No row is far unless it is this many times as far from the center as those before it.
+GAP = 4.0
+#: The chance that a tail which goes on as it began crosses the fence anywhere in the input.
+RISK = 1e-3
+#: This share of the rows, if they are close together and at least this many, is a cluster.
+CLUSTER, CLUSTER_ROWS = 0.0025, 8
+#: A number that is no customary marker is taken for one in at most this share of the rows.
+MOST_MARKED = 0.2
+#: Fewer rows than this do not show what is usual.
+FEWEST = 16
+
+_NINES = [10.0**digits - last for digits in range(3, 11) for last in (1, 0.1, 0.01, 0.001)]
+_LIMITS = [2.0**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)]
+_CUSTOMARY = np.float32([99, 99.9, 99.99, 999.25, *_NINES, *_LIMITS])
+_HUGE = 1e15  # Fill values such as 1e20 and 9.97e36 are beyond it.
+_GLANCE_ROWS, _GLANCE_VALUES = 4096, 2**19
+
+
+class Fence(NamedTuple):
+    """Bounds on each feature, in the input's units. A row with a value beyond them is stray."""
+
+    low: Floats  # (input features,)
+    high: Floats
+    crossed: Array  # bool: the features that have such values. Only they are looked at.
+
+    @classmethod
+    def open(cls, n_features: int) -> "Fence":
+        """Return the fence that every row is inside."""
+        far = np.full(n_features, np.inf)
+        return cls(-far, far, np.zeros(n_features, bool))
+
+    def facing(self, extremes: Extremes) -> "Fence":
+        """Return the same bounds, for an input with these extremes."""
+        return self._replace(crossed=(extremes.low < self.low) | (extremes.high > self.high))
+
+    @property
+    def active(self) -> bool:
+        """Whether any row is outside."""
+        return bool(self.crossed.any())
+
+    def outside(self, values: Array) -> Array:
+        """Return which rows (n, input features) have a stray value. Gaps are never stray."""
+        crossed = self.crossed
+        part = values if crossed.all() else values.compress(crossed, axis=1)
+        beyond = (part < self.low[crossed]) | (part > self.high[crossed])
+        rows = np.zeros(len(values), bool)
+        if beyond.any():
+            rows[np.flatnonzero(beyond & np.isfinite(part)) // part.shape[1]] = True
+        return rows
+
+
+@np.errstate(over="ignore", invalid="ignore")  # Distances to stray values may overflow.
+def place_fence(
+    sample: Array, keys: Floats, extremes: Extremes, n_rows: int, unit: Floats | None
+) -> Fence:
+    """Return the fence for an input of `n_rows`, from its extremes and a uniform sample (m, p).
+
+    `keys` (m,) put the sample in a random order, and NaN marks its gaps. `unit` (p,) is what the
+    fit divides each feature by, or None if it standardizes them.
+    """
+    m, p = sample.shape
+    if m < FEWEST:
+        return Fence.open(p)
+    # A few of the rows show that most inputs are clean.
+    size = min(m, _GLANCE_ROWS, max(_GLANCE_VALUES // p, 16 * FEWEST))
+    glance = sample[np.sort(np.argpartition(keys, size - 1)[:size])].astype(float)
+    ordered = _Ordered.of(glance)
+    markers = _fence_out_markers(ordered, extremes, unit)
+    if markers.active:
+        ordered = _Ordered.of(np.where(_beyond(glance, markers), np.nan, glance))
+    center = ordered.quantile(0.5)
+    unit = _own_units(ordered) if unit is None else unit
+    # A flag that is rarely set is data, however small the other features are.
+    flag = (center == 0) & (ordered.quantile(0.25) == ordered.quantile(0.75))
+    for rows in (glance, sample):
+        reach = _reach(rows, markers, center, unit, n_rows) * unit
+        reach = np.where(flag, np.maximum(reach, 1), reach)
+        low, high = np.fmax(center - reach, markers.low), np.fmin(center + reach, markers.high)
+        fence = markers._replace(low=low, high=high).facing(extremes)
+        if size == m or not fence.active:
+            break
+    return fence
+
+
+class _Ordered(NamedTuple):
+    values: Floats  # (m, p): each feature in rising order, and then its NaN
+    count: Array  # (p,) of the values that are not NaN
+
+    @classmethod
+    def of(cls, rows: Floats) -> "_Ordered":
+        return cls(np.sort(rows.T.copy()).T, np.sum(~np.isnan(rows), axis=0))
+
+    def quantile(self, share: float) -> Floats:
+        at = np.round(share * np.maximum(self.count - 1, 0)).astype(int)
+        return self.values[at, np.arange(len(at))]
+
+
+def _beyond(rows: Array, fence: Fence) -> Array:
+    return np.asarray((rows < fence.low) | (rows > fence.high))
+
+
+def _own_units(ordered: _Ordered) -> Floats:
+    """Return each feature's span, or the widest for one whose usual values do not vary."""
+    span = ordered.quantile(1 - MOST_FAR) - ordered.quantile(MOST_FAR)
+    varies = ordered.quantile(0.75) > ordered.quantile(0.25)
+    return np.where(varies, span, np.fmax.reduce(span, initial=0) or 1.0)
+
+
+def _fence_out_markers(ordered: _Ordered, extremes: Extremes, unit: Floats | None) -> Fence:
+    """Return bounds just inside the markers at either end of each feature."""
+    values, count = ordered
+    fence = Fence.open(len(count))
+    # A marker is further from the rest than they are wide, so its step is half the way at least.
+    low, high = ordered.quantile(0.1), ordered.quantile(0.9)
+    steps = np.fmax.reduce(np.diff(values, axis=0), initial=0)
+    steps = np.fmax(steps, np.fmax(values[0] - extremes.low, extremes.high - ordered.quantile(1)))
+    inner = np.minimum(high - ordered.quantile(0.5), ordered.quantile(0.5) - low)
+    middle = ordered.quantile(0.75) - ordered.quantile(0.25)
+    widths = np.zeros_like(middle) if unit is None else np.fmax.reduce(middle / unit) * unit
+    ends = np.array(extremes)
+    suspect = _is_customary(ends).any(axis=0) | (steps > np.maximum(10 * inner, GAP * widths))
+    for j in np.flatnonzero(suspect & (steps > inner) & (count >= FEWEST)):
+        column = values[: count[j], j]
+        # With the marker in a quarter of the rows, a feature's own width says nothing.
+        others = 0.0 if widths[j] <= middle[j] else widths[j]
+        fence.low[j] = _bound(np.append(extremes.low[j], column), 1, others)
+        fence.high[j] = -_bound(-np.append(extremes.high[j], column[::-1]), -1, others)
+    return fence.facing(extremes)
+
+
+def _is_customary(values: Floats) -> Array:
+    # Small positive nines are too often real.
+    listed = np.isin(np.abs(values).astype(np.float32), _CUSTOMARY) & (
+        (values < 0) | (values > 100)
+    )
+    return np.asarray(listed | (np.abs(values) >= _HUGE))
+
+
+def _bound(rising: Floats, sign: int, widest: float) -> float:
+    """Return a bound just above the markers among the least of `rising`, which is sign × values."""
+    m = len(rising)
+    last = np.flatnonzero(np.diff(rising[: m - FEWEST // 2]))  # of each run of equal values
+    value, gap = rising[last], rising[last + 1] - rising[last]
+    width = rising[last + (m - last) * 3 // 4] - rising[last + 1]
+    run = np.diff(last, prepend=-1)
+    huge = np.abs(value) >= _HUGE
+    # Negative markers are used for features that are positive, and may be close to them.
+    needed = np.where(huge, 1e6, np.where(sign * value < 0, 2, 10))
+    customary = _is_customary(sign * value) & (gap > needed * np.where(huge, width + widest, width))
+    # Any other number must be frequent, and beside a feature that otherwise varies freely.
+    frequent = (run > max(2, CLUSTER * m)) & (last < MOST_MARKED * m) & (width > 0)
+    free = len(last) - np.arange(len(last)) > FEWEST
+    marker = customary | frequent & free & (gap > np.maximum(20 * width, 2 * GAP * widest))
+    # Values that merely begin with a marker, such as 999, 1000 and 1001, are a cluster.
+    marker &= 2 * np.cumsum(run * _is_customary(sign * value) + run * (marker & ~customary)) > last
+    return float(np.nextafter(value[marker][-1], np.inf)) if marker.any() else -np.inf
+
+
+def _reach(rows: Array, markers: Fence, center: Floats, unit: Floats, n_rows: int) -> float:
+    """Return how many units from the center a value can be, in any feature, and not be far."""
+
+    def offsets(part: Array) -> Floats:
+        moved = (part - center) / unit
+        return np.where(_beyond(part, markers), np.nan, moved) if markers.active else moved
+
+    parts = np.array_split(rows, 1 + rows.size // 2**18)
+    radius = np.concatenate([_row_maxima(np.abs(offsets(part))) for part in parts])
+    rising = np.sort(radius[radius > 0])
+    if len(rising) < FEWEST:
+        return np.inf
+    reach = _follow(rising, _extrapolate(rising[::-1], n_rows / len(rows)))
+    far = np.flatnonzero(radius > reach)
+    least = max(CLUSTER * len(rows), CLUSTER_ROWS)
+    if len(far) >= least:
+        some = far[:: -(-len(far) // 128)]
+        points, apart = offsets(rows[some]), radius[some]
+        for point, distance in zip(points, apart, strict=True):
+            spread = _row_maxima(np.abs(points - point))
+            near = spread < distance / (2 * GAP)
+            # Rows that share their far value exactly are marked, not measured.
+            varied = len(np.unique(apart[near])) > 1 or distance < 100 * reach
+            if varied and near.mean() * len(far) >= least:
+                reach = max(reach, 2 * distance)
+    return reach
+
+
+def _row_maxima(rows: Floats) -> Floats:
+    # NumPy is slow along short rows.
+    return np.asarray(np.fmax.reduce(rows.T.copy() if rows.shape[1] < 32 else rows.T, initial=0))
+
+
+def _extrapolate(falling: Floats, rows_for_each: float) -> float:
+    """Return the distance that a power law through the tail all but never reaches."""
+    m = len(falling)
+    far = max(int(MOST_FAR * m), min(m // 16, 5))
+    logs = np.log(falling[[far, 2 * far, 4 * far, 8 * far]])
+    # Each halving of the rows gives one slope. The edge of a cluster can make one of them steep.
+    slopes = -np.diff(logs) / np.log(2)
+    slope = min(slopes.mean(), 2 * np.median(slopes)) * (1 + 1 / far**0.5)
+    return float(falling[far] * max(GAP, (far * rows_for_each / RISK) ** min(slope, 1.25)))
+
+
+def _follow(rising: Floats, reach: float) -> float:
+    """Move the fence outwards for as long as rows come close to it, and thin out beyond it."""
+    while True:
+        start, stop, ahead = np.searchsorted(rising, [reach / 2, reach, 16 * reach], "right")
+        if start == stop or ahead - stop > 4 * (stop - start) or reach == np.inf:
+            return reach
+        reach = GAP * rising[stop - 1]

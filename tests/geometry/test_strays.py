@@ -1,0 +1,65 @@
+"""The fence lets data in and keeps strays out, and repeated rows are counted from samples."""
+
+import numpy as np
+import pytest
+
+from dspherelets.geometry.choices.strays import place_fence
+from dspherelets.geometry.rows.columns import Extremes
+from dspherelets.geometry.rows.repeats import repeated_share
+from tests import real_data
+
+
+def strays_of(X, standardize=False):
+    rng = np.random.default_rng(0)
+    sample = X[rng.permutation(len(X))[:30_000]]
+    unit = None if standardize else np.ones(X.shape[1])
+    fence = place_fence(sample, rng.uniform(size=len(sample)), Extremes.of(X), len(X), unit)
+    return np.flatnonzero(fence.outside(X)) if fence.active else []
+
+
+DATA = {
+    "normal": lambda rng, n: rng.normal(size=(n, 3)),
+    "lognormal": lambda rng, n: rng.lognormal(0, 1.5, (n, 3)),
+    "Student's t": lambda rng, n: rng.standard_t(2, (n, 3)),
+    "Pareto": lambda rng, n: rng.pareto(1.5, (n, 3)),
+    "counts": lambda rng, n: rng.poisson([0.01, 1, 50], (n, 3)).astype(float),
+    "rain": lambda rng, n: rng.gamma(0.5, 8, (n, 3)) * (rng.uniform(size=(n, 3)) < 0.1),
+    "a rare flag": lambda rng, n: np.c_[rng.normal(0, 1e-3, (n, 2)), np.arange(n) % 900 == 0],
+    "a far cluster": lambda rng, n: (
+        rng.normal(size=(n, 3)) + 500 * (np.arange(n) < n / 100)[:, None]
+    ),
+}
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("n", [2000, 100_000])
+@pytest.mark.parametrize("name", DATA)
+def test_tails_and_clusters_are_data_but_a_fill_value_is_not(name, n, standardize):
+    X = DATA[name](np.random.default_rng(3), n)
+    assert len(strays_of(X, standardize)) == 0
+    X[7, 1] = 1e20
+    assert list(strays_of(X, standardize)) == [7]
+
+
+@pytest.mark.parametrize(
+    "load", [real_data.dragon, real_data.lidar_ground, real_data.ocean_profiles]
+)
+def test_real_data_has_no_strays_until_some_are_added(load, shared):
+    X = load(shared)
+    assert len(strays_of(X)) == len(strays_of(X, standardize=True)) == 0
+    far = np.arange(0, len(X), 1000)
+    directions = np.random.default_rng(0).normal(size=X[far].shape)
+    X[far] += 100 * np.ptp(X, axis=0).max() * directions / np.abs(directions).max(axis=1)[:, None]
+    assert list(strays_of(X)) == list(far)
+
+
+@pytest.mark.parametrize("sampled", [1, 0.1])
+@pytest.mark.parametrize(("repeated", "copies"), [(0, 1), (0.3, 2), (0.3, 10), (1, 3)])
+def test_the_share_of_copies_is_estimated_from_a_sample(repeated, copies, sampled):
+    rng, n = np.random.default_rng(0), 60_000
+    names = np.r_[np.arange(repeated * n) // copies, n + np.arange((1 - repeated) * n)]
+    names = rng.permutation(names)
+    rows, held = np.column_stack([names // 256, names % 256]), n // 10
+    training = rows[held:][: int(sampled * (n - held))]
+    truth = np.isin(names[:held], names[held:]).mean()
+    assert repeated_share(rows[:held], training, sampled) == pytest.approx(truth, rel=0.25)
