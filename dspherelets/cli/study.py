@@ -1,6 +1,7 @@
 """`dspherelets study`."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +37,9 @@ from dspherelets.cli import options, shared
 @options.holdout_groups
 @options.selection
 @options.weights
-@options.preparation()
+@options.feature_weights
+@options.preparation("fill")
+@options.outliers
 @options.running
 def study(
     source: Any,
@@ -70,11 +73,11 @@ def study(
 
 
 def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json: bool) -> None:
-    """Print each dimension and split at the level that its folds recommend."""
+    """Print each dimension and split at the level that its folds recommend, and the verdict."""
     import numpy as np
 
     from dspherelets.arrays import values_of
-    from dspherelets.cli.printing import print_json, print_table, public_header
+    from dspherelets.cli.printing import print_json, print_table, print_text, public_header
 
     table = values_of(errors)
     if as_json:
@@ -95,12 +98,21 @@ def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json
                 *(f"{value:.3e}" for value in mse),
                 f"{error / mse[best]:.1%}" if mse[best] > 0 and math.isfinite(error) else "",
                 f"{noise:.2g}" if math.isfinite(noise) else "not reached",
+                _commonest(table["verdict"][i, j]) if "verdict" in table else "",
             ]
         )
     folds = len(table["fold"])
     which = f"over {folds} folds" if folds > 1 else "on the held-out rows"
     print_table(
         f"Mean squared error {which}, at the recommended level{shared.units(header)}",
-        ["d", "split", "level", "pieces", *table["kind"], "± s.e.", "noise"],
+        ["d", "split", "level", "pieces", *table["kind"], "± s.e.", "noise", "verdict"],
         lines,
     )
+    if warnings := header.get("warnings"):
+        print_text(*(f"Warning: {text}" for text in warnings))
+
+
+def _commonest(verdicts: Any) -> str:
+    """Return the verdict of most folds, with their number if others disagree."""
+    [(verdict, folds)] = Counter(verdicts).most_common(1)
+    return verdict if folds == len(verdicts) else f"{verdict} ({folds}/{len(verdicts)})"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Floats, Ints, Variable
+from dspherelets.arrays import Array, Floats, Ints, Variable
 from dspherelets.geometry.pieces.scores import ratio
 from dspherelets.io.results.tables import Table
 from dspherelets.pipeline.fit.stages import Fitted
@@ -15,11 +15,14 @@ from dspherelets.pipeline.fit.tabulating import judged_tables
 class Findings(NamedTuple):
     """What is kept of one fit. Stacking puts the trial, and then the fold, in front."""
 
+    verdict: Array
     recommended_level: Ints
     noise: Floats
     test_weight: Floats
     pieces: Ints  # by level
     diameter: Floats
+    frame_train_mse: Floats
+    frame_test_mse: Floats
     train_mse: Floats  # by level and kind
     test_mse: Floats
     test_mse_se: Floats
@@ -36,7 +39,8 @@ def findings_of(fitted: Fitted, depth: int) -> Findings:
     """Return what a study keeps of a fit."""
     tables, facts = judged_tables(fitted, depth)
     errors, noise = tables["errors"], np.nan if facts["noise"] is None else facts["noise"]
-    overall = facts["recommended_level"], noise, fitted.measured.weight[0, 1:].sum()
+    test_weight = fitted.measured.weight[0, 1:].sum()
+    overall = facts["verdict"], facts["recommended_level"], noise, test_weight
     by_level = (errors[name].values for name in Findings._fields[len(overall) :])
     return Findings._make([*overall, *by_level])
 
@@ -54,6 +58,7 @@ def study_table(
         name: np.moveaxis(values.reshape(*shape, *values.shape[2:]), 0, 2)
         for name, values in found._asdict().items()
     }
+    columns["verdict"] = columns["verdict"].astype(object)
     table = {name: Variable(dims[: values.ndim], values) for name, values in columns.items()}
     mean, error = _pooled(columns["test_mse"], columns["test_weight"][..., None, None])
     if len(folds) == 1:

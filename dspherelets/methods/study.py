@@ -1,7 +1,7 @@
 """`study`: cross-validated errors of several dimensions and splits, in one table."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -17,6 +17,7 @@ from dspherelets.io.results.checkpoints import Checkpoints
 from dspherelets.io.results.header import Header, read_header
 from dspherelets.io.results.tables import Table, as_dataset, read_table
 from dspherelets.methods.folds import Findings, findings_of, stacked, study_table
+from dspherelets.notices import not_repeating
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.fit import sizing
@@ -30,7 +31,17 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_FOLDS = 100
-_FIT_ONLY = ("holdout", "tolerance", "pieces", "max_error", "points", "levels", "outputs", "fold")
+_FIT_ONLY = [
+    "holdout",
+    "tolerance",
+    "pieces",
+    "max_error",
+    "points",
+    "levels",
+    "outputs",
+    "noise",
+    "fold",
+]
 
 
 def study(
@@ -50,8 +61,12 @@ def study(
     variables: Sequence[str] | None = None,
     sample_dims: Sequence[str] | None = None,
     sample_axes: Sequence[int] | None = None,
+    select: Mapping[str, Any] | None = None,
     weights: Any = None,
+    feature_weights: Any = None,
     missing: str = defaults.MISSING,
+    missing_value: float | Sequence[float] | None = None,
+    outliers: str = defaults.OUTLIERS,
     standardize: bool = False,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
@@ -65,7 +80,7 @@ def study(
 
     Parameters
     ----------
-    source : path, URL, or NumPy, Dask, Zarr, xarray or pandas object
+    source : path, URL, list of them, or NumPy, Dask, Zarr, xarray, pandas or AnnData object
         The data, understood as n rows of p features.
     store : path or URL, optional
         Where to write the table. The same call resumes an unfinished study, and loads a
@@ -84,7 +99,13 @@ def study(
     -------
     xarray.Dataset
         `cv_mse` and its standard error `cv_mse_se` by (manifold_dim, split, level, kind), and
-        each fold's own errors, recommended level and noise.
+        each fold's own errors, verdict, recommended level and noise. The attribute `warnings`
+        lists the run's warnings.
+
+    Raises
+    ------
+    SettingError, InputError, StoreError
+        As `fit` does.
 
     Examples
     --------
@@ -97,7 +118,8 @@ def study(
     given = locals()
     design = Design(manifold_dim, split, folds, given)
     job = plan_study(source, store, design, take(Selection, given), take(RunOptions, given))
-    return as_dataset(run_study(job, design)[1])
+    header, table = run_study(job, design)
+    return as_dataset(table).assign_attrs(warnings=header.get("warnings", []))
 
 
 @dataclass
@@ -154,11 +176,10 @@ def run_study(job: Job, design: Design) -> tuple[Header, Table]:
         if work is None:
             assert job.folder is not None
             return read_header(job.folder), read_table(job.folder, "errors")
-        stage = work.scan.checkpoints.stage
-        folds = [
-            stage(f"fold-{fold}", partial(_run_fold, work.scan, design, fold))
-            for fold in range(design.folds)
-        ]
+        stage, folds = work.scan.checkpoints.stage, []
+        for fold in range(design.folds):
+            with not_repeating(work.warnings):
+                folds.append(stage(f"fold-{fold}", partial(_run_fold, work.scan, design, fold)))
         table = study_table(
             folds, design.manifold_dim, design.split, kinds_of(design.shared.families)
         )

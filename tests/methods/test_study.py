@@ -28,7 +28,41 @@ def test_one_fold_is_the_fit_of_each_dimension_and_split():
                 assert_allclose(own[name], model.errors[name], rtol=1e-9)
             assert_allclose(own.cv_mse, model.errors.test_mse, rtol=1e-9)
             assert_allclose(own.cv_mse_se, model.errors.test_mse_se, rtol=1e-9)
-            assert own.recommended_level == model.recommended_level
+            assert_allclose(own.frame_test_mse, model.errors.frame_test_mse, rtol=1e-9)
+            assert (own.recommended_level, own.verdict) == (model.recommended_level, model.verdict)
+
+
+@pytest.mark.parametrize(
+    ("value", "keywords"),
+    [
+        (-9999, {"missing_value": -9999}),
+        (np.nan, {"missing": "fill"}),
+        (1e6, {}),
+        (1e6, {"outliers": "keep"}),
+        (0, {"kinds": "all", "feature_weights": [1, 4, 9], "select": {"time": slice(0, 999)}}),
+    ],
+)
+def test_the_keywords_of_fit_mean_the_same(value, keywords):
+    data = xr.DataArray(X.copy(), dims=("time", "feature"), coords={"time": np.arange(len(X))})
+    data[::1000, 1] = value
+    options = {"manifold_dim": 2, "max_depth": 3, **keywords}
+    table, model = dspherelets.study(data, folds=1, **options), dspherelets.fit(data, **options)
+    assert_array_equal(table.kind, model.errors.kind)
+    assert_allclose(table.cv_mse.squeeze(), model.errors.test_mse, rtol=1e-9)
+    assert table.attrs["warnings"] == model.attrs["warnings"]
+
+
+def test_the_command_shows_each_verdict_and_each_warning_once(tmp_path):
+    rows = np.vstack([datasets.sphere(2000, noise=0.01), [[1e9, 0, 0]]])
+    np.save(tmp_path / "rows.npy", np.vstack([rows, rows[:1200]]))
+    store = tmp_path / "out.zarr"
+    printed = run("study", tmp_path / "rows.npy", store, "-d", 2, "--folds", 3, "--max-depth", 5)
+    found = json.loads(run("info", store, "--json").stdout)
+    assert found["errors"]["verdict"] == [[["noise-reached"] * 3]]
+    assert len(found["warnings"]) == 2
+    for text in (printed.stdout, run("info", store).stdout):
+        assert "noise-reached" in text
+        assert (text.count("Warning: "), text.count("exact copies")) == (2, 1)
 
 
 def test_cross_validation_is_the_error_of_each_row_under_a_model_of_the_others():

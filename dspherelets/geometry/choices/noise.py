@@ -1,91 +1,109 @@
-"""Find the floor under a tree's error, and tell it from misfit that finer pieces would remove."""
+"""Find the floor under a tree's error, and tell it from misfit that finer pieces would remove.
+
+Only thin cells can measure noise, since the piece of a thick one follows it. Three things show
+that their error is noise: splits stop lowering it, the finer cells are all thick, or it is as low
+as the flat tail of the data's spectrum.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats
-from dspherelets.geometry.choices.residuals import Residuals
+from dspherelets.geometry.choices.residuals import THIN, Residuals, divide
 
-#: Below this thickness, a cell's piece cannot follow the noise.
-THIN = 0.1
-#: Cells of pure noise have a thickness of 0.15 or more.
-THICK = 0.15
-#: The error is compared between levels whose numbers of pieces differ by this factor.
-GROWTH = 2.5
+#: A variance is at a floor if it is within this factor of it.
+NEAR = 1.35
+#: A split has stalled if it gains less than this share of one coordinate's variance.
+STALL = 0.2
+#: With fewer pieces, a shape's own folds can pass for noise: a torus is then a noisy sphere.
+FEW_PIECES = 32
+Z = 1
+SHARE = 0.25
+FINE = 1
+ROWS = 8
 
 
 class Floor(NamedTuple):
-    """The most variance per coordinate that may be noise, and whether it is known to be."""
+    """The variance in each coordinate that may be noise, and whether the error has reached it."""
 
-    variance: float
-    reached: bool
+    variance: Floats  # by node
     sliced: Array  # by node: a split above it ran through the noise
+    reached: bool
 
 
 def find_floor(left: Residuals) -> Floor:
-    """Return the floor that the thin cells show."""
-    sliced = _sliced(left)
-    variance = _least_in_thin_cells(left, sliced)
-    if not np.isfinite(variance):
-        return Floor(0.0, False, sliced)
-    fall = _least_fall(left, variance)
-    if fall * left.normals > 0.5:
-        variance = min(variance, _white_ceiling(left))
-    stalled = fall <= min(0.35, 3 / left.normals)
-    return Floor(variance, stalled or _ends_thick(left, variance), sliced)
-
-
-def _sliced(left: Residuals) -> Array:
+    """Return the floor that the thin cells show. It is 0 where they show none."""
     nodes, across = left.nodes, left.across
     between = nodes.variance - left.children_mean(nodes.variance)
-    with np.errstate(invalid="ignore"):
-        gain = left.normals * (across - left.children_mean(across))
-    slices = (left.thickness < THIN) & (between < 0.3 * left.along) & (gain > 0.2 * between)
+    gain = left.normals * (across - left.children_mean(across))
+    thin, lengthwise = left.is_thin(Z), between > 0.3 * left.along
+    sliced = _sliced(left, thin & ~lengthwise & (gain > 0.2 * between))
+    witness = thin & ~sliced
+    finest = left.inherit(across, witness)
+    seen = left.is_leaf & np.isfinite(finest)
+    no_floor = Floor(np.zeros(len(across)), np.zeros_like(sliced), False)
+    if not (seen.any() and left.has_thin_cells()):
+        return no_floor
+
+    typical = _median(finest[seen], nodes.weight[seen])
+    below = left.mean_upwards(np.where(seen, finest, typical))
+    stalled = witness & lengthwise & (gain < STALL * across) & (across < NEAR * below)
+    stalled &= nodes.rows > ROWS * left.coefficients  # Smaller cells stall by chance.
+    stalls = nodes.weight[stalled].sum() / nodes.weight[0]  # on the average row's path
+    tail, is_flat = _spectrum_tail(left)
+    if stalls >= SHARE:
+        typical = _median(across[stalled], nodes.weight[stalled])
+        # The noise may vary along the manifold, but a small difference is the sample's.
+        own = left.inherit(across, stalled)
+        differs = (own > NEAR * typical) | (own < typical / NEAR)
+        variance = left.mean_upwards(np.where(differs, own, typical))
+    else:
+        variance = np.full(len(across), min(typical, tail))
+
+    noise, error, few = variance[0], left.level_across, left.pieces[-1] < FEW_PIECES
+    near = error <= NEAR * noise
+    white = is_flat and tail < NEAR * noise and left.normals * (error.min() - tail) <= noise
+    passed = error[-1] < noise / NEAR and left.level_thickness[-1] > THIN / 2
+    lasts = left.pieces[-1] >= 2.5 * left.pieces[near.argmax()]
+    if near.any() and (white or (lasts and stalls + passed >= (1.5 if few else 0.5))):
+        return Floor(variance, sliced, True)
+    return no_floor if few and left.is_stopped() else no_floor._replace(variance=variance)
+
+
+def _sliced(left: Residuals, slices: Array) -> Array:
+    """Mark the nodes whose error is low only because a split above them ran through the noise.
+
+    Such `slices` cut a thin cell across its piece, as a cube's splits can. They leave over a sixth
+    of the noise, so an error that falls further was misfit.
+    """
+    across = left.across
     sliced, before = np.zeros(len(across), bool), across.copy()
     for level in left.levels[1:]:
-        parent = nodes.parent[level]
-        sliced[level] = (slices | sliced)[parent] & (across[level] > before[parent] / 6)
+        parent = left.nodes.parent[level]
+        sliced[level] = (slices[parent] | sliced[parent]) & (across[level] > before[parent] / 6)
         before[level] = np.where(sliced[level], before[parent], across[level])
     return sliced
 
 
-def _least_in_thin_cells(left: Residuals, sliced: Array) -> float:
-    usable = (left.thickness < THIN) & (left.spare > left.coefficients) & ~sliced
-    least = np.where(usable, left.across, np.inf)
-    bound = least * (1 + 2 * np.sqrt(2 / np.maximum(left.spare, 1)))
-    for level in left.levels[1:]:
-        worse = level[bound[left.nodes.parent[level]] < bound[level]]
-        bound[worse], least[worse] = (x[left.nodes.parent[worse]] for x in (bound, least))
-    seen = left.is_leaf & np.isfinite(least)
-    return _median(least[seen], left.nodes.weight[seen]) if seen.any() else np.inf
+def _spectrum_tail(left: Residuals) -> tuple[float, bool]:
+    """Return the mean of the data's least eigenvalues, and whether they are alike.
+
+    Noise that is equal in all features is at most this, however much the pieces miss.
+    """
+    nodes = left.nodes
+    p = nodes.manifold_dim + left.normals
+    spectrum = nodes.spectrum[0, : max(p - 3, 0)]
+    if len(spectrum) <= nodes.manifold_dim + 1:
+        return np.inf, False
+    size = p - np.arange(len(spectrum))
+    tail = np.maximum(nodes.variance[0] - np.cumsum(spectrum) + spectrum, 0) / size
+    # The largest eigenvalue that white noise gives in a sample (Marchenko and Pastur, 1967).
+    excess = divide(spectrum, tail * (1 + np.sqrt(size / nodes.rows[0])) ** 2)
+    first = np.argmax(excess <= max(1.02, excess.min()))
+    return float(tail[first]), bool(excess[first] < NEAR)
 
 
 def _median(values: Floats, weight: Floats) -> float:
     order = np.argsort(values)
     return float(values[order[np.searchsorted(np.cumsum(weight[order]), weight.sum() / 2)]])
-
-
-def _least_fall(left: Residuals, variance: float) -> float:
-    error, finer = left.level_across, np.searchsorted(left.pieces, GROWTH * left.pieces)
-    coarse = np.flatnonzero((finer < len(error)) & (error < 2 * variance))
-    coarse = coarse[left.level_thickness[coarse] < THICK]
-    return float(np.min(1 - error[finer[coarse]] / error[coarse], initial=np.inf))
-
-
-def _white_ceiling(left: Residuals) -> float:
-    nodes = left.nodes
-    p = nodes.manifold_dim + left.normals
-    leading = nodes.spectrum[0, : nodes.manifold_dim + left.normals // 2]
-    rest = max(nodes.variance[0] - leading.sum(), 0) / (p - len(leading))
-    return rest / max(1 - np.sqrt(len(leading) / nodes.rows[0]), 0.1)
-
-
-def _ends_thick(left: Residuals, variance: float) -> bool:
-    thin = np.flatnonzero(left.level_thickness < THICK)
-    under = np.flatnonzero(left.level_across <= 1.2 * variance)
-    if not len(thin) or not len(under):
-        return False
-    return bool(
-        left.level_thickness[-1] >= THICK and left.pieces[-1] >= 4 * GROWTH * left.pieces[under[0]]
-    )

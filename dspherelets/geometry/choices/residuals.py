@@ -7,6 +7,9 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.tree.cuts import count_children
 
+#: A cell is thin if its variance across the piece, over that along it, is below this. Cells that
+#: are no wider than their noise have 0.14 or more.
+THIN = 0.12
 # A direction with less than this share of the leading variance is constant, and has no noise.
 _NULL = 1e-14
 
@@ -43,7 +46,7 @@ class Residuals:
 
         #: The rows that a piece has not spent on its coefficients, in each normal coordinate.
         self.spare = nodes.rows - coefficients
-        self.across = divide(nodes.train_mse * nodes.rows, self.spare * self.normals)
+        self.across = nodes.train_mse * nodes.rows / (np.maximum(self.spare, 1) * self.normals)
         for level in self.levels[1:]:  # A piece that passes through all its rows shows nothing.
             blind = level[self.spare[level] <= 0]
             self.across[blind] = self.across[nodes.parent[blind]]
@@ -69,6 +72,35 @@ class Residuals:
         parent, weight = self.nodes.parent, self.nodes.weight
         sums = np.bincount(parent[1:], (values * weight)[1:], len(parent))
         return np.where(self.is_leaf, values, sums / weight)
+
+    def mean_upwards(self, values: Floats) -> Floats:
+        """Average the leaves' values over each node."""
+        sums = np.where(self.is_leaf, values * self.nodes.weight, 0)
+        for level in self.levels[:0:-1]:
+            np.add.at(sums, self.nodes.parent[level], sums[level])
+        return sums / self.nodes.weight
+
+    def inherit(self, values: Floats, marked: Array) -> Floats:
+        """Give each node the value of the last marked node on its path from the root, or NaN."""
+        found = np.where(marked, values, np.nan)
+        for level in self.levels[1:]:
+            found[level] = np.where(marked[level], values[level], found[self.nodes.parent[level]])
+        return found
+
+    def is_thin(self, margin: float) -> Array:
+        """Mark the cells that are thin by a margin, in units of 1 / √rows."""
+        doubt = 1 + margin / np.sqrt(np.maximum(self.spare, 1))
+        return (self.thickness * doubt < THIN) & (self.spare > 2 * self.coefficients)
+
+    def has_thin_cells(self) -> bool:
+        """Say whether more rows lie in a thin cell, at any level, than chance puts there."""
+        return bool(self.mean(np.isfinite(self.inherit(self.across, self.is_thin(4))))[-1] > 0.1)
+
+    def is_stopped(self) -> bool:
+        """Say whether `max_depth` ends the tree, while most cells have the rows to go on."""
+        nodes = self.nodes
+        could_split = (nodes.level == nodes.max_depth) & (nodes.rows >= 2 * nodes.min_samples_leaf)
+        return bool(self.mean(could_split)[-1] > 0.75)
 
     def new_row_error(self) -> Floats:
         """Return the MSE to expect of new rows at each level."""
