@@ -36,6 +36,7 @@ __all__ = [
     "report",
     "start_cluster",
     "study",
+    "update",
 ]
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from dspherelets.methods.study import study
     from dspherelets.pipeline.fit.fitting import fit
     from dspherelets.pipeline.model.model import Model, load
+    from dspherelets.pipeline.update.updating import update
 
 # Names load on first use, so that `--help` does not wait for Numba and Dask.
 _HOMES = {
@@ -61,6 +63,7 @@ _HOMES = {
     "load": "pipeline.model.model",
     "start_cluster": "engine.cluster",
     "study": "methods.study",
+    "update": "pipeline.update.updating",
 }
 # These need scikit-learn, so `import *` and `help` must not reach for them without it.
 _ESTIMATOR_HOMES = {

@@ -20,6 +20,7 @@ from dspherelets.cli.mixture import mixture
 from dspherelets.cli.project import project
 from dspherelets.cli.report import report
 from dspherelets.cli.study import study
+from dspherelets.cli.update import update
 from dspherelets.exceptions import Error, SettingError
 
 
@@ -45,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, info, project, report, study, mixture, denoise, embed, export],
+    commands=[demo, fit, info, project, update, report, study, mixture, denoise, embed, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(dspherelets.__version__, prog_name="dspherelets")

@@ -32,8 +32,14 @@ def _plain(value: Any) -> Any:
 
 def public_header(header: Mapping[str, Any]) -> dict[str, Any]:
     """Return the root attributes that scripts may rely on."""
-    described = {key: value for key, value in header["input"].items() if key != "layout"}
-    return {k: v for k, v in header.items() if k not in _INTERNAL} | {"input": described}
+    public = {k: v for k, v in header.items() if k not in _INTERNAL}
+    if "earlier_inputs" in header:
+        public["earlier_inputs"] = list(map(_described, header["earlier_inputs"]))
+    return public | {"input": _described(header["input"])}
+
+
+def _described(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if key != "layout"}
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

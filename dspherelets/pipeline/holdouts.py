@@ -10,13 +10,19 @@ from dspherelets.io.inputs import Layout
 from dspherelets.pipeline import checks
 
 
-def holdout_rule(settings: Mapping[str, Any], layout: Layout) -> Holdout:
-    """Return the rule for a fit's settings, which may name a `fold` (k of K) to hold out."""
+def holdout_rule(settings: Mapping[str, Any], layout: Layout, update: int = 0) -> Holdout:
+    """Return the rule for a fit's settings, which may name a `fold` (k of K) to hold out.
+
+    Each update has a seed of its own, or else small inputs would all hold out the same places.
+    """
     fold, folds = settings.get("fold") or (0, 0)
     low, high = (fold / folds, (fold + 1) / folds) if folds else (0.0, settings["holdout"])
-    rule, span = Holdout(settings["random_state"], low, high), settings["holdout_span"]
+    rule = Holdout(settings["random_state"] ^ update, low, high)
+    span = settings["holdout_span"]
     if settings["holdout_dim"] is None:
         return rule
+    if update and layout.sizes.get(settings["holdout_dim"], 0) <= span:
+        return rule._replace(high=low, stride=1)  # One group is too few to spare.
     name = checks.choice("holdout_dim", settings["holdout_dim"], layout.sample_dims)
     stride = math.prod(layout.sample_shape[layout.sample_dims.index(name) + 1 :])
     groups = -(-layout.sizes[name] // span)

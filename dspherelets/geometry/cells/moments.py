@@ -80,6 +80,29 @@ class LeafMoments(NamedTuple):
             return cls(*common, np.empty((leaves, 0, 0)), *spread(factors, np.arange(leaves)))
         return cls(*common, centered(slice(None)), np.empty((leaves, 0, p)))
 
+    def anchors(self, tree: Tree) -> Anchors:
+        """Return anchors for further rows: the means, and the directions of the sketches."""
+        return Anchors(_slots(tree), self.mean, np.linalg.qr(self.factor.mT)[0].mT.copy())
+
+    def merge(self, other: "LeafMoments") -> "LeafMoments":
+        """Return the moments of both sets of rows. A sketch keeps its leading directions."""
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / np.where(weight > 0, weight, 1.0)
+        pull = (np.sqrt(self.weight * share)[:, None] * gap)[:, None]
+        squares = self.squares + other.squares + np.sum(pull**2, axis=(1, 2))
+        common = self.rows + other.rows, weight, self.mean + share[:, None] * gap, squares
+        if rank := self.factor.shape[1]:
+            both = np.concatenate([self.factor, other.factor, pull], axis=1)
+            factor = leading_eigenpairs(both @ both.mT, rank)[1] @ both
+            return LeafMoments(*common, self.scatter, factor)
+        return LeafMoments(*common, self.scatter + other.scatter + pull.mT @ pull, self.factor)
+
+
+def _slots(tree: Tree) -> Ints:
+    slot, leaves = np.full(len(tree.parent), -1), tree.leaves()
+    slot[leaves] = np.arange(len(leaves))
+    return slot
+
 
 def leading_eigenpairs(matrices: Floats, count: int) -> tuple[Floats, Floats]:
     """Return all eigenvalues, largest first, and the first `count` eigenvectors as rows."""
@@ -96,9 +119,7 @@ def _nystrom_factor(sketch: Floats, probes: Floats) -> Floats:
 
 def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Anchors:
     """Anchor each leaf at the mean, and along the main directions, of its sample rows."""
-    leaves = tree.leaves()
-    slot = np.full(len(tree.parent), -1)
-    slot[leaves] = np.arange(len(leaves))
+    leaves, slot = tree.leaves(), _slots(tree)
     home = slot[tree.route(sample)]
     order = np.argsort(home.astype(np.min_scalar_type(len(leaves) - 1)), kind="stable")
     size = np.bincount(home, minlength=len(leaves))

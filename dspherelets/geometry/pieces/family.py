@@ -27,6 +27,14 @@ class GroupedRows(NamedTuple):
     observed: Array | None = None  # (n, p) bool, if gaps in X have been filled
 
 
+class Solved(NamedTuple):
+    """Candidates, and the sums of some rows in the same cells' frames."""
+
+    cells: Cells
+    sums: Floats
+    candidates: Arrays
+
+
 class Family(ABC):
     """Kinds of piece that are fitted from the same sums. It holds no state.
 
@@ -104,6 +112,15 @@ class Family(ABC):
     def turn(self, sums: Floats, old: Cells, new: Cells) -> Floats:
         """Return sums that were taken in the `old` cells' frames as if taken in the `new` ones."""
         raise NotImplementedError(f"Pieces of kind {self.kinds[0]} cannot be updated.")
+
+    def pool(
+        self, old: ErrorSums, new: ErrorSums, before: Solved, after: Solved, exact: bool
+    ) -> ErrorSums:
+        """Return an update's errors. The old rows' were measured `before` the pieces moved.
+
+        Both have the old rows' sums. If `exact`, the spectra `after` are those of all the rows.
+        """
+        return old.merge(new)
 
     def no_errors(self, nodes: int, batches: int) -> ErrorSums:
         """Return the sums of errors over no rows."""

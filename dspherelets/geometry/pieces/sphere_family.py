@@ -12,16 +12,28 @@ from dspherelets.geometry.pieces.curvature import (
     curvature_from_moments,
     solve_spheres,
 )
-from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows
+from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, Solved
 from dspherelets.geometry.pieces.measure import PEAKS, TERMS, add_errors, choose_pieces
 from dspherelets.geometry.pieces.projection import decode_rows, encode_rows, project_rows
-from dspherelets.geometry.pieces.scores import ErrorSums, Measured, ratio
+from dspherelets.geometry.pieces.scores import (
+    FIRST_CANDIDATE,
+    OFF_FRAME,
+    ErrorSums,
+    Measured,
+    ratio,
+)
 from dspherelets.geometry.pieces.spheres import Pieces, polynomial_of
 from dspherelets.geometry.tree.routing import Tree
 
 
 def _pieces(arrays: Arrays) -> Pieces:
     return Pieces(*(arrays[name] for name in Pieces._fields))
+
+
+def _algebraic_loss(solved: Solved) -> Floats:
+    """Return about each candidate's Σ w e inside the frame, from the sums alone."""
+    form = np.roll(polynomial_of(_pieces(solved.candidates)), 1, axis=-1)
+    return np.einsum("nki,nij,nkj->nk", form, symmetric(solved.sums), form)
 
 
 class Spheres(Family):
@@ -66,6 +78,21 @@ class Spheres(Family):
         lift[:, 1:-1, :1], lift[:, 1:-1, 1:-1] = moved, turned
         lift[:, -1:, :-1] = moved.swapaxes(1, 2) @ np.concatenate([moved, 2 * turned], axis=2)
         return np.tril(lift @ symmetric(sums) @ lift.swapaxes(1, 2))
+
+    def pool(
+        self, old: ErrorSums, new: ErrorSums, before: Solved, after: Solved, exact: bool
+    ) -> ErrorSums:
+        sums, cells = old.merge(new), after.cells
+        terms, q = sums.totals[:, TRAINING], cells.frames.basis.shape[1]
+        losses = terms[:, FIRST_CANDIDATE : FIRST_CANDIDATE + len(self.kinds)]
+        losses += _algebraic_loss(after) - _algebraic_loss(before)
+        if exact:
+            off = np.maximum(cells.variance - cells.spectrum[:, :q].sum(axis=1), 0.0) * cells.weight
+            off *= q < cells.frames.mean.shape[1]
+            losses += (off - terms[:, OFF_FRAME])[:, None]
+            terms[:, OFF_FRAME], losses[:, 0] = off, off + cells.spectrum[:, q - 1] * cells.weight
+        np.maximum(losses, terms[:, OFF_FRAME, None], out=losses)
+        return sums
 
     def solve(self, sums: Floats, cells: Cells, spread: Spread) -> Arrays:
         return solve_spheres(sums, cells.frames, spread)._asdict()

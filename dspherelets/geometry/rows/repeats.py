@@ -13,7 +13,7 @@ def repeated_share(held_out: Array, training: Array, sampled: float) -> float:
 
     Both arrays are uniform samples of one type, and `training` is the share `sampled` of its rows.
     """
-    wanted, keys = _hashes(held_out), _hashes(training)
+    wanted, keys = row_hashes(held_out), row_hashes(training)
     # Sorting all the keys would take longer than the rest of the check.
     sieve, shift = np.zeros(2**_SIEVE_BITS, bool), np.uint64(64 - _SIEVE_BITS)
     sieve[wanted >> shift] = True
@@ -27,7 +27,8 @@ def repeated_share(held_out: Array, training: Array, sampled: float) -> float:
     return min((found + missed) / len(wanted), 1.0)
 
 
-def _hashes(rows: Array) -> Array:
+def row_hashes(rows: Array) -> Array:
+    """Return a 64-bit hash of each row's bits."""
     # Whole numbers differ only in a float's upper bits, which a wider word would push out.
     words = np.ascontiguousarray(rows).view(np.uint32)
     factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dspherelets import defaults
-from dspherelets.io.inputs import Selection, open_source
+from dspherelets.io.inputs import Layout, Selection, Source, open_source
 from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.points import output_row_bytes
+from dspherelets.io.results.points import Columns, output_row_bytes
 from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.fit import sizing, tabulating
 from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.fit.stages import Fitted, fit_trials, passes_for
+from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.pipeline.model.model import Model
 from dspherelets.pipeline.model.result import FitResult
-from dspherelets.pipeline.model.row_output import Query
+from dspherelets.pipeline.model.row_output import Outputs, Query
 from dspherelets.pipeline.model.writing import write_points
 
 
@@ -161,11 +162,8 @@ def plan_fit(
     layout, d = source.layout, sizing.planned_dim(settings, source)
     settings.check_shape(layout.n_rows, layout.n_features)
     depth = sizing.largest_sizes(settings, source).max_depth
-    columns = {
-        name: output.column(source.dtype, d, depth, settings.dense_levels(depth))
-        for name, output in settings.stored_outputs(depth).items()
-        if store is not None
-    }
+    outputs = {} if store is None else settings.stored_outputs(depth)
+    columns = columns_for(outputs, source, d, depth, settings.dense_levels(depth))
     passes = passes_for(settings, layout.n_features, settings.least_dim)
     record = {name: value for name, value in vars(settings).items() if name != "fold"}
     return Job(
@@ -181,6 +179,13 @@ def plan_fit(
     )
 
 
+def columns_for(
+    outputs: Outputs, source: Source, manifold_dim: int, depth: int, dense: Sequence[int]
+) -> Columns:
+    """Return the form of the per-row outputs, before there is a model to make them."""
+    return {n: one.column(source.dtype, manifold_dim, depth, dense) for n, one in outputs.items()}
+
+
 def run_fit(job: Job, settings: Settings) -> FitResult:
     """Run, resume or load a planned fit."""
     with job.start() as work:
@@ -189,17 +194,20 @@ def run_fit(job: Job, settings: Settings) -> FitResult:
             return FitResult.read(job.folder)
         with work.scan.checkpoints.clock("tables"):
             [fitted] = fit_trials(work.scan, [settings])
-            result = make_result(work, fitted, settings)
+            # Levels that were asked for by number are there even if the tree stops above them.
+            asked = settings.levels if isinstance(settings.levels, list) else []
+            depth = max([settings.max_depth or 0, *asked])
+            result = make_result(work, fitted, settings, job.source.layout, depth)
             del fitted
         return publish(work, result, settings)
 
 
-def make_result(work: StartedJob, fitted: Fitted, settings: Settings) -> FitResult:
-    """Return a fit's arrays as tables in memory."""
-    # Levels that were asked for by number are there even if the tree stops above them.
-    asked = settings.levels if isinstance(settings.levels, list) else []
-    judged, facts = tabulating.judged_tables(fitted, max([settings.max_depth or 0, *asked]))
-    tables = tabulating.all_tables(fitted, judged, work.scan.source.layout.feature_names())
+def make_result(
+    work: StartedJob, fitted: Fitted, settings: Settings, layout: Layout, depth: int
+) -> FitResult:
+    """Return a fit's arrays as tables in memory, with errors down to `depth` at least."""
+    judged, facts = tabulating.judged_tables(fitted, depth)
+    tables = tabulating.all_tables(fitted, judged, layout.feature_names())
     facts["cut"] = settings.cut.given or {"level": facts["recommended_level"]}
     header = work.header | {"rows": fitted.overview.counts._asdict(), "model": facts}
     return FitResult(header, tables, None)
@@ -216,7 +224,7 @@ def publish(work: StartedJob, result: FitResult, settings: Settings) -> FitResul
 
         output.checkpoints.stage("tables", write_tables)
         if outputs := settings.stored_outputs(result.depth):
-            holdout = settings.holdout_rule(work.scan.source.layout)
+            holdout = holdout_rule(vars(settings), result.last_layout, len(result.inputs) - 1)
             dense = settings.dense_levels(result.depth)
             query = Query(result, noise=settings.noise, dense=dense, holdout=holdout)
             write_points(work.scan, output, query, outputs)

@@ -63,6 +63,11 @@ class Partition(NamedTuple):
     dimension_range: tuple[int, int] | None = None  # what the estimate allows, if d was estimated
 
 
+def shown_sample_size(n_features: int) -> int:
+    """Return the most training rows that a result keeps."""
+    return min(_SHOWN_ROWS, _SHOWN_VALUES // n_features)
+
+
 def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, list[Partition]]:
     """Run the survey, and grow each trial's tree on its sample."""
     settings, holdout = trials[0], trials[0].holdout_rule(scan.source.layout)
@@ -87,7 +92,7 @@ def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, l
     if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
         surveyed, screening = _with_filler(scan, trials, surveyed, screening)
     partitions = [_partition(scan, trial, surveyed) for trial in trials]
-    shown = surveyed.rows(min(_SHOWN_ROWS, _SHOWN_VALUES // p))
+    shown = surveyed.rows(shown_sample_size(p))
     warn_of_unlike_scales(shown[1])
     held_out = features.prepare(held.values), held.positions, held.weights
     return Overview(counts, screening, *shown, *held_out, surveyed.strays), partitions

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dspherelets import defaults
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.rows.holdout import Holdout
-from dspherelets.io.inputs import Selection, Source, open_source
+from dspherelets.io.inputs import Layout, Selection, Source, open_source
 from dspherelets.io.paths import Location, public_name
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.points import output_row_bytes
@@ -18,11 +16,10 @@ from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.job import Job, RunOptions, selection_record
 from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.outputs import checked_noise, checked_outputs, stored_outputs
+from dspherelets.pipeline.model.recognising import marks_of
 from dspherelets.pipeline.model.result import FitResult
 from dspherelets.pipeline.model.row_output import OutputMaker, Outputs, Query
 from dspherelets.pipeline.model.writing import write_points
-
-_COMPARED_ROWS = 3
 
 
 @dataclass
@@ -89,18 +86,12 @@ def plan_projection(
 
 
 def _own_holdout(result: FitResult, source: Source) -> Holdout | None:
-    """Return the fit's holdout if these are the fit's own rows, as its stored sample shows."""
-    shape, sample = source.layout.sample_shape, result.groups["sample"]
-    if shape != result.layout.sample_shape:
-        return None
-    for row in np.linspace(0, len(sample["position"].values) - 1, _COMPARED_ROWS).astype(int):
-        place = np.unravel_index(sample["position"].values[row], shape)
-        block = source.read(tuple(slice(int(i), int(i) + 1) for i in place))
-        [values] = result.features.prepare(block.values)
-        seen = np.isfinite(values)
-        if not np.allclose(values[seen], sample["observed"].values[row, seen], 1e-6, 0):
-            return None
-    return holdout_rule(result.header["settings"], source.layout)
+    """Return the holdout of the input that these rows were to the model, if they were one."""
+    for number, marks in marks_of(result).items():
+        shape = Layout.from_json(result.inputs[number]["layout"]).sample_shape
+        if shape == source.layout.sample_shape and marks.are_in(source, result.features):
+            return holdout_rule(result.header["settings"], source.layout, number)
+    return None
 
 
 def run_projection(projection: Projection) -> None:

@@ -40,7 +40,7 @@ class _Rebuilder:
 
 def rebuild(query: Query, folder: Folder) -> Any:
     """Return the approximation at the query's cut, as a lazy DataArray in the input's shape."""
-    result = query.result
+    result, layout = query.result, query.result.last_layout
     compact = result.header["settings"]["points"] == "compact"
     if compact and not np.array_equal(*(result.nodes(c, query.kind) for c in (query.cut, Cut()))):
         raise SettingError(
@@ -49,10 +49,10 @@ def rebuild(query: Query, folder: Folder) -> Any:
         )
     index = "node" if compact else "leaf"
     read = PointReader(folder, result.header["job"], index, "coordinates")
-    grid = Grid(result.layout.sample_shape, read.chunk_shape(index))
+    grid = Grid(layout.sample_shape, read.chunk_shape(index))
     rebuilder = _Rebuilder(query.projector(), read, compact)
     column = Column(np.float64, features=True)
-    values = lazy_boxes(result.layout, grid, rebuilder, column, {folder.name})
+    values = lazy_boxes(layout, grid, rebuilder, column, {folder.name})
     points = open_dataset(folder, GROUP)
-    dims = [name_in(points, dim) for dim in result.layout.dims]
-    return points.assign(approximation=(dims, values, dict(result.layout.attrs)))["approximation"]
+    dims = [name_in(points, dim) for dim in layout.dims]
+    return points.assign(approximation=(dims, values, dict(layout.attrs)))["approximation"]

@@ -33,7 +33,11 @@ class FitResult:
 
     def __init__(self, header: Header, groups: Mapping[str, Table], folder: Folder | None) -> None:
         self.header, self.groups, self.folder = header, groups, folder
-        self.layout = Layout.from_json(header["input"]["layout"])
+        # New rows are matched with the first input. The per-row outputs are those of the last.
+        self.inputs: list[Header] = [*header.get("earlier_inputs", ()), header["input"]]
+        self.layout, self.last_layout = (
+            Layout.from_json(self.inputs[i]["layout"]) for i in (0, -1)
+        )
         self.features = features_from(groups["features"])
         self.tree, self.frames = tree_from(groups["nodes"])
         self.manifold_dim: int = header["model"]["manifold_dim"]

@@ -1,0 +1,34 @@
+"""`dspherelets update`."""
+
+from typing import Any
+
+import click
+
+from dspherelets.cli import options
+
+
+@click.command(cls=options.WithPoints)
+@click.argument("model")
+@options.input_and_output
+@options.per_row
+@options.selection
+@options.weights
+@options.running
+def update(model: str, source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> None:
+    """Add the rows of INPUT to a fitted MODEL, without reading the old ones.
+
+    OUTPUT is the new model, with the per-row outputs of the new rows. MODEL is not changed.
+    INPUT is selected and weighted as the fit's was, unless options say otherwise.
+    """
+    from dspherelets.cli.printing import print_outline
+    from dspherelets.cli.session import session
+    from dspherelets.cli.summary import print_fit
+    from dspherelets.pipeline.update.updating import plan_update, run_update
+
+    with session(given, dry_run=dry_run) as running:
+        plan = plan_update(model, source, store, given, running)
+        if dry_run:
+            print_outline(plan.job.outline(), as_json=as_json)
+            return
+        result = run_update(plan)
+    print_fit(result.header, result.groups["errors"], as_json=as_json)

@@ -1,0 +1,1 @@
+"""Adding rows to a model, without the rows that it has seen."""
