@@ -83,7 +83,7 @@ IMPOSSIBLE = [
     (X, {"levels": [9]}, SettingError, "Raise `max_depth`"),
     (X, {"levels": [1], "points": False}, SettingError, "turned off"),
     (X, {"memory_limit": "lots"}, SettingError, "4GB"),
-    (X, {"memory_limit": "10MB"}, SettingError, "raise --memory-limit"),
+    (X, {"memory_limit": "10MB"}, SettingError, "raise `memory_limit`"),
     (X, {"weights": -np.ones(100)}, InputError, "0 or more"),
     (X, {"weights": np.zeros(100)}, InputError, "no rows left"),
     ("no/such/file.zarr", {}, FileNotFoundError, "file.zarr"),

@@ -103,4 +103,4 @@ def test_a_feature_that_drowns_the_rest_gets_a_warning(caplog):
     fit(X * [1e7, 1, 1], standardize=True)
     assert "drowns" not in caplog.text
     fit(X * [1e7, 1, 1])
-    assert "Consider --standardize" in caplog.text
+    assert "Consider `standardize=True`" in caplog.text

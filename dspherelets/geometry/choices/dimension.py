@@ -92,7 +92,7 @@ def estimate_dimension(sample: Array) -> Dimension:
     # Too few rows make the growth fall short of the dimension, but not by half.
     fills, possible = flat and 2 * growth.max() >= span, 2 * growth.max() >= d
     if trusted and possible:
-        others = *trusted.others, middle, *[span] * (fills and outline)
+        others = *trusted.others, middle, span if fills and outline else d
         return trusted if trusted.clear else trusted._replace(others=others)
     if fills:
         return in_subspace
