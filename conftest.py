@@ -9,7 +9,7 @@ import dspherelets
 @pytest.fixture(scope="session")
 def example_model():
     X = dspherelets.datasets.circle(4000, noise=0.02)
-    return dspherelets.fit(X, "memory://ring.zarr", manifold_dim=1, max_depth=3)
+    return dspherelets.fit(X, "memory://ring.zarr", manifold_dim=1, max_depth=5)
 
 
 @pytest.fixture(autouse=True)

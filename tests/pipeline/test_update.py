@@ -108,7 +108,7 @@ def test_a_model_that_fills_gaps_fills_those_of_new_rows(rows):
     gappy = np.where(np.random.default_rng(0).random(rows.shape) < 0.1, np.nan, rows)
     model = update(fit(gappy[:4000], missing="fill", **QUICK), gappy[4000:8000])
     counts = model.attrs["rows"]
-    assert counts["training"] + counts["held_out"] == 8000
+    assert counts["training"] + counts["held_out"] == np.isfinite(gappy[:8000]).any(axis=1).sum()
     assert np.isfinite(model.fill(gappy[8000:8100])).all()
 
 

@@ -64,7 +64,7 @@ class Model(ByPublicName):
     >>> import numpy as np
     >>> import dspherelets
     >>> X = dspherelets.datasets.circle(4000, noise=0.02)
-    >>> ring = dspherelets.fit(X, "memory://ring.zarr", manifold_dim=1, max_depth=3)
+    >>> ring = dspherelets.fit(X, "memory://ring.zarr", manifold_dim=1, max_depth=5)
     """
 
     def __init__(self, result: FitResult) -> None:
@@ -88,7 +88,7 @@ class Model(ByPublicName):
         Examples
         --------
         >>> ring.depth
-        3
+        5
         """
         return self._result.depth
 
@@ -504,7 +504,7 @@ class Model(ByPublicName):
         --------
         >>> ring.save("memory://saved.zarr", overwrite=True)
         >>> dspherelets.load("memory://saved.zarr").depth
-        3
+        5
         """
         result, folder = self._result, Folder(store, storage_options)
 

@@ -73,7 +73,7 @@ def record(old: FitResult, new: FitResult, arrival: Arrival, total: int) -> dict
         advice = "They differ from the old rows, which the tree was grown on, so fit again."
     elif counts.stray > _MANY_STRAYS * total:
         advice = "Many were left out as strays. If they are real, fit again."
-    elif _used(new) >= 2 * fitted and new.header["model"]["verdict"].startswith("too-"):
+    elif _used(new) >= 2 * fitted and _could_be_deeper(new):
         advice = "The rows have doubled since the tree was grown, so fit again for a deeper one."
     else:
         advice = "There is no need to fit again."
@@ -87,6 +87,11 @@ def record(old: FitResult, new: FitResult, arrival: Arrival, total: int) -> dict
         "advice": f"Before they were added, the {counts.training + counts.held_out:,} new rows had "
         f"{ratio:.3g} times the error of the old ones. {advice}",
     }
+
+
+def _could_be_deeper(result: FitResult) -> bool:
+    verdict, asked = result.header["model"]["verdict"], result.header["settings"]["max_depth"]
+    return verdict == "too-few-rows" or (verdict == "too-shallow" and asked is None)
 
 
 def _used(result: FitResult) -> int:
