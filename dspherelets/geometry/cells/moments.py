@@ -128,22 +128,26 @@ def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Ancho
     if rank and len(leaves) > 1:
         some = np.arange(0, len(sample), -(-sample.size // _SHARED_VALUES))
         shared = leading_subspace(centred(sample, some)[1], _SHARED_PROBES, 1)
-    return Anchors(slot, *spread(lambda part: _anchor(sample, order, part, rank, shared), cells))
+
+    def anchor(part: Ints) -> tuple[Floats, Floats]:
+        p = sample.shape[1]
+        origin, probes = np.zeros((len(part), p)), np.zeros((len(part), rank, p))
+        _anchor(sample, order, part, shared if rank else None, origin, probes)
+        return origin, probes
+
+    return Anchors(slot, *spread(anchor, cells))
 
 
 @summing_kernel
 def _anchor(
-    sample: Array, order: Ints, cells: Ints, rank: int, shared: Floats
-) -> tuple[Floats, Floats]:
-    origin = np.zeros((len(cells), sample.shape[1]))
-    probes = np.zeros((len(cells), rank, sample.shape[1]))
+    sample: Array, order: Ints, cells: Ints, shared: Floats | None, origin: Floats, probes: Floats
+) -> None:
     for cell in range(len(cells)):
         mean, offsets = centred(sample, order[cells[cell, 0] : cells[cell, 1]])
         _add_to(origin[cell], mean)
-        if rank:
-            own = leading_subspace(offsets, rank - len(shared), 1)
+        if shared is not None:
+            own = leading_subspace(offsets, probes.shape[1] - len(shared), 1)
             _add_to(probes[cell].ravel(), orthonormal(np.concatenate((own, shared))).ravel())
-    return origin, probes
 
 
 @summing_kernel

@@ -1,4 +1,9 @@
-"""The one place that says how kernels are compiled, and how compiled code is kept."""
+"""The one place that says how kernels are compiled, and how compiled code is kept.
+
+A first fit waits for the compiler. To keep that short, write loops in place of NumPy's array
+expressions, sorts and copies, and pass None for an option that is off: a branch under
+`if option is not None` is then not compiled.
+"""
 
 import hashlib
 import logging
@@ -12,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,21 +45,46 @@ def inlined_summing(function: F) -> F:
 
 
 def _compile(function: F, **options: Any) -> F:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    try:
-        compiled._cache = _Cache(function)
-    except RuntimeError:  # Neither the install nor the home folder can be written.
-        _warn_of_no_cache()
+    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = _Entry(function, options)
+    compiled.inner = _Inner(function, options | {"no_cpython_wrapper": True})
     return cast(F, compiled)
+
+
+class _Cached(CPUDispatcher):
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, locals={}, targetoptions=options)
+        try:
+            self._cache = _Cache(function, type(self).__name__)
+        except RuntimeError:  # Neither the install nor the home folder can be written.
+            _warn_of_no_cache()
+
+
+class _Inner(_Cached):
+    """A kernel as other kernels call it, without the code that unpacks Python's arguments."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile a copy for each constant argument. Inlining folds those anyway.
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+
+class _Entry(_Cached):
+    """A kernel as Python calls it."""
+
+    inner: _Inner
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.types.Dispatcher(self.inner)
 
 
 class _Cache(FunctionCache):
     """Numba's cache, valid for the sources of a kernel's module and of all that it imports."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], role: str) -> None:
         super().__init__(function)
         stamp = numba.__version__, _digest(function.__module__)
-        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base + role, stamp)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

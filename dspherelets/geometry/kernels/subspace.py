@@ -3,7 +3,7 @@
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.kernels.hashing import AXIS_STREAM, uniforms
+from dspherelets.geometry.kernels.hashing import AXIS_STREAM, mix, unit
 from dspherelets.geometry.kernels.jit import summing_kernel
 
 
@@ -11,7 +11,9 @@ from dspherelets.geometry.kernels.jit import summing_kernel
 def centred(sample: Array, rows: Ints) -> tuple[Floats, Floats]:
     """Return the mean of sample[rows], and those rows less their mean, in float64."""
     p = sample.shape[1]
-    first, shift, out = rows[0], np.zeros(p), np.empty((len(rows), p))
+    first, shift, out = rows[0], np.empty(p), np.empty((len(rows), p))
+    for k in range(p):
+        shift[k] = 0.0
     for i in range(len(rows)):
         row = rows[i]
         for k in range(p):
@@ -33,15 +35,34 @@ def leading_subspace(rows: Floats, rank: int, steps: int) -> Floats:
 
     The iteration starts from mixtures of the rows themselves, so it turns with the data.
     """
-    n = len(rows)
-    mixtures = uniforms(0, AXIS_STREAM, np.arange(rank * n)).reshape(rank, n)
-    basis = orthonormal(mixtures @ rows)
+    mixtures, state = np.empty((rank, len(rows))), mix(mix(np.uint64(0), 0), AXIS_STREAM)
+    for j in range(rank):
+        for i in range(len(rows)):
+            mixtures[j, i] = unit(mix(state, j * len(rows) + i))
+    vectors = np.empty((rank, rows.shape[1]))
+    basis = orthonormal(np.dot(mixtures, rows, vectors))
     for _ in range(steps):
-        basis = orthonormal((basis @ rows.T) @ rows)
+        basis = orthonormal(np.dot(coordinates(basis, rows), rows, vectors[: len(basis)]))
     return basis
+
+
+@summing_kernel
+def coordinates(basis: Floats, rows: Floats) -> Floats:
+    """Return basis · rowsᵀ."""
+    return np.dot(basis, rows.T, np.empty((len(basis), len(rows))))
 
 
 @summing_kernel
 def orthonormal(vectors: Floats) -> Floats:
     """Return as many orthonormal rows as `vectors` has, whose span holds theirs."""
-    return np.ascontiguousarray(np.linalg.qr(vectors.T)[0].T)
+    return transposed(np.linalg.qr(vectors.T)[0])
+
+
+@summing_kernel
+def transposed(matrix: Floats) -> Floats:
+    """Return a C-ordered copy of matrixᵀ."""
+    out = np.empty((matrix.shape[1], len(matrix)))
+    for k in range(len(out)):
+        for i in range(len(matrix)):
+            out[k, i] = matrix[i, k]
+    return out

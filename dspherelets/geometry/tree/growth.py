@@ -19,7 +19,7 @@ def grow_tree(
     """Return a tree of at most `max_depth` whose leaves have at least `smallest` sample rows."""
     if split in HYPERPLANE_SPLITS:
         return _grow_by_hyperplanes(sample, split, max_depth, smallest, spread)
-    from dspherelets.geometry import landmarks  # Needs slow imports that other splits do not.
+    from dspherelets.geometry.tree import landmarks  # Its imports are slow.
 
     grow = landmarks.grow_metis if split == "metis" else landmarks.grow_cover_tree
     return Tree.of_landmarks(*grow(sample, max_depth, smallest, seed))
@@ -28,15 +28,15 @@ def grow_tree(
 def _grow_by_hyperplanes(
     sample: Array, split: str, max_depth: int, smallest: int, spread: Spread
 ) -> Tree:
-    rule, order = HYPERPLANE_SPLITS.index(split), np.arange(len(sample))
-    cube = _bounding_cube(sample) if split == "cube" else np.empty((2, 0))
+    order = np.arange(len(sample))
+    cube = _bounding_cube(sample) if split == "cube" else None
     cells: Ints = np.array([[0, len(sample)]])
     parents, normals, thresholds = [np.array([-1])], [], []
     first_node = 0
     for level in range(max_depth):
         if level % 3 == 2 and len(sample) > _SCATTERED_ROWS:
             sample, order = read_only(sample.take(order, axis=0)), np.arange(len(sample))
-        split_part = partial(split_cells, rule, sample, order, smallest=smallest, cube=cube)
+        split_part = partial(split_cells, split, sample, order, smallest=smallest, cube=cube)
         normal, threshold, size = spread(split_part, cells)
         normals.append(normal)
         thresholds.append(threshold)

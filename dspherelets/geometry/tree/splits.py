@@ -3,12 +3,12 @@
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.kernels.hashing import mix, unit
 from dspherelets.geometry.kernels.jit import kernel, summing_kernel
-from dspherelets.geometry.kernels.subspace import centred, leading_subspace
+from dspherelets.geometry.kernels.subspace import centred, coordinates, leading_subspace, transposed
 from dspherelets.geometry.tree.routing import ordered_dot
 
 HYPERPLANE_SPLITS = ("two-means", "pca", "cube")
-_TWO_MEANS, _PCA, _CUBE = range(3)
 
 _LLOYD_STEPS, _SQUARINGS = 30, 40
 _COASTING_STEPS, _MOMENTUM = 30, 0.8
@@ -23,68 +23,100 @@ _WIDEST_TWO_MEANS, _WIDEST_PCA = 32, 256
 _ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 2**16, 2**23, 2**12
 
 
-@kernel
 def split_cells(
-    rule: int, sample: Array, order: Ints, cells: Ints, smallest: int, cube: Floats
+    split: str, sample: Array, order: Ints, cells: Ints, smallest: int, cube: Floats | None
 ) -> tuple[Floats, Floats, Ints]:
     """Split each cell order[start:stop], moving the first child's rows to its front.
 
     Returns each cell's normal, threshold and first child's size. The threshold is infinite where
-    no cut leaves `smallest` rows on both sides. `cube` (2, p) has the corners of the root cube.
+    no cut leaves `smallest` rows on both sides. `cube` (2, p) has the corners of the root cube,
+    and is None for the other rules.
     """
-    normal = np.zeros((len(cells), sample.shape[1]))
-    threshold = np.full(len(cells), np.inf)
-    first_size = np.zeros(len(cells), np.int64)
-    for cell in range(len(cells)):
-        rows = order[cells[cell, 0] : cells[cell, 1]]
-        if len(rows) < 2 * smallest:
-            continue
-        if rule == _CUBE:
-            cut = _halve_cube(sample, rows, smallest, cube, normal[cell])
-        else:
-            cut = _cut_across_spread(rule, sample, rows, smallest, normal[cell])
-        score = np.empty(len(rows))
-        for i in range(len(rows)):
-            score[i] = ordered_dot(sample, rows[i], normal, cell, sample.shape[1])
-        threshold[cell] = _settle(score, cut, smallest, rule == _TWO_MEANS)
-        if threshold[cell] == np.inf:
-            normal[cell] = 0.0
-        else:
-            first_size[cell] = _partition(rows, score, threshold[cell])
-    return normal, threshold, first_size
+    p, two_means = sample.shape[1], split == "two-means"
+    wide = split != "cube" and p > (_WIDEST_TWO_MEANS if two_means else _WIDEST_PCA)
+    enough = max(min(_ENOUGH_ROWS, _ENOUGH_VALUES // p), _FEWEST_ROWS)
+    # What a rule does not use is None, and so is never compiled.
+    most_rows = None if split == "cube" else enough if wide or two_means else len(order)
+    steps = (1 if two_means else 12) if wide else None
+    lopsided = _LOPSIDED if two_means else None
+    cuts = np.zeros((len(cells), p)), np.full(len(cells), np.inf), np.zeros(len(cells), np.int64)
+    _split_cells(sample, order, cells, smallest, cube, most_rows, steps, lopsided, *cuts)
+    cuts[0][np.isinf(cuts[1])] = 0.0
+    return cuts
 
 
 @kernel
-def _cut_across_spread(
-    rule: int, sample: Array, rows: Ints, smallest: int, normal: Floats
-) -> float:
-    """Fill `normal` and return the cut along it, or NaN to ask for the median."""
+def _split_cells(
+    sample: Array,
+    order: Ints,
+    cells: Ints,
+    smallest: int,
+    cube: Floats | None,
+    most_rows: int | None,
+    subspace_steps: int | None,
+    lopsided: float | None,
+    normal: Floats,
+    threshold: Floats,
+    first_size: Ints,
+) -> None:
     p = sample.shape[1]
-    wide = p > (_WIDEST_PCA if rule == _PCA else _WIDEST_TWO_MEANS)
-    enough = max(min(_ENOUGH_ROWS, _ENOUGH_VALUES // p), _FEWEST_ROWS)
-    stride = -(-len(rows) // enough) if wide or rule == _TWO_MEANS else 1
-    rows, smallest = rows[::stride].copy(), smallest // stride
-    mean, offsets = centred(sample, rows)
-    basis = offsets
-    if wide:
-        basis = leading_subspace(offsets, _SUBSPACE_RANK, 12 if rule == _PCA else 1)
-    columns = basis @ offsets.T if wide else np.ascontiguousarray(offsets.T)
+    for cell in range(len(cells)):
+        rows, cut = order[cells[cell, 0] : cells[cell, 1]], 0.0
+        if len(rows) < 2 * smallest:
+            continue
+        if cube is not None:
+            cut = _halve_cube(sample, rows, smallest, cube, normal[cell])
+        if most_rows is not None:
+            stride = -(-len(rows) // most_rows)
+            taken = np.empty(-(-len(rows) // stride), np.int64)
+            for i in range(len(taken)):
+                taken[i] = rows[i * stride]
+            mean, offsets = centred(sample, taken)
+            if subspace_steps is None:
+                columns = transposed(offsets)
+            if subspace_steps is not None:
+                basis = leading_subspace(offsets, _SUBSPACE_RANK, subspace_steps)
+                columns = coordinates(basis, offsets)
+            direction = _first_axis(columns)
+            if lopsided is not None:  # NaN asks for the median.
+                cut = _lloyd(columns, direction, max(smallest // stride, lopsided * len(offsets)))
+            if subspace_steps is not None:
+                direction = _combination(direction, basis)
+            for k in range(p):
+                normal[cell, k] = direction[k]
+                cut += direction[k] * mean[k]
+        score = np.empty(len(rows))
+        for i in range(len(rows)):
+            score[i] = ordered_dot(sample, rows[i], normal, cell, p)
+        threshold[cell] = _settle(score, cut, smallest, lopsided is not None)
+        if threshold[cell] < np.inf:
+            first_size[cell] = _partition(rows, score, threshold[cell])
 
-    direction, cut = _first_axis(columns), 0.0
-    if rule == _TWO_MEANS:
-        cut = _lloyd(columns, direction, max(smallest, _LOPSIDED * len(rows)))
-    if wide:
-        direction = direction @ basis
-    for k in range(len(mean)):
-        normal[k] = direction[k]
-        cut += direction[k] * mean[k]
-    return cut
+
+@summing_kernel
+def _square(vector: Floats) -> float:
+    square = 0.0
+    for k in range(len(vector)):
+        square += vector[k] * vector[k]
+    return square
+
+
+@summing_kernel
+def _combination(weights: Floats, rows: Floats) -> Floats:
+    out = np.empty(rows.shape[1])
+    for i in range(len(out)):
+        out[i] = 0.0
+    for k in range(len(weights)):
+        weight = weights[k]
+        for i in range(len(out)):
+            out[i] += weight * rows[k, i]
+    return out
 
 
 @summing_kernel
 def _first_axis(columns: Floats) -> Floats:
     # Squaring the scatter until it has rank 1 is several times faster than all its eigenvectors.
-    power, width = columns @ columns.T, len(columns)
+    power, width = coordinates(columns, columns), len(columns)
     squared, longest = np.empty((width, width)), 0
     for _ in range(_SQUARINGS):
         trace = 0.0
@@ -92,7 +124,7 @@ def _first_axis(columns: Floats) -> Floats:
             trace += power[k, k]
             longest = k if power[k, k] > power[longest, longest] else longest
         if trace == 0:
-            return np.zeros(width)
+            return power[0]  # All zeros.
         size = 0.0
         for j in range(width):
             for k in range(width):
@@ -101,13 +133,16 @@ def _first_axis(columns: Floats) -> Floats:
         power, squared = np.dot(power, power, squared), power
         if size > 1 - 1e-9:
             break
-    axis = power[longest] / np.sqrt(power[longest] @ power[longest])
+    axis = power[longest]
     # A sign taken from the rows keeps node numbers the same when the data is rotated.
     trend = 0.0
     for k in range(len(axis)):
         for i in range(columns.shape[1]):
             trend += i * axis[k] * columns[k, i]
-    return axis if trend >= 0 else -axis
+    length = np.sqrt(_square(axis))
+    for k in range(width):
+        axis[k] /= length if trend >= 0 else -length
+    return axis
 
 
 @summing_kernel
@@ -115,8 +150,10 @@ def _is_round(columns: Floats, axis: Floats) -> bool:
     """Say whether the first principal axis stands out too little to start Lloyd's steps from."""
     if len(columns) * _ROUND <= 1:
         return False
-    score, offsets = axis @ columns, columns.ravel()
-    return bool(score @ score < _ROUND * (offsets @ offsets))
+    spread = 0.0
+    for k in range(len(columns)):
+        spread += _square(columns[k])
+    return _square(_combination(axis, columns)) < _ROUND * spread
 
 
 @summing_kernel
@@ -124,7 +161,8 @@ def _second_side(
     columns: Floats, direction: Floats, cut: float, side: Floats, total: Floats
 ) -> float:
     """Return how many rows lie past the cut, and put their sum in `total`."""
-    side[:] = -cut
+    for i in range(len(side)):
+        side[i] = -cut
     for k in range(len(direction)):
         along = direction[k]
         for i in range(len(side)):
@@ -145,22 +183,26 @@ def _second_side(
 def _lloyd(columns: Floats, axis: Floats, smallest: float) -> float:
     """Turn `axis` to the normal between two means and return their cut, or NaN if lopsided."""
     width, n = columns.shape
-    direction, cut, size = axis.copy(), 0.0, 0.0
-    side, total, velocity = np.empty(n), np.empty(width), np.zeros(width)
+    direction, total, velocity = np.empty(width), np.empty(width), np.empty(width)
+    for k in range(width):
+        direction[k], velocity[k] = axis[k], 0.0
+    side, cut, size = np.empty(n), 0.0, 0.0
     # In a round cell plain steps stall on the sample's small bumps, so the first ones coast.
     for step in range(-_COASTING_STEPS if _is_round(columns, axis) else 0, _LLOYD_STEPS):
         size = _second_side(columns, direction, cut, side, total)
         if size == 0 or size == n:
             break
         # The rows are centred, so both means lie along the sum of the second side.
-        length = np.sqrt(total @ total)
+        length = np.sqrt(_square(total))
         cut, moved = length * (1 / size - 1 / (n - size)) / 2, False
         for k in range(width):
             ahead = total[k] / length + (_MOMENTUM * velocity[k] if step < 0 else 0.0)
             moved |= ahead != direction[k]
             direction[k], velocity[k] = ahead, ahead - direction[k]
         if step < 0:
-            direction /= np.sqrt(direction @ direction)
+            length = np.sqrt(_square(direction))
+            for k in range(width):
+                direction[k] /= length
         elif not moved:
             break
     if min(size, n - size) < smallest:
@@ -190,18 +232,41 @@ def _halve_cube(sample: Array, rows: Ints, smallest: int, cube: Floats, normal: 
 @kernel
 def _settle(score: Floats, cut: float, smallest: int, midway: bool) -> float:
     """Return a threshold for `cut` that no sample row lies on, or infinity if there is none."""
-    tie = _TIE * (score.max() - score.min())
+    tie = _TIE * (_gap(score, np.inf)[0] - _gap(score, -np.inf)[1])
     if not np.isnan(cut):
         below, above, size = _gap(score, cut + tie)
         if min(size, len(score) - size) >= smallest:
             return (below + above) / 2 if midway or cut - below <= tie else cut
     if midway:
-        median = np.sort(score)[(len(score) - 1) // 2]
+        median = _lower_median(score)
         for side in (tie, -tie):
             below, above, size = _gap(score, median + side)
             if min(size, len(score) - size) >= smallest:
                 return (below + above) / 2
     return np.inf
+
+
+@kernel
+def _lower_median(score: Floats) -> float:
+    """Return the middle score by Hoare's selection, which compiles far faster than a sort."""
+    values = np.empty(len(score))
+    for i in range(len(score)):
+        values[i] = score[i]
+    low, middle, high = 0, (len(values) - 1) // 2, len(values) - 1
+    while low < high:
+        # A pivot at a random place, since rows in an order of their own defeat a fixed one.
+        pivot = values[low + int(unit(mix(np.uint64(low), high)) * (high - low))]
+        i, j = low, high
+        while i <= j:
+            while values[i] < pivot:
+                i += 1
+            while values[j] > pivot:
+                j -= 1
+            if i <= j:
+                values[i], values[j] = values[j], values[i]
+                i, j = i + 1, j - 1
+        low, high = (i if j < middle else low), (j if middle < i else high)
+    return values[middle]
 
 
 @kernel
