@@ -20,15 +20,12 @@ from typing import Any
 import netCDF4
 import numpy as np
 import timing
+import xarray as xr
 
 GRID = {"depth": 8, "lat": 4, "lon": 6}
-#: What xarray's guide to reading many files recommends.
+#: With these xarray compares no coordinates between files, although dspherelets does.
 TUNED = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
-CONTENDERS = {
-    "ours": "dspherelets",
-    "default": "`xarray.open_mfdataset`",
-    "tuned": "`xarray.open_mfdataset`, comparing no coordinates",
-}
+CONTENDERS = {"ours": "dspherelets", "xarray": "`xarray.open_mfdataset`"}
 
 
 def write(folder: Path, files: int) -> float:
@@ -62,10 +59,8 @@ def opener(name: str) -> Callable[[str], Callable[[], Any]]:
 
         return ours
     import dask.array  # noqa: F401
-    import xarray as xr
 
-    options = TUNED if name == "tuned" else {}
-    return lambda pattern: xr.open_mfdataset(pattern, **options).temp.to_numpy
+    return lambda pattern: xr.open_mfdataset(pattern, **TUNED).temp.to_numpy
 
 
 def measure(name: str, pattern: str, *, read: bool) -> dict[str, float]:

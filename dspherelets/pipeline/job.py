@@ -222,14 +222,13 @@ class Job:
 
 def selection_record(source: Source, selection: Selection) -> dict[str, Any]:
     """Return the selection as it was understood, for a job's settings."""
-    layout, by_feature = source.layout, source.feature_weights
+    layout = source.layout
     return {
         "group": layout.group,
         "variables": layout.to_json()["variables"],
         "sample_dims": layout.sample_dims,
         "weights": selection.weights_name or ("an array" if source.weighted else None),
-        **selection.record(),
-        **({} if by_feature is None else {"feature_weights": by_feature.tolist()}),
+        **selection.record(source.feature_weights),
     }
 
 

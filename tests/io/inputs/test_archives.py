@@ -99,6 +99,18 @@ def test_tiles_are_joined_along_a_falling_latitude(tmp_path):
     assert_array_equal(source.read(box).weights, expected.read(box).weights)
 
 
+@pytest.mark.parametrize("size", [3, 70])
+def test_a_grid_that_moves_gains_the_joined_dimension(tmp_path, size):
+    grid = np.arange(size * size, dtype=float).reshape(size, size)
+    for day in range(3):
+        coords = {"time": DAYS[[day]], "lat": (("y", "x"), grid + day), "lon": (("y", "x"), grid)}
+        swath = xr.Dataset({"v": (("time", "y", "x", "band"), np.ones((1, size, size, 2)))}, coords)
+        swath.to_netcdf(tmp_path / f"{day}.nc")
+    source = opened(tmp_path, sample_dims=["time", "y", "x"])
+    assert_array_equal(values(source, "lat"), [grid, grid + 1, grid + 2])
+    assert_array_equal(values(source, "lon"), grid)
+
+
 def test_each_file_can_be_a_row_also_of_new_data(tmp_path):
     for number in range(3):
         np.save(tmp_path / f"{number}.npy", X[number].reshape(2, 3))

@@ -115,7 +115,7 @@ def test_a_lidar_class_of_many_tiles(tmp_path):
 
 
 def test_files_are_selected_by_name(tmp_path):
-    for suffix in ("nc", "npy"):
+    for suffix in ("nc", "csv", "npy"):
         (tmp_path / suffix).mkdir()
         folder, _ = write_archive(tmp_path / suffix, suffix)
         assert_array_equal(rows_of(opened(folder, select=[f"file=part10.{suffix}"])), X[51:])

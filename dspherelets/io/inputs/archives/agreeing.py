@@ -54,6 +54,8 @@ def same_values(own: Field | None, theirs: Field | None, *, ordered: bool = True
     """Say whether two coordinates, either of which may be absent, are the same."""
     if own is None or theirs is None or own is theirs:
         return own is theirs
+    if _stored_alike(own, theirs):
+        return True
     if own.sizes != theirs.sizes or time_units(own.attrs) != time_units(theirs.attrs):
         return False
     first, second = Coordinate(own)[...], Coordinate(theirs)[...]
@@ -65,6 +67,16 @@ def same_values(own: Field | None, theirs: Field | None, *, ordered: bool = True
         narrow = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
         return np.array_equal(first.astype(narrow), second.astype(narrow), equal_nan=True)
     return np.array_equal(first, second)
+
+
+def _stored_alike(own: Field, theirs: Field) -> bool:
+    """Say whether no decoding is needed to see that they agree, as in most files of an archive."""
+    if not (type(own.values) is type(theirs.values) is np.ndarray and own.is_numeric):
+        return False
+    first, second = (
+        (f.dims, f.shape, f.values.dtype, f.values.tobytes(), repr(f.attrs)) for f in (own, theirs)
+    )
+    return first == second
 
 
 def _like(part: Contents, model: Contents, dim: str) -> Contents:

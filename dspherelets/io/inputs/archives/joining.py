@@ -202,9 +202,7 @@ def _coordinates(parts: list[Contents], stack: Stack, notices: list[str]) -> dic
         elif first.dims is None and first.shape:
             coords[name] = first
         elif any(stack.dim in field.sizes for field in fields) or (
-            first.dims != (name,)
-            and math.prod(first.shape) <= _LONGEST_READ_WHOLE
-            and not all(same_values(field, first) for field in fields)
+            first.dims != (name,) and _changes(fields)
         ):
             coords[name] = stacked_coordinate(fields, stack)
         else:
@@ -212,6 +210,13 @@ def _coordinates(parts: list[Contents], stack: Stack, notices: list[str]) -> dic
     if left_out:
         notices.append(f"Left out coordinates that not all files have alike: {listed(left_out)}.")
     return coords
+
+
+def _changes(fields: list[Field]) -> bool:
+    """Say whether a coordinate differs between files. A long one is read from only three."""
+    is_long = math.prod(fields[0].shape) > _LONGEST_READ_WHOLE
+    others = [fields[len(fields) // 2], fields[-1]] if is_long else fields
+    return not all(same_values(field, fields[0]) for field in others)
 
 
 def _names(members: list[Member]) -> list[Any]:

@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from dspherelets.arrays import Floats
 from dspherelets.exceptions import SettingError
+from dspherelets.io.inputs.inventory import token
 from dspherelets.io.inputs.selecting.conditions import conditions_json, conditions_of
+
+_MOST_WEIGHTS_SHOWN = 32
 
 
 @dataclass(frozen=True)
@@ -85,13 +89,16 @@ class Selection:
         """The name of the weights, if they are part of the input."""
         return self.weights if isinstance(self.weights, str) else None
 
-    def record(self) -> dict[str, Any]:
-        """Return `select` and `missing_value` as JSON values, each only if it is given."""
-        given = {
-            "select": self.select and conditions_json(self.select),
-            "missing_value": list(self.missing_value or ()),
+    def record(self, by_feature: Floats | None) -> dict[str, Any]:
+        """Return `select`, `missing_value` and the resulting feature weights as JSON values."""
+        weights: Any = None if by_feature is None else by_feature.tolist()
+        if weights and len(weights) > _MOST_WEIGHTS_SHOWN:
+            weights = f"{len(weights):,} numbers with the digest {token(weights)}"
+        return {
+            "select": conditions_json(self.select) if self.select else None,
+            "missing_value": list(self.missing_value) if self.missing_value else None,
+            "feature_weights": weights,
         }
-        return {key: value for key, value in given.items() if value}
 
 
 def _marks(given: Any) -> tuple[float, ...]:
