@@ -4,7 +4,7 @@ import json
 import logging
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -75,15 +75,19 @@ class StartedJob:
             self.warnings.append(warning)
             self.scan.checkpoints.save("warnings", self.warnings)
 
-    def finish(self, found: Mapping[str, Any]) -> Header:
-        """Publish the result with these further root attributes, and return all of them."""
-        found = {**found, "warnings": self.warnings}
+    def check_input(self) -> None:
+        """Refuse an input whose files are no longer those that the job started with."""
         source = self.scan.source
-        if not source.in_memory and source.inventory().fingerprint != self.header["fingerprint"]:
+        if source.may_change and source.inventory().fingerprint != self.header["fingerprint"]:
             raise InputError(
                 f"The input {source.name} changed while it was being read, so the result would "
                 "mix old and new rows. Run again once nothing writes to it."
             )
+
+    def finish(self, found: Mapping[str, Any]) -> Header:
+        """Publish the result with these further root attributes, and return all of them."""
+        found = {**found, "warnings": self.warnings}
+        self.check_input()
         if self.output is None:
             return self.header | found | {"seconds": self.scan.checkpoints.seconds}
         self.output.finish(found)
@@ -154,7 +158,7 @@ class Job:
         """Start or resume. Yields None if the store holds this job's finished result."""
         source = self.source
         # Digesting data in memory takes a while, and serves only to compare runs.
-        needless = source.in_memory and self.folder is None
+        needless = not source.may_change and self.folder is None
         inventory = Inventory({}, []) if needless else source.inventory()
         logger.info("%s: %s", source.name, source.layout.describe())
         header, folder, overwrite = self._header(inventory), self.folder, self.options.overwrite
@@ -168,7 +172,13 @@ class Job:
             work = StartedJob(Scan(source, self.plan, checkpoints), output, header)
             with kept_by(work.keep):
                 self._show_notices(*inventory.notices)
-                yield work
+                try:
+                    yield work
+                except (ValueError, LookupError, RuntimeError):
+                    # A file that was replaced fails in many ways, none of which names the cause.
+                    with suppress(OSError):
+                        work.check_input()
+                    raise
 
     def _header(self, inventory: Inventory) -> dict[str, Any]:
         source = self.source

@@ -38,10 +38,7 @@ def _marked(field: Field, marks: Sequence[float]) -> Field:
         # A scale in single precision puts the quotient a little beside the stored integer.
         near = [round(p) for p in packed if abs(p - round(p)) <= min(1e-6 * abs(p) + 1e-3, 0.25)]
         stored += packed if is_float else near
-    if is_float:
-        # Values that were once in single precision keep its rounding.
-        stored += [float(np.float32(m)) for m in stored if m % 1 or 2**53 < abs(m) < 3.4e38]
-    else:
+    if not is_float:
         span = 256**field.values.dtype.itemsize
         stored = [int(m) for m in stored if m == int(m) and -span // 2 <= m < span]
     declared = np.ravel(field.attrs.get("missing_value", ())).tolist()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from dspherelets.io.inputs.fields import Field
 
 _RANGES = {"valid_range", "valid_min", "valid_max"}
 _APPLIED = ("scale_factor", "add_offset", "missing_value", "_FillValue", "_Unsigned")
-_PACKING = {*_APPLIED, *_RANGES}
+# The tools of GDAL's family give the mark of missing values these names.
+_OTHER_MARKS = ("nodata", "fill_value")
+_PACKING = {*_APPLIED, *_RANGES, *_OTHER_MARKS}
 # What NetCDF puts where nothing was written. Bytes have none, since every value may be a true one.
 _DEFAULT_FILLS = {
     **{f"i{size}": 1 - 2 ** (8 * size - 1) + (size == 8) for size in (2, 4, 8)},
@@ -49,6 +52,9 @@ class Packing(NamedTuple):
                 f"The scale_factor, add_offset, _FillValue or missing_value of {field} is not "
                 "a number; correct the attribute."
             ) from error
+        for key in _OTHER_MARKS:
+            with suppress(TypeError, ValueError):  # No convention says that these are numbers.
+                marks += _numbers(attrs.get(key))
         sign = dtype.kind, str(attrs.get("_Unsigned")).lower()
         unsigned = None if sign == ("u", "false") else sign == ("i", "true")
         packing = cls(_as_stored(marks, dtype, unsigned), float(scale), float(offset), unsigned)
@@ -92,6 +98,8 @@ class Packing(NamedTuple):
         raw = raw.view(self.meant_type(raw.dtype))
         if self.valid != _ANY:
             gaps = gaps | (raw < self.valid[0]) | (raw > self.valid[1])
+        if not self.is_scaled and raw.dtype == self.decoded_type(raw.dtype) and not gaps.any():
+            return raw
         values = raw.astype(self.decoded_type(raw.dtype))
         np.copyto(values, np.nan, where=gaps)
         if self.is_scaled:
@@ -109,13 +117,22 @@ def _as_stored(marks: list[Any], dtype: np.dtype[Any], unsigned: bool | None) ->
     """Return the marks of missing values as the array holds them: 1e20 differs in float32."""
     marks = [mark for mark in dict.fromkeys(marks) if math.isfinite(mark)]
     if dtype.kind == "f":
-        return tuple(
-            dtype.type(m) for m in marks if abs(m) <= float(np.finfo(dtype).max) * 1.0000001
-        )
+        marks += [other for mark in marks for other in _across_precisions(mark)]
+        held = (dtype.type(m) for m in marks if abs(m) <= float(np.finfo(dtype).max) * 1.0000001)
+        return tuple(dict.fromkeys(held))
     span = 256**dtype.itemsize
     if unsigned is None:
         return tuple(mark + span if mark < 0 else mark for mark in marks)
     return tuple(mark - span if unsigned and mark >= span // 2 else mark for mark in marks)
+
+
+def _across_precisions(mark: float) -> list[float]:
+    """Return what a mark becomes if only it, or only the values, were once in single precision."""
+    # Whole numbers of up to 16 digits may be true values, such as 99,999,999 beside 1e8.
+    if not (mark % 1 or abs(mark) > 2**53) or not 1e-37 < abs(mark) < 3.4028236e38:
+        return []
+    single = np.float32(mark)
+    return [float(str(single)) if float(single) == mark else float(single)]
 
 
 def _valid(attrs: Mapping[str, Any], stored: np.dtype[Any], packing: Packing) -> Any:
@@ -156,9 +173,15 @@ def _are_unpacked(limits: tuple[float, float], held: Any, packing: Packing) -> b
     return not could_be_stored or all(held.min - slack <= n <= held.max + slack for n in packed)
 
 
-def with_default_fill(attrs: Mapping[str, Any], stored: np.dtype[Any]) -> dict[str, Any]:
-    """Return a NetCDF variable's attributes, with the mark of cells that were never written."""
-    fill = _DEFAULT_FILLS.get(stored.str[1:])
+def with_default_fill(
+    attrs: Mapping[str, Any], stored: np.dtype[Any], fill: Any = None
+) -> dict[str, Any]:
+    """Return a variable's attributes, with the mark of cells that were never written.
+
+    That is `fill`, where the file has one, and else NetCDF's default.
+    """
+    default = _DEFAULT_FILLS.get(stored.str[1:])
+    fill = fill if default and fill else default  # HDF5's own default, 0, is no mark.
     # Read with the other sign, the mark would lie in the middle of the true values.
     if fill is None or (stored.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"):
         return dict(attrs)
@@ -175,12 +198,16 @@ def decoded_attrs(field: Field, encoding: Mapping[str, Any], *, netcdf: bool) ->
         return attrs
     if "dtype" not in encoding and stored.kind == "f":
         # Arithmetic keeps a file's attributes, but drops the packing that its limits refer to.
-        return {k: v for k, v in attrs.items() if k not in _RANGES or not _is_packed_limit(v)}
+        kept = {k: v for k, v in attrs.items() if k not in _RANGES or not _is_packed_limit(v)}
+        # Cells that were never written also outlive the encoding, as in `where` or `astype`.
+        return with_default_fill(kept, stored)
     applied = {key: encoding[key] for key in _APPLIED if encoding.get(key) is not None}
     as_stored = with_default_fill(attrs | applied, stored) if netcdf else attrs | applied
     fill = None if "_FillValue" in attrs | applied else as_stored.get("_FillValue")
     packing = Packing.of(Field(field.name, np.empty(0, stored), attrs=as_stored))
     if not applied.keys() & {"scale_factor", "add_offset", "_Unsigned"}:
+        if stored.kind == "f":  # xarray overlooks a mark of another precision than the values.
+            return as_stored
         return attrs if fill is None else attrs | {"_FillValue": fill}
     # Decoding rounded the values, so each limit is put midway between two stored numbers.
     whole = stored.kind != "f"

@@ -37,7 +37,7 @@ class Reader(NamedTuple):
     gives
         What results come in: an xarray DataArray, a plain array, or what `like_object` makes.
     refusal
-        Instead of a module: what to do with a file that has one of the suffixes.
+        Instead of a module: what to do with a file that has one of the suffixes or marks.
     """
 
     name: str
@@ -68,7 +68,12 @@ PANDAS = Reader(
 #: The first entry that fits is taken. A file that fits none is taken for text.
 READERS = (
     ZARR,
-    Reader("Icechunk", "formats.icechunk", marks=("refs/branch.main",)),
+    Reader(
+        "an Icechunk repository",
+        marks=("refs/branch.main",),
+        refusal="A path names no version of it, so open one in Python and pass "
+        'zarr.open_group(repository.readonly_session("main").store, mode="r")',
+    ),
     Reader(
         "NetCDF",
         "formats.netcdf",
@@ -88,6 +93,24 @@ READERS = (
         "a mesh or a scan",
         suffixes=(".obj", ".off", ".stl", ".vtk", ".ptx"),
         refusal="Convert it to PLY",
+    ),
+    Reader(
+        "a compressed array",
+        suffixes=(
+            ".nc.gz",
+            ".nc.bz2",
+            ".npy.gz",
+            ".h5.gz",
+            ".h5ad.gz",
+            ".zarr.tar",
+            ".zarr.tar.gz",
+        ),
+        refusal="Unpack it first",
+    ),
+    Reader(
+        "a raster or a GRIB file",
+        suffixes=(".tif", ".tiff", ".grib", ".grib2", ".grb", ".grb2"),
+        refusal="Open it with xarray and pass that, or convert it to NetCDF",
     ),
     Reader("a workbook", suffixes=(".xlsx", ".xls", ".ods"), refusal="Save the sheet as CSV"),
     Reader(
@@ -154,6 +177,8 @@ def reader_of_folder(
     for reader in READERS:
         marks = (mark for mark in reader.marks if names is None or mark.split("/")[0] in names)
         if any(system.exists(f"{path}/{mark}") for mark in marks):
+            if reader.refusal:
+                raise InputError(f"The input is {reader.name}. {reader.refusal}.")
             return reader
     return None
 
@@ -177,4 +202,5 @@ def reader_of_suffix(name: str) -> Reader | None:
 def is_zarr_folder(system: AbstractFileSystem, path: str) -> bool:
     """Say whether a path is a Zarr store that is not zipped."""
     has_query = "?" in path and not isinstance(system, LocalFileSystem)
-    return not has_query and any(system.isfile(f"{path}/{mark}") for mark in ZARR_MARKS)
+    folder = f"{path}/" if path else ""  # A set of references has no name for its root.
+    return not has_query and any(system.isfile(folder + mark) for mark in ZARR_MARKS)

@@ -48,6 +48,8 @@ class Source:
         and `decode`. Otherwise send them the source, which holds no data and no open file.
     is_dask : bool
         Whether `fetch` can return Dask arrays.
+    may_change : bool
+        Whether rows are read from files, which could be rewritten during a run.
     """
 
     def __init__(self, contents: Contents, layout: Layout, name: str) -> None:
@@ -65,6 +67,7 @@ class Source:
         self.weighted = weights is not None
         self.in_memory = any(field.in_memory for field in features)
         self.is_dask = self.in_memory and any(field.is_dask for field in self._fields)
+        self.may_change = self.is_dask or not self.in_memory
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:

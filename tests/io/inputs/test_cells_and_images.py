@@ -58,6 +58,18 @@ def test_genes_are_matched_by_name_and_raw_counts_keep_their_own(tmp_path):
         assert raw.layout.feature_names() == GENES
 
 
+def test_the_columns_of_a_frame_in_obsm_are_matched_by_name(tmp_path):
+    data = cells()
+    frame = pd.DataFrame(X, data.obs_names, pd.Index(list("uvwxyz"), object))
+    data.obsm["protein"] = frame
+    fit = opened(data, variables=["obsm/protein"]).layout
+    data.obsm["protein"] = frame.iloc[:, ::-1]
+    for given in containers(data, tmp_path):
+        source = opened(given, fit)
+        assert_array_equal(rows_of(source), X)
+        assert source.layout.feature_names() == list("uvwxyz")
+
+
 @pytest.mark.parametrize("kind", MATRICES)
 def test_a_view_gives_its_own_cells_and_a_backed_one_is_not_loaded(tmp_path, kind):
     for given in containers(cells(kind), tmp_path)[:2]:

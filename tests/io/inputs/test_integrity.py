@@ -15,8 +15,9 @@ from numpy.testing import assert_array_equal
 from zarr.codecs import BloscCodec, GzipCodec
 from zarr.storage import FsspecStore
 
-from dspherelets import InputError
+from dspherelets import InputError, fit
 from dspherelets.io.inputs import inventory
+from dspherelets.pipeline.job import Job
 from tests.io.inputs.reading import curve, opened, rows_of
 
 X = curve(40)
@@ -110,15 +111,19 @@ def walks(monkeypatch):
     return asked
 
 
-def references(target):
+def reference_set(target):
     array = {"shape": X.shape, "chunks": X.shape, "dtype": "<f8", "order": "C", "zarr_format": 2}
     array |= {"compressor": None, "filters": None, "fill_value": None}
-    refs = {
+    return {
         ".zgroup": json.dumps({"zarr_format": 2}),
         "v/.zarray": json.dumps(array),
         "v/.zattrs": json.dumps({"_ARRAY_DIMENSIONS": ["sample", "band"]}),
         "v/0.0": [str(target), 0, X.nbytes],
     }
+
+
+def references(target):
+    refs = reference_set(target)
     system = fsspec.filesystem("reference", fo=refs, asynchronous=True, skip_instance_cache=True)
     return FsspecStore(system, read_only=True, path="")
 
@@ -134,6 +139,49 @@ def test_a_reference_store_is_fingerprinted_by_its_targets(tmp_path, walks, chun
     assert source.inventory().fingerprint != before
     assert not walks
     assert not source.origins()
+
+
+def test_a_file_of_references_is_one_store(tmp_path, walks):
+    X.tofile(tmp_path / "raw")
+    (tmp_path / "refs.json").write_text(json.dumps(reference_set(tmp_path / "raw")))
+    source = opened("reference://", storage_options={"fo": str(tmp_path / "refs.json")})
+    assert_array_equal(rows_of(source), X)
+    assert (source.layout.variables, source.inventory().notices, walks) == (("v",), [], [])
+
+
+@pytest.mark.parametrize("name", [".zgroup", ".zattrs", "v/.zarray", "v/.zattrs"])
+def test_garbled_metadata_is_refused(tmp_path, name):
+    DATA.to_zarr(tmp_path, zarr_format=2, consolidated=False)
+    (tmp_path / name).write_text("{")
+    with pytest.raises(InputError, match=r"Zarr metadata.* cannot be read"):
+        opened(tmp_path)
+
+
+def test_a_remote_file_that_is_cut_short_is_refused(tmp_path):
+    DATA.to_netcdf(tmp_path / "v.nc")
+    fsspec.filesystem("memory").pipe(f"{tmp_path}/v.nc", (tmp_path / "v.nc").read_bytes()[:-1])
+    with pytest.raises(InputError, match="damaged"):
+        opened(f"memory://{tmp_path}/v.nc")
+
+
+WRITERS = {
+    "v.npy": np.save,
+    "v.nc": lambda path, rows: xr.Dataset({"v": (DATA.v.dims, rows)}).to_netcdf(path),
+    "v.zarr": lambda path, rows: zarr.create_array(path, data=rows, overwrite=True),
+}
+
+
+@pytest.mark.parametrize("rows", [X + 1, X[:25]], ids=["other values", "fewer rows"])
+@pytest.mark.parametrize(
+    ("name", "opener"), [*((name, str) for name in WRITERS), ("v.zarr", da.from_zarr)]
+)
+def test_an_input_that_is_replaced_during_a_fit(tmp_path, monkeypatch, name, opener, rows):
+    path = tmp_path / name
+    WRITERS[name](path, X)
+    # This is called once the job has taken its fingerprint, and before it reads any rows.
+    monkeypatch.setattr(Job, "_show_notices", lambda *_: WRITERS[name](path, rows))
+    with pytest.raises(InputError, match="changed while it was being read"):
+        fit(opener(path), manifold_dim=1, max_depth=1)
 
 
 @pytest.mark.parametrize("recorded", ["", "/", ".", "bucket/data.zarr"])

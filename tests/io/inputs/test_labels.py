@@ -59,6 +59,7 @@ SAME = {
     "renamed": (banded(band=NAMES), banded("channel", channel=NAMES).isel(channel=SHUFFLED)),
     "bytes": (banded(band=NAMES), banded(band=np.array(NAMES, "S")).isel(band=SHUFFLED)),
     "a frame": (banded(name=NAMES), pd.DataFrame(X, columns=NAMES).iloc[:, SHUFFLED]),
+    "transposed": (pd.DataFrame(X, columns=NAMES), banded(band=NAMES).isel(band=SHUFFLED).T),
     "a frame of numbers": (
         banded(band=np.float32(np.arange(6) / 3)),
         pd.DataFrame(X, columns=np.arange(6) / 3).iloc[:, SHUFFLED],

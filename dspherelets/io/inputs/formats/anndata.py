@@ -17,6 +17,9 @@ from dspherelets.io.inputs.objects.sparse import SparseValues
 from dspherelets.io.inputs.selecting.choosing import choose_variables, lone_array, names_asked
 from dspherelets.io.inputs.selecting.selection import Selection
 
+#: The attribute that holds the names of the columns of a data frame in `obsm`.
+COLUMNS = "_columns"
+
 
 def is_array(node: Any) -> bool:
     """Tell an array from a group, in either format."""
@@ -44,6 +47,8 @@ def on_axes(field: Field, path: str) -> Field:
     if section not in ("X", "layers", "raw", "obs", "obsm") or len(field.shape) > 2:
         return field
     columns = "feature" if section == "obsm" else "var"
+    if COLUMNS in field.attrs:
+        columns = path.replace("/", "_")
     return replace(field, dims=("obs", columns)[: len(field.shape)])
 
 
@@ -66,6 +71,10 @@ def choose_matrices(
     for dim, frame in (("obs", "obs"), ("var", "raw/var" if is_raw else "var")):
         if (names := index(frame)) is not None:
             coords[dim] = Field(dim, names, (dim,))
+    for field in matrices.values():
+        if COLUMNS in field.attrs and field.dims:
+            dim = field.dims[1]
+            coords[dim] = Field(dim, np.array(field.attrs[COLUMNS], object), (dim,))
     return choose_variables(variables, coords, selection, like)
 
 
@@ -130,6 +139,10 @@ class Annotated:
                     yield f"{name}/{inner}", replace(field, name=f"{name}/{inner}")
             elif sparse_format(node) or (is_array(node) and not node.dtype.names):
                 yield name, self.matrix(name, node)
+            elif group.name.endswith("obsm") and len(node.attrs.get("column-order", ())):
+                names = list(map(_text, node.attrs["column-order"]))
+                columns = _Columns([self._column(node, each) for each in names])
+                yield name, Field(name, columns, attrs={COLUMNS: names})
 
     def _index(self, frame: Any) -> Any:
         if frame is None:
@@ -177,6 +190,22 @@ class _Member(Stored):
 
     def inventory(self) -> Inventory:
         return self._records.inventory()
+
+
+class _Columns(Stored):
+    """The columns of a data frame, side by side."""
+
+    def __init__(self, columns: list[Any]) -> None:
+        self._columns, self.shape = columns, (columns[0].shape[0], len(columns))
+        is_numeric = all(isinstance(c, Stored) and c.dtype.kind in "biuf" for c in columns)
+        self.dtype = np.dtype(float if is_numeric else object)
+
+    def __getitem__(self, box: Box) -> Array:
+        parts = [column[box[:1]] for column in self._columns[box[1]]]
+        return np.stack(parts, axis=1, dtype=self.dtype)
+
+    def inventory(self) -> Inventory:
+        return combined([column.inventory() for column in self._columns])
 
 
 class _Nullable(Stored):

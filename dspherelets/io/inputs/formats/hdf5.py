@@ -13,6 +13,7 @@ from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.io.inputs.fields import Stored
 from dspherelets.io.inputs.inventory import Inventory, inventory_of_files
+from dspherelets.io.inputs.packing import with_default_fill
 from dspherelets.io.inputs.wording import first_line
 
 
@@ -24,16 +25,10 @@ def library_lock() -> Any:
 
 
 @contextmanager
-def opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
-    """Open a file with h5py, and tell damage from a failure to fetch it."""
-    h5py = require("h5py", "netcdf")
+def damage_named() -> Iterator[None]:
+    """Tell damage that h5py finds from a failure to fetch the file."""
     try:
-        if isinstance(system, LocalFileSystem):
-            with library_lock(), h5py.File(path, "r") as file:
-                yield file
-        else:
-            with system.open(path, "rb") as stream, h5py.File(stream, "r") as file:
-                yield file
+        yield
     except OSError as error:
         # The library's own errors have no number, and all start alike.
         if error.errno or not str(error).startswith(("Unable to", "Can't")):
@@ -41,6 +36,30 @@ def opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
         raise InputError(
             f"The input is damaged ({first_line(error)}). Restore the file from a copy."
         ) from error
+
+
+@contextmanager
+def opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
+    """Open a file with h5py."""
+    h5py = require("h5py", "netcdf")
+    if isinstance(system, LocalFileSystem):
+        with damage_named(), library_lock(), h5py.File(path, "r") as file:
+            yield file
+    else:
+        with damage_named(), system.open(path, "rb") as stream, h5py.File(stream, "r") as file:
+            yield file
+
+
+def attrs_of(dataset: Any) -> dict[str, Any]:
+    """Return a dataset's attributes as NetCDF gives them, with the mark of unwritten cells."""
+    attrs = {
+        key: value.decode(errors="replace") if isinstance(value, bytes) else value
+        for key, value in dataset.attrs.items()
+        # The others are references into the open file.
+        if np.asarray(value).dtype.kind in "biufSU"
+    }
+    fill = dataset.fillvalue if dataset.dtype.kind in "iuf" else 0
+    return with_default_fill(attrs, dataset.dtype, fill) if fill else attrs
 
 
 class Hdf5Values(Stored):

@@ -15,7 +15,7 @@ from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.io.inputs.fields import Contents, Field, Stored
 from dspherelets.io.inputs.formats import h5ad
-from dspherelets.io.inputs.formats.hdf5 import library_lock
+from dspherelets.io.inputs.formats.hdf5 import damage_named, library_lock
 from dspherelets.io.inputs.formats.netcdf_classic import check_length
 from dspherelets.io.inputs.inventory import Inventory, inventory_of_files
 from dspherelets.io.inputs.layout import Layout
@@ -36,18 +36,30 @@ _EAGER_VALUES = 2**12
 def _opened(system: AbstractFileSystem, path: str) -> Iterator[Any]:
     """Open a file through one of two libraries with the same interface."""
     if isinstance(system, LocalFileSystem):
-        with library_lock(), require("netCDF4", "netcdf").Dataset(path) as dataset:
+        with library_lock(), _local(path) as dataset:
             dataset.set_auto_maskandscale(False)
             dataset.set_auto_chartostring(False)
             yield dataset
         return
-    with system.open(path, "rb") as file:
+    with damage_named(), system.open(path, "rb") as file:
         if file.read(3) == b"CDF":
             raise InputError(
                 "A classic NetCDF file cannot be read in parts from a URL. Download it first."
             )
         with require("h5netcdf.legacyapi", "netcdf").Dataset(file, "r") as dataset:
             yield dataset
+
+
+def _local(path: str) -> Any:
+    try:
+        return require("netCDF4", "netcdf").Dataset(path)
+    except OSError as error:
+        # The NetCDF library's own error numbers are negative.
+        if (error.errno or 0) >= 0:
+            raise
+        raise InputError(
+            f"The input is damaged, or is HDF5 but not NetCDF: {error.strerror}."
+        ) from error
 
 
 class NetcdfValues(Stored):
@@ -109,21 +121,13 @@ def read_file(
     """Return the selected variables of a NetCDF file."""
     if isinstance(system, LocalFileSystem):
         check_length(path)
-    try:
-        with _opened(system, path) as dataset:
-            marked = "encoding-type" in dataset.ncattrs()
-            is_annotated = marked or {"obs", "var"} <= dataset.groups.keys()
-            groups = {} if is_annotated else dict(_groups(system, path, dataset, ""))
-    except OSError as error:
-        # The NetCDF library's own error numbers are negative.
-        if (error.errno or 0) >= 0:
-            raise
-        raise InputError(
-            f"The input is damaged, or is HDF5 but not NetCDF: {error.strerror}."
-        ) from error
+    with _opened(system, path) as dataset:
+        marked = "encoding-type" in dataset.ncattrs()
+        is_annotated = marked or {"obs", "var"} <= dataset.groups.keys()
+        groups = {} if is_annotated else dict(_groups(system, path, dataset, ""))
     if is_annotated:
         return h5ad.read_file(system, path, selection, like)
-    parts = {name: split_coordinates(_with_words(fields)) for name, fields in groups.items()}
+    parts = {name: split_coordinates(_with_words(f), named) for name, (f, named) in groups.items()}
     group = choose_group([name for name, part in parts.items() if part[0]], selection, like)
     variables, coords = parts[group]
     for parent in sorted(parts, key=len, reverse=True):
@@ -134,12 +138,13 @@ def read_file(
 
 def _groups(
     system: AbstractFileSystem, path: str, group: Any, prefix: str
-) -> Iterator[tuple[str, dict[str, Field]]]:
+) -> Iterator[tuple[str, tuple[dict[str, Field], Any]]]:
+    """Yield the name of each group, with its variables and its attribute `coordinates`."""
     fields = {}
     for name, variable in group.variables.items():
         values = NetcdfValues(system, path, prefix + name, variable)
         attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
-        attrs = with_default_fill(attrs, values.dtype)
+        attrs = with_default_fill(attrs, values.dtype, _fill_of(variable, values.dtype))
         chunks = variable.chunking()
         chunks = tuple(chunks) if isinstance(chunks, list | tuple) else None
         fields[name] = Field(name, values, tuple(variable.dimensions), attrs, chunks)
@@ -148,9 +153,20 @@ def _groups(
             with suppress(RuntimeError):  # Damage is reported if the coordinate is used.
                 values = np.asarray(group.variables[name][...])
                 fields[name] = replace(coord, values=_Read(coord.values, values))
-    yield prefix.rstrip("/"), fields
+    named = group.getncattr("coordinates") if "coordinates" in group.ncattrs() else ""
+    yield prefix.rstrip("/"), (fields, named)
     for name, inner in group.groups.items():
         yield from _groups(system, path, inner, f"{prefix}{name}/")
+
+
+def _fill_of(variable: Any, dtype: np.dtype[Any]) -> Any:
+    """Return what unwritten cells hold, for which a plain HDF5 file has no attribute."""
+    if dtype.kind not in "iuf":
+        return None
+    if hasattr(type(variable), "_h5ds"):
+        return variable._h5ds.fillvalue
+    fill = variable.get_fill_value()
+    return None if fill is None else np.ravel(fill)[0]
 
 
 def _with_words(fields: dict[str, Field]) -> dict[str, Field]:

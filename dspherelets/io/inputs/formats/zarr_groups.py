@@ -1,6 +1,7 @@
 """Find the selected arrays in a Zarr store, plain or by the conventions of xarray and OME."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -50,23 +51,23 @@ def read_store(store: Any, selection: Selection, like: Layout | None, path: str 
     elif image := _image(node):
         contents = _read_image(node, image, selection, like)
     else:
-        variables, coords = split_coordinates(_fields(node, selection, like))
+        named = node.attrs.get("coordinates", "")
+        variables, coords = split_coordinates(_fields(node, selection, like), named)
         contents = choose_variables(variables, coords, selection, like)
     return replace(contents, group=group)
 
 
 def _open(store: Any, path: str) -> Any:
     """Open a node by its own metadata: a consolidated copy may date from before an append."""
+    others = (zarr.errors.NodeTypeValidationError, zarr.errors.ContainsGroupError)
     try:
-        return zarr.open_array(store, path=path, mode="r")
-    except (FileNotFoundError, zarr.errors.NodeTypeValidationError, zarr.errors.ContainsGroupError):
-        pass
-    except (ValueError, KeyError, TypeError) as error:
-        raise _unreadable(f"The Zarr metadata of {path or 'the input'}", error) from error
-    try:
+        with suppress(FileNotFoundError, *others):
+            return zarr.open_array(store, path=path, mode="r")
         return zarr.open_group(store, path=path, mode="r", use_consolidated=False)
     except FileNotFoundError:
         return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise _unreadable(f"The Zarr metadata of {path or 'the input'}", error) from error
 
 
 def _unreadable(what: str, error: Exception) -> InputError:

@@ -8,7 +8,7 @@ import pandas as pd
 from fsspec.implementations.local import LocalFileSystem
 
 from dspherelets.io.inputs.fields import Contents, Field
-from dspherelets.io.inputs.formats.anndata import choose_matrices, on_axes
+from dspherelets.io.inputs.formats.anndata import COLUMNS, choose_matrices, on_axes
 from dspherelets.io.inputs.formats.h5ad import annotated
 from dspherelets.io.inputs.formats.hdf5 import opened
 from dspherelets.io.inputs.layout import Layout
@@ -57,7 +57,8 @@ def _matrix(data: Any, name: str) -> Field:
         return Field(name, sparse_values(matrix))
     if isinstance(matrix, pd.DataFrame):
         is_numeric = all(map(pd.api.types.is_numeric_dtype, matrix.dtypes))
-        return Field(name, matrix.to_numpy(float, na_value=np.nan) if is_numeric else matrix.values)
+        values = matrix.to_numpy(float, na_value=np.nan) if is_numeric else matrix.to_numpy(object)
+        return Field(name, values, attrs={COLUMNS: list(map(str, matrix.columns))})
     return array_field(name, matrix)
 
 

@@ -9,7 +9,7 @@ from fsspec.implementations.local import LocalFileSystem
 from dspherelets.arrays import Array
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents, Field
-from dspherelets.io.inputs.formats.hdf5 import Hdf5Values
+from dspherelets.io.inputs.formats.hdf5 import Hdf5Values, attrs_of
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.packing import with_default_fill
 from dspherelets.io.inputs.selecting.choosing import lone_array
@@ -40,7 +40,7 @@ def array_field(name: str | None, data: Any) -> Field:
     # A file that is open for writing, or lives in memory, cannot be opened again by workers.
     if library == "h5py" and (data.file.mode, data.file.driver) == ("r", "sec2"):
         stored = Hdf5Values(LocalFileSystem(), public_name(data.file.filename), data)
-        return Field(name, stored, attrs=dict(data.attrs), chunks=data.chunks)
+        return Field(name, stored, attrs=attrs_of(data), chunks=data.chunks)
     try:
         is_masked = isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data))
         values = np.ma.stack(data) if is_masked else np.asanyarray(data)
@@ -50,9 +50,9 @@ def array_field(name: str | None, data: Any) -> Field:
         what = "The input is" if name is None else f"{name!r} is"
         raise InputError(f"{what} not an array of numbers: {first_line(error)}.") from error
     # These libraries give a variable as it is stored, and leave its attributes to the reader.
-    attrs = dict(data.attrs) if library in ("h5py", "h5netcdf") else {}
+    attrs = attrs_of(data) if library == "h5py" else {}
     if library == "h5netcdf":
-        attrs = with_default_fill(attrs, values.dtype)
+        attrs = with_default_fill(data.attrs, values.dtype)
     return Field(name, values, attrs=attrs)
 
 

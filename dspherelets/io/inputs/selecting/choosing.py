@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,10 +12,10 @@ from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.packing import Packing
+from dspherelets.io.inputs.selecting.roles import descriptions
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.wording import listed, not_found
 
-_TELLING = {"flag_values", "flag_masks", "flag_meanings", "units", "standard_name", "dtype"}
 _SAMPLE_NAMES = {"sample", "samples", "obs", "observation", "observations", "point", "points"}
 
 
@@ -114,9 +113,14 @@ def choose_variables(
     )
 
 
-def split_coordinates(fields: Mapping[str, Field]) -> tuple[dict[str, Field], dict[str, Field]]:
-    """Return the data variables, and those that describe them by the CF conventions."""
-    described = {
+def split_coordinates(
+    fields: Mapping[str, Field], of_group: Any = ""
+) -> tuple[dict[str, Field], dict[str, Field]]:
+    """Return the data variables, and those that describe them by the CF conventions.
+
+    `of_group` is the group's attribute `coordinates`, where xarray lists those of no variable.
+    """
+    described = set(str(of_group).split()) | {
         name
         for field in fields.values()
         for key in ("coordinates", "bounds", "climatology", "grid_mapping", "cell_measures")
@@ -134,9 +138,12 @@ def _obvious(
         raise InputError(
             f"The input has no array of real numbers; it has {listed(variables.values())}."
         )
-    measured = {name: v for name, v in numeric.items() if not _is_time_or_flag(v)}
+    describing = descriptions(numeric)
+    measured = {name: v for name, v in numeric.items() if name not in describing}
     if others := [name for name in numeric if measured and name not in measured]:
-        notices.append(f"Left out as times or flags: {listed(others)}.")
+        notices.append(
+            f"Left out as times, flags or other descriptions of the data: {listed(others)}."
+        )
     numeric, asked = measured or numeric, set(selection.sample_dims or ())
     candidates = {name: v for name, v in numeric.items() if asked <= v.sizes.keys()} or numeric
     forms = {(v.dims, v.shape) for v in candidates.values()}
@@ -149,17 +156,6 @@ def _obvious(
     if left_out := [n for n, v in variables.items() if v.shape and n not in {*candidates, *others}]:
         notices.append(f"Left out variables that are not numbers by sample: {listed(left_out)}.")
     return tuple(candidates)
-
-
-def _is_time_or_flag(field: Field) -> bool:
-    """Say whether a variable's numbers are codes or dates by the CF conventions."""
-    attrs = {key: str(value) for key, value in field.attrs.items() if key in _TELLING}
-    return bool(
-        attrs.keys() & {"flag_values", "flag_masks", "flag_meanings"}
-        or re.search(r"\ssince\s+[-+]?\d", attrs.get("units", ""), re.IGNORECASE)
-        or re.fullmatch(r"time|(.*[ _])?(status|quality)_flag", attrs.get("standard_name", ""))
-        or attrs.get("dtype", "").startswith("timedelta64")
-    )
 
 
 def choose_samples(contents: Contents, selection: Selection, like: Layout | None) -> Contents:
@@ -295,6 +291,10 @@ def _axes_as_in_fit(contents: Contents, like: Layout) -> list[int]:
         # The features may have been stacked into one dimension, or taken apart again.
         if set(like.sample_dims) <= set(first.dims):
             return [first.dims.index(dim) for dim in like.sample_dims]
+    if len(first.shape) == 2 and first.dims and contents.named and not like.named:
+        by_name = [axis for axis, dim in enumerate(first.dims) if dim.lower() in _SAMPLE_NAMES]
+        if len(by_name) == 1:
+            return by_name
     # A plain matrix has its samples first, unless the fit's own plain matrix did not.
     is_matrix = len(first.shape) == 2 and (like.named or contents.sample_dims)
     if len(first.shape) == len(own) and not is_matrix:
