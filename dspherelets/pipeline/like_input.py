@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def open_like(fit: Layout, data: Any, selection: Selection, storage_options: Options) -> Source:
     """Open new rows for a model, and log how they were understood."""
     source = open_source(data, selection, like=fit, storage_options=storage_options)
-    for notice in source.notices:
+    for notice in (*source.notices, *source.check_files()):
         logger.warning("%s", notice)
     return source
 

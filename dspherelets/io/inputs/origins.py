@@ -39,7 +39,8 @@ def _opened(value: Any) -> Iterator[Any]:
         yield array
         return
     with suppress(AttributeError, IndexError, ValueError):
-        if isinstance(value, getattr(sys.modules.get("netCDF4"), "Variable", ())):
+        variable_type: Any = getattr(sys.modules.get("netCDF4"), "Variable", ())
+        if isinstance(value, variable_type):
             value = value.group().filepath()
         elif hasattr(value, "datastore"):  # A variable of one of xarray's NetCDF engines.
             value = value.datastore._manager._args[0]

@@ -105,6 +105,14 @@ class Source:
         """Return the input's coordinates on the dimensions of the output."""
         return {name: as_variable(field) for name, field in self._coords.items()}
 
+    def check_files(self) -> list[str]:
+        """Refuse files that are visibly damaged, and return notices of absent ones."""
+        for field in self._fields:
+            if field.is_dask:
+                state_behind(field.values)
+        with remote_errors(self.location):
+            return combined([f.values.inventory() for f in self._fields if not f.in_memory]).notices
+
     def inventory(self) -> Inventory:
         """List the files behind the selection, or digest its values if it is in memory."""
         layout = self.layout

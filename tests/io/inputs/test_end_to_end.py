@@ -255,6 +255,16 @@ def test_a_local_store_may_have_a_question_mark_in_its_path(tmp_path, plain):
     assert_same_table(fit(tmp_path / "final?.zarr"), plain)
 
 
+def test_a_short_chunk_behind_a_lazy_object_stops_a_fit_and_a_projection(tmp_path, plain):
+    zarr.create_array(
+        tmp_path, data=X, chunks=(60, 6), compressors=zarr.codecs.BloscCodec(clevel=0)
+    )
+    (tmp_path / "c/1/0").write_bytes((tmp_path / "c/1/0").read_bytes()[:-1])
+    for use in (fit, plain.project):
+        with pytest.raises(dspherelets.InputError, match="c/1/0 of the input is damaged"):
+            use(da.from_zarr(tmp_path))
+
+
 def test_project_in_python_gives_notice_of_other_units_and_absent_chunks(tmp_path, caplog):
     model = fit(xr.DataArray(X, attrs={"units": "K"}))
     model.project(xr.DataArray(X, attrs={"units": "degC"}))

@@ -115,10 +115,12 @@ class Annotated:
         """Return a dense or sparse matrix."""
         if is_array(node):
             return self.field_of(name, node)
-        data, *places = (self.field_of(part, node[part]) for part in ("data", "indices", "indptr"))
+        data, indices, indptr = (self.field_of(p, node[p]) for p in ("data", "indices", "indptr"))
         shape = node.attrs["h5sparse_shape" if "h5sparse_shape" in node.attrs else "shape"]
         by_column = sparse_format(node) == "csc"
-        values = SparseValues(data.values, *(p.values for p in places), shape, by_column=by_column)
+        values = SparseValues(
+            data.values, indices.values, indptr.values, shape, by_column=by_column
+        )
         if by_column:
             notice = f"{name} is stored by column, so every block reads all of it. CSR is faster."
             return Field(name, values, notices=(notice,))

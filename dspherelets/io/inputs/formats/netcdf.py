@@ -151,8 +151,8 @@ def _groups(
     for name, coord in split_coordinates(fields)[1].items():
         if coord.is_numeric and math.prod(coord.shape) <= _EAGER_VALUES:
             with suppress(RuntimeError):  # Damage is reported if the coordinate is used.
-                values = np.asarray(group.variables[name][...])
-                fields[name] = replace(coord, values=_Read(coord.values, values))
+                stored = np.asarray(group.variables[name][...])
+                fields[name] = replace(coord, values=_Read(coord.values, stored))
     named = group.getncattr("coordinates") if "coordinates" in group.ncattrs() else ""
     yield prefix.rstrip("/"), (fields, named)
     for name, inner in group.groups.items():
