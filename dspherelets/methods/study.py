@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_FOLDS = 100
-_FIT_ONLY = [
+_FIT_ONLY = {"holdout", "fold", "tolerance", "pieces", "max_error"}
+_FIT_ONLY |= {"points", "levels", "outputs", "noise"}
     "holdout",
     "tolerance",
     "pieces",

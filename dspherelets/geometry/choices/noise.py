@@ -18,10 +18,10 @@ NEAR = 1.35
 STALL = 0.2
 #: With fewer pieces, a shape's own folds can pass for noise: a torus is then a noisy sphere.
 FEW_PIECES = 32
-Z = 1
-SHARE = 0.25
-FINE = 1
-ROWS = 8
+#: Cells have turned thick at this thickness, if it is also this many times their least.
+KNEE, RISE = 0.19, 1.4
+#: Stalled splits on the average row's path: enough to measure by, and enough to trust alone.
+SOME_STALLS, MANY_STALLS = 0.25, 2
 
 
 class Floor(NamedTuple):
@@ -33,42 +33,74 @@ class Floor(NamedTuple):
 
 
 def find_floor(left: Residuals) -> Floor:
-    """Return the floor that the thin cells show. It is 0 where they show none."""
-    nodes, across = left.nodes, left.across
+    """Return the floor that the cells show. It is 0 where they show none."""
+    nodes, across, few = left.nodes, left.across, left.pieces[-1] < FEW_PIECES
     between = nodes.variance - left.children_mean(nodes.variance)
     gain = left.normals * (across - left.children_mean(across))
-    thin, lengthwise = left.is_thin(Z), between > 0.3 * left.along
+    thin, lengthwise = left.is_thin(1), between > 0.3 * left.along
     sliced = _sliced(left, thin & ~lengthwise & (gain > 0.2 * between))
-    witness = thin & ~sliced
-    finest = left.inherit(across, witness)
-    seen = left.is_leaf & np.isfinite(finest)
+    unsliced = left.mean(left.inherit(across, ~sliced))
+    knee = _at_knee(left, unsliced)
     no_floor = Floor(np.zeros(len(across)), np.zeros_like(sliced), False)
+
+    finest = left.inherit(across, thin & ~sliced)
+    seen = left.is_leaf & np.isfinite(finest)
     if not (seen.any() and left.has_thin_cells()):
-        return no_floor
+        if few or knee == np.inf:
+            return no_floor
+        return no_floor._replace(variance=np.full(len(across), knee))
 
     typical = _median(finest[seen], nodes.weight[seen])
     below = left.mean_upwards(np.where(seen, finest, typical))
-    stalled = witness & lengthwise & (gain < STALL * across) & (across < NEAR * below)
-    stalled &= nodes.rows > ROWS * left.coefficients  # Smaller cells stall by chance.
-    stalls = nodes.weight[stalled].sum() / nodes.weight[0]  # on the average row's path
+    stalled = thin & ~sliced & lengthwise & (gain < STALL * across) & (across < NEAR * below)
+    stalled &= nodes.rows > 8 * left.coefficients  # Smaller cells stall by chance.
+    stalls = nodes.weight[stalled].sum() / nodes.weight[0]
     tail, is_flat = _spectrum_tail(left)
-    if stalls >= SHARE:
-        typical = _median(across[stalled], nodes.weight[stalled])
-        # The noise may vary along the manifold, but a small difference is the sample's.
-        own = left.inherit(across, stalled)
-        differs = (own > NEAR * typical) | (own < typical / NEAR)
-        variance = left.mean_upwards(np.where(differs, own, typical))
+    if stalls >= SOME_STALLS:
+        variance = _where_stalled(left, stalled)
     else:
         variance = np.full(len(across), min(typical, tail))
+    # A brief stall can be a fold that one split fails to open, which leaves misfit in the floor.
+    least_thin = unsliced[left.level_thickness < THIN].min(initial=np.inf)
+    if (ceiling := min(NEAR * least_thin, knee if stalls < MANY_STALLS else np.inf)) < variance[0]:
+        variance *= ceiling / variance[0]
 
-    noise, error, few = variance[0], left.level_across, left.pieces[-1] < FEW_PIECES
+    noise, error = variance[0], left.level_across
     near = error <= NEAR * noise
     white = is_flat and tail < NEAR * noise and left.normals * (error.min() - tail) <= noise
-    passed = error[-1] < noise / NEAR and left.level_thickness[-1] > THIN / 2
     lasts = left.pieces[-1] >= 2.5 * left.pieces[near.argmax()]
-    if near.any() and (white or (lasts and stalls + passed >= (1.5 if few else 0.5))):
+    cut_short = few and left.is_stopped()
+    # An error that sinks below the floor confirms it, the more so if the cells have turned thick.
+    sinks = error[-1] < noise / NEAR and left.level_thickness[-1] > THIN / 2 and not cut_short
+    evidence = stalls + sinks * (1 if knee < np.inf else 0.25)
+    if near.any() and (white or (lasts and evidence >= (1.5 if few else 0.5))):
         return Floor(variance, sliced, True)
-    return no_floor if few and left.is_stopped() else no_floor._replace(variance=variance)
+    if cut_short or (knee == np.inf and stalls < SOME_STALLS):
+        return no_floor
+    return no_floor._replace(variance=np.minimum(variance, error.min()) if few else variance)
+
+
+def _where_stalled(left: Residuals, stalled: Array) -> Floats:
+    """Return each node's floor. It may vary along the manifold, but a small change is chance."""
+    typical = _median(left.across[stalled], left.nodes.weight[stalled])
+    own = left.inherit(left.across, stalled)
+    differs = (own > NEAR * typical) | (own < typical / NEAR)
+    return left.mean_upwards(np.where(differs, own, typical))
+
+
+def _at_knee(left: Residuals, error: Floats) -> float:
+    """Return the error of the last level before the cells turn thick for good, or infinity.
+
+    It is near the noise: coarser pieces still miss the manifold, and finer ones follow the noise.
+    """
+    thickness = left.level_thickness
+    filled = left.nodes.rows[0] > 4 * left.coefficients * left.pieces  # Others are thin by chance.
+    if not (filled & (thickness < KNEE)).any():
+        return np.inf
+    limit = max(KNEE, RISE * thickness[filled].min())
+    last = np.flatnonzero(filled & (thickness < limit))[-1]
+    finer = thickness[last + 1 :]
+    return float(error[last]) if (finer >= limit).any() and finer.min() > THIN else np.inf
 
 
 def _sliced(left: Residuals, slices: Array) -> Array:

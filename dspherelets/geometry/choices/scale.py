@@ -17,6 +17,8 @@ from dspherelets.geometry.tree.cuts import by_level, by_tolerance
 
 #: The thickness of cells of Gaussian noise, whose pieces follow nothing else.
 NOISY = 0.2
+#: What a sphere that closes around the noise adds to the distance, in units of its variance.
+SIDEWAYS = 1.25
 #: Fewer pieces are preferred while their cost is within this factor.
 SLACK = 1.01
 #: A level is overfitted if new rows have this many times the error of a coarser one.
@@ -25,8 +27,6 @@ OVERFITTED = 1.1
 ROUNDING = 1e-14
 #: The same for a cell's squared diameter, where the error includes a difference of squares.
 ROUNDING_OF_SQUARES = 1e-13
-WRAP = 1.5
-MP = 1
 
 
 class Recommendation(NamedTuple):
@@ -47,11 +47,10 @@ def recommend(nodes: NodeErrors, coefficients: int | None = None) -> Recommendat
         rough = (nodes.train_mse > rounding) & (nodes.level < level)
         return Recommendation(level, 0.0, "exact", by_tolerance(nodes.parent, 1.0 * rough, 0))
 
-    shapeless = _shows_no_manifold(left)
-    if shapeless and _is_one_blob(left):
+    shapeless, floor = _shows_no_manifold(left), find_floor(left)
+    if shapeless and not floor.variance[0] and _is_one_blob(left):
         return Recommendation(0, np.nan, "no-manifold", by_level(nodes.parent, nodes.level, 0))
 
-    floor = find_floor(left)
     cost = _cost(left, floor)
     risk = np.where(error <= OVERFITTED * np.minimum.accumulate(error), left.mean(cost), np.inf)
     level, cut = (
@@ -95,16 +94,16 @@ def _is_one_blob(left: Residuals) -> bool:
 def _cost(left: Residuals, floor: Floor) -> Floats:
     """Estimate the mean squared distance from a projection to its noise-free row, by node."""
     nodes, noise, across = left.nodes, floor.variance, left.across
-    # Among many normal directions, a sample's noise is largest in the one that the frame takes.
-    largest = noise * (1 + MP * np.sqrt((left.normals - 1) / nodes.rows)) ** 2
-    thickness = divide(largest, left.along)
+    thickness = divide(noise, left.along)
     thick = np.minimum(thickness / NOISY, 1)
     # An error below the floor is noise that the projection keeps, if the piece can follow it.
     kept = np.maximum(noise - across, 0) * np.where(floor.sliced, 1, thick**2)
-    normal = across - noise + 2 * kept + noise * left.coefficients / nodes.rows
+    # Noise carries rows into the cell whose piece is nearer, which hides some of the misfit.
+    hidden = thick * np.clip(across - noise, 0, noise / left.normals)
+    normal = across - noise + 2 * kept + hidden + noise * left.coefficients / nodes.rows
     # A sphere that closes around the noise moves rows sideways, at little gain in error.
     closed = np.maximum(nodes.curvature**2 * nodes.variance, np.minimum(2 * thickness, 1) ** 2)
-    sideways = WRAP * np.minimum(closed, 1) * thick * np.minimum(across, noise)
+    sideways = SIDEWAYS * np.minimum(closed, 1) * thick * np.minimum(across, noise)
     # Held-out rows show a piece that swings wide between its training rows.
     wide = np.fmax(nodes.test_mse - 3 * left.normals * across, 0)
     wide *= nodes.test_weight / (nodes.weight + nodes.test_weight)
