@@ -1,7 +1,5 @@
 """`dspherelets study`."""
 
-import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,45 +72,17 @@ def study(
 
 def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json: bool) -> None:
     """Print each dimension and split at the level that its folds recommend, and the verdict."""
-    import numpy as np
-
     from dspherelets.arrays import values_of
     from dspherelets.cli.printing import print_json, print_table, print_text, public_header
+    from dspherelets.methods.folds import summary
 
     table = values_of(errors)
     if as_json:
         print_json(public_header(header) | {"errors": table})
         return
-    lines: list[list[Any]] = []
-    best = list(table["kind"]).index(defaults.KIND)
-    for i, j in np.ndindex(table["noise"].shape[:2]):
-        level = np.quantile(table["recommended_level"][i, j], 0.5, method="lower")
-        mse, error = table["cv_mse"][i, j, level], table["cv_mse_se"][i, j, level, best]
-        noise = np.sort(table["noise"][i, j])[len(table["fold"]) // 2]  # NaN sorts last.
-        lines.append(
-            [
-                str(table["manifold_dim"][i]),
-                table["split"][j],
-                str(level),
-                f"{table['pieces'][i, j, :, level].mean():,.0f}",
-                *(f"{value:.3e}" for value in mse),
-                f"{error / mse[best]:.1%}" if mse[best] > 0 and math.isfinite(error) else "",
-                f"{noise:.2g}" if math.isfinite(noise) else "not reached",
-                _commonest(table["verdict"][i, j]) if "verdict" in table else "",
-            ]
-        )
-    folds = len(table["fold"])
+    folds, columns = len(table["fold"]), summary(errors)
     which = f"over {folds} folds" if folds > 1 else "on the held-out rows"
-    print_table(
-        f"Mean squared error {which}, at the recommended level{shared.units(header)}",
-        ["d", "split", "level", "pieces", *table["kind"], "± s.e.", "noise", "verdict"],
-        lines,
-    )
+    title = f"Mean squared error {which}, at the recommended level{shared.units(header)}"
+    print_table(title, list(columns), zip(*columns.values(), strict=True))
     if warnings := header.get("warnings"):
         print_text(*(f"Warning: {text}" for text in warnings))
-
-
-def _commonest(verdicts: Any) -> str:
-    """Return the verdict of most folds, with their number if others disagree."""
-    [(verdict, folds)] = Counter(verdicts).most_common(1)
-    return verdict if folds == len(verdicts) else f"{verdict} ({folds}/{len(verdicts)})"

@@ -1,11 +1,13 @@
 """What a study keeps of each fold's fits, and the table that pools the folds."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Floats, Ints, Variable
+from dspherelets import defaults
+from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
 from dspherelets.geometry.pieces.scores import ratio
 from dspherelets.io.results.tables import Table
 from dspherelets.pipeline.fit.stages import Fitted
@@ -83,3 +85,32 @@ def _pooled(mse: Floats, weight: Floats) -> tuple[Floats, Floats]:
     folds = np.count_nonzero(weight, axis=2)
     scatter = np.sum((share * (mse - mean)) ** 2, axis=2)
     return mean[:, :, 0], np.sqrt(ratio(scatter * folds, folds - 1))
+
+
+def summary(errors: Table) -> dict[str, list[str]]:
+    """Return, as columns of text, each dimension and split at the level its folds recommend."""
+    table = values_of(errors)
+    best, lines = list(table["kind"]).index(defaults.KIND), []
+    for i, j in np.ndindex(table["noise"].shape[:2]):
+        level = np.quantile(table["recommended_level"][i, j], 0.5, method="lower")
+        mse, error = table["cv_mse"][i, j, level], table["cv_mse_se"][i, j, level, best]
+        noise = np.sort(table["noise"][i, j])[len(table["fold"]) // 2]  # NaN sorts last.
+        line = {
+            "d": str(table["manifold_dim"][i]),
+            "split": table["split"][j],
+            "level": str(level),
+            "pieces": f"{table['pieces'][i, j, :, level].mean():,.0f}",
+            **{kind: f"{value:.3e}" for kind, value in zip(table["kind"], mse, strict=True)},
+            "± s.e.": f"{error / mse[best]:.1%}" if mse[best] > 0 and np.isfinite(error) else "",
+            "noise": f"{noise:.2g}" if np.isfinite(noise) else "not reached",
+        }
+        if "verdict" in table:  # Stores of 1.0.0 have none.
+            line["verdict"] = _commonest(table["verdict"][i, j])
+        lines.append(line)
+    return {heading: [line[heading] for line in lines] for heading in lines[0]}
+
+
+def _commonest(verdicts: Array) -> str:
+    """Return the verdict of most folds, with their number if others disagree."""
+    [(verdict, folds)] = Counter(verdicts).most_common(1)
+    return verdict if folds == len(verdicts) else f"{verdict} ({folds}/{len(verdicts)})"

@@ -33,16 +33,6 @@ logger = logging.getLogger(__name__)
 MAX_FOLDS = 100
 _FIT_ONLY = {"holdout", "fold", "tolerance", "pieces", "max_error"}
 _FIT_ONLY |= {"points", "levels", "outputs", "noise"}
-    "holdout",
-    "tolerance",
-    "pieces",
-    "max_error",
-    "points",
-    "levels",
-    "outputs",
-    "noise",
-    "fold",
-]
 
 
 def study(
