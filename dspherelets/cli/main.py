@@ -1,9 +1,5 @@
 """The `dspherelets` command."""
 
-import gc
-import io
-import os
-import sys
 from typing import Any
 
 import click
@@ -56,17 +52,3 @@ def main() -> None:
     Results go to stdout, and progress and warnings to stderr.
     Exit codes: 0 done, 1 failed, 2 bad usage.
     """
-
-
-def run() -> None:
-    """Run the command line as a process of its own."""
-    # Collecting garbage during imports and at exit finds little, and costs a third of a second.
-    gc.set_threshold(200_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, if it is not UTF-8.
-    # Every task keeps BLAS to one thread. A pool of others would only be started, and spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    try:
-        main()
-    finally:
-        gc.freeze()

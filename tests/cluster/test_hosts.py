@@ -1,6 +1,7 @@
 """A scheduler and two workers on separate hosts, which share nothing but a real S3 server."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -41,6 +42,7 @@ class Site:
             *(f"-{name}.port={port}" for name, port in SERVICES.items()),
             *(f"-{name}.localSocket={data}/{name}.sock" for name in ("s3", "filer")),
             *("-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32"),
+            *("-master.telemetry=false", "-s3.port.iceberg=0"),
         )
 
     def start_dask(self):
@@ -64,7 +66,10 @@ class Site:
             yield visit
             self.gate.release(visit)
         assert job.wait(PATIENCE) == 0, log.read_text()
-        assert "Traceback" not in log.read_text()
+        lines = log.read_text().splitlines()
+        assert not any("Traceback" in line for line in lines)
+        passes = [line for line in lines if "rows" in line and "%" in line]
+        assert all(re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", line) for line in passes)
 
     def download(self, name, folder):
         self.driver.python(f"{FILES}files.get('data/{name}', {str(folder)!r}, recursive=True)")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from dspherelets import defaults
 from dspherelets.exceptions import InputError, SettingError, StoreError
 from dspherelets.io.inputs import Layout
 from dspherelets.io.paths import remote_errors
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
 # What may be deleted of a result whose header, which would tell, is lost.
 _USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
+_USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums"]
 _USUAL_GROUPS += ["constant_data", "em", "posterior"]
 
 
@@ -273,11 +275,11 @@ def _change(old: Header, new: Header) -> str:
     """Name what differs between two jobs, or return "" if nothing does."""
     if old["dspherelets"] != new["dspherelets"]:
         return f"it comes from `{old['dspherelets']}`, not `{new['dspherelets']}`"
-    changes = [
-        f"{key} was {old['settings'][key]!r} and is now {value!r}"
-        for key, value in new["settings"].items()
-        if old["settings"].get(key, value) != value
+    settings = [
+        (key, _setting(old, new, key), _setting(new, old, key))
+        for key in {**new["settings"], **old["settings"]}
     ]
+    changes = [f"{key} was {was!r} and is now {now!r}" for key, was, now in settings if was != now]
     before, now = old["fingerprint"], new["fingerprint"]
     if parts := sorted(key for key in {*before, *now} if before.get(key) != now.get(key)):
         # A saved mixture may have no fingerprint.
@@ -285,3 +287,9 @@ def _change(old: Header, new: Header) -> str:
         shapes = f" ({before['shape']}, now {now['shape']})" if is_reshaped else ""
         changes.append(f"the input changed in its {' and '.join(parts)}{shapes}")
     return "; ".join(changes)
+
+
+def _setting(header: Header, other: Header, key: str) -> Any:
+    """Return a job's setting. One that it did not record, such as a newer one, has its default."""
+    off = False if isinstance(other["settings"].get(key), bool) else None
+    return header["settings"].get(key, getattr(defaults, key.upper(), off))

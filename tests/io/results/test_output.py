@@ -66,6 +66,31 @@ def test_another_job_needs_overwrite_and_is_told_what_changed(tmp_path):
         old.approximation()
 
 
+def test_a_setting_that_a_job_did_not_record_has_its_default(tmp_path):
+    fit(X, tmp_path)
+    header = json.loads((tmp_path / "zarr.json").read_text())
+    for newer in ("kinds", "outliers", "outputs", "max_error", "standardize"):
+        del header["attributes"]["settings"][newer]
+    (tmp_path / "zarr.json").write_text(json.dumps(header))
+    before = files(tmp_path)
+    fit(X, tmp_path)
+    assert files(tmp_path) == before
+    for key, value in {"outliers": "error", "standardize": True, "missing_value": 7}.items():
+        with pytest.raises(StoreError, match=f"another result: {key} was"):
+            fit(X, tmp_path, **{key: value})
+    fit(X, tmp_path, missing_value=7, overwrite=True)
+    with pytest.raises(StoreError, match=r"missing_value was \[7\] and is now None"):
+        fit(X, tmp_path)
+
+
+def test_overwrite_leaves_no_group_of_a_result_whose_header_is_lost(tmp_path):
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    fit(gappy, tmp_path, missing="fill")
+    (tmp_path / "zarr.json").write_text("{")
+    dspherelets.study(X, tmp_path, manifold_dim=1, max_depth=1, folds=2, overwrite=True)
+    assert {path.name for path in tmp_path.iterdir()} == {"zarr.json", "errors"}
+
+
 def test_overwrite_never_deletes_what_is_not_a_result(tmp_path):
     zarr.create_array(tmp_path / "other.zarr", data=X)
     (tmp_path / "file").write_text("mine")
