@@ -13,15 +13,14 @@ from dspherelets.cli import options
 @click.option("--overwrite", is_flag=True, help="Replace OUTPUT.html even if it is no report.")
 @options.storage_options
 def report(store: str, output: str, overwrite: bool, storage_options: Any) -> None:
-    """Write a fit's findings and figures as one HTML page.
+    """Write a result's findings and figures as one HTML page.
 
-    The page is made from STORE alone, and needs no network.
+    STORE comes from fit, update, project or study. The page is made from it alone, and needs no
+    network.
     """
+    from dspherelets.cli.messages import harmless, worded
     from dspherelets.io.paths import public_name
-    from dspherelets.pipeline.model.model import load
-    from dspherelets.report.findings import headline
-    from dspherelets.report.page import write_report
+    from dspherelets.report.page import write_page
 
-    model = load(store, storage_options=storage_options)
-    write_report(model, output, overwrite=overwrite, storage_options=storage_options)
-    click.echo(f"{headline(model)}\nWrote {public_name(output)}")
+    lead = write_page(store, output, overwrite=overwrite, storage_options=storage_options)
+    click.echo(f"{worded(lead)}\nWrote {harmless(public_name(output))}")

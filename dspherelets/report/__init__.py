@@ -9,10 +9,11 @@ from typing import Any
 _HOMES = {
     "plot_covering": "charts",
     "plot_errors": "charts",
+    "plot_features": "charts",
     "plot_spectra": "charts",
     "plot_pieces": "pieces",
-    "plot_curvature": "maps",
-    "plot_residual": "maps",
+    "plot_curvature": "sampled",
+    "plot_residual": "sampled",
     "plot_embedding": "embedding",
     "plot_mixture": "mixture",
     "write_report": "page",

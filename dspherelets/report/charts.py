@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dspherelets import defaults
 from dspherelets.arrays import Floats
+from dspherelets.geometry.rows.features import complete_rows, read_only
 from dspherelets.pipeline import checks
+from dspherelets.pipeline.model.findings import has_baseline, measured_on
+from dspherelets.pipeline.model.model import Model, result_of
+from dspherelets.pipeline.model.row_output import Query
 from dspherelets.report import style
 from dspherelets.report.findings import measured_error, units
 
@@ -14,18 +19,17 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model.model import Model
-
 _ABSCISSAS = {
     "level": "level",
     "pieces": "pieces",
     "parameters": "parameters",
     "diameter": "cell diameter α",
 }
+_MOST_NAMED = 24
 _GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 1}
 
 
-def plot_errors(model: "Model", ax: "Axes | None" = None, *, against: str = "level") -> "Axes":
+def plot_errors(model: Model, ax: "Axes | None" = None, *, against: str = "level") -> "Axes":
     """Plot the mean squared error of each level, for each kind of piece.
 
     The error is the held-out one with its standard error, or else the training one. A ring marks
@@ -58,7 +62,14 @@ def plot_errors(model: "Model", ax: "Axes | None" = None, *, against: str = "lev
         ax.plot(here, y, ms=4, lw=1.3, **look)
         ax.plot(here[noisy], y[noisy], look["marker"], color=look["color"], ms=4, mfc="white")
         ax.vlines(here, y - error, y + error, color=look["color"], linewidth=0.8)
-    chosen = {"level": model.recommended_level, "kind": "best"}
+    if has_baseline(model.attrs, result_of(model).groups["errors"]):
+        plane, d = errors[f"frame_{measured_on(model.attrs)}_mse"], model.manifold_dim
+        if against != "parameters":
+            here = x.sel(kind=defaults.KIND)
+            ax.plot(
+                here, plane, c="0.35", lw=1, ls=(0, (4, 2)), label=f"planes of dimension {d + 1}"
+            )
+    chosen = {"level": model.recommended_level, "kind": defaults.KIND}
     ax.plot(
         x.sel(chosen), mse.sel(chosen), "o", ms=11, mfc="none", c=style.INK, label="recommended"
     )
@@ -85,7 +96,10 @@ def _draw_slopes(ax: "Axes", diameter: Floats, mse: "xarray.DataArray", level: i
     if not diameter[level] > diameter[-1] > 0:
         return
     limits = ax.get_ylim()
-    for kind, shift, power, dashes in (("pca", 2, 4, "--"), ("best", 0.5, 6, "-.")):
+    for kind, shift, power, dashes in (
+        (defaults.PLANE_KIND, 2, 4, "--"),
+        (defaults.KIND, 0.5, 6, "-."),
+    ):
         line = (
             shift * float(mse.sel(level=level, kind=kind)) * (diameter / diameter[level]) ** power
         )
@@ -93,7 +107,7 @@ def _draw_slopes(ax: "Axes", diameter: Floats, mse: "xarray.DataArray", level: i
     ax.set_ylim(limits)
 
 
-def plot_covering(model: "Model", ax: "Axes | None" = None) -> "Axes":
+def plot_covering(model: Model, ax: "Axes | None" = None) -> "Axes":
     """Plot N(ε), the fewest pieces of a cut that leave no row further away than ε.
 
     The theory's rates, ε^(-d/2) for planes and ε^(-d/3) for spheres on curves, are drawn beside it.
@@ -121,7 +135,7 @@ def plot_covering(model: "Model", ax: "Axes | None" = None) -> "Axes":
         pieces = model.covering_numbers(distances, kind=kind)
         ax.plot(distances, pieces, ms=0, **look)
     ax.set(xscale="log", yscale="log")
-    limits, planes = ax.get_ylim(), model.covering_numbers(distances, kind="pca")
+    limits, planes = ax.get_ylim(), model.covering_numbers(distances, kind=defaults.PLANE_KIND)
     if len(steps := np.flatnonzero(np.isfinite(planes) & (planes > 1))):
         middle = steps[len(steps) // 2]
         for power, dashes in ((2, "--"), (3, "-.")):
@@ -131,7 +145,7 @@ def plot_covering(model: "Model", ax: "Axes | None" = None) -> "Axes":
     return style.finish_chart(ax, f"largest distance ε{units(model)}", "pieces N(ε)")
 
 
-def plot_spectra(model: "Model", ax: "Axes | None" = None) -> "Axes":
+def plot_spectra(model: Model, ax: "Axes | None" = None) -> "Axes":
     """Plot the leading eigenvalues of the cells' covariances by level, as a weighted mean.
 
     On a manifold of dimension d, the first d shrink slowly with the cells. Those that curvature
@@ -170,3 +184,73 @@ def plot_spectra(model: "Model", ax: "Axes | None" = None) -> "Axes":
     ax.set_yscale(_scale(means))
     style.whole_ticks(ax.xaxis)
     return style.finish_chart(ax, "level", f"eigenvalues of the cells{units(model)}")
+
+
+def plot_features(model: Model, ax: "Axes | None" = None) -> "Axes":
+    """Plot each feature's root-mean-square error at the default cut, beside its spread.
+
+    Both are measured on the held-out rows that the model keeps, or else on its training sample.
+
+    Parameters
+    ----------
+    model : Model
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import dspherelets
+    >>> model = dspherelets.fit(dspherelets.datasets.torus(1000), manifold_dim=2)
+    >>> dspherelets.report.plot_features(model).get_legend_handles_labels()[1]
+    ['standard deviation', 'RMS held-out error']
+    """
+    ax, (which, spread, error) = style.axes(ax), _by_feature(model)
+    names, places = model.nodes.feature.values, np.arange(len(error))
+    lines = [(spread, "0.6", "standard deviation"), (error, "#0072B2", f"RMS {which} error")]
+    scale, size = _scale(error), f"size{units(model)}"
+    if len(names) > _MOST_NAMED:
+        for values, color, label in lines:
+            ax.plot(places, values, lw=0.8, c=color, label=label)
+        ax.set_yscale(scale)
+        return style.finish_chart(ax, "feature", size)
+    for values, color, label in lines:
+        ax.plot(values, places, "o", ms=5, c=color, label=label)
+    ax.hlines(places, error, spread, color=style.FAINT, zorder=1)
+    ax.set(xscale=scale, ylim=(len(names) - 0.5, -0.5))
+    shown = [style.verbatim(str(name))["text"] for name in names]
+    ax.set_yticks(places, shown, parse_math=False, usetex=False, fontsize="small")
+    style.finish_chart(ax, size, "")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize="small", frameon=False)
+    return ax
+
+
+def _by_feature(model: Model) -> tuple[str, Floats, Floats]:
+    result = result_of(model)
+    held_out = result.groups["held_out"]["observed"].values if "held_out" in result.groups else ()
+    which = "held-out" if len(held_out) else "training"
+    observed = np.asarray(held_out if len(held_out) else model.sample.observed, float)
+    projector = Query(result).projector()
+    X = read_only(projector.filler.fill(observed) if projector.filler else observed)
+    node = projector.nodes(np.where(complete_rows(X), result.tree.route(X), -1))
+    gap = np.ma.masked_invalid(observed - projector.pieces.project(X, node)[0])
+    spread, error = np.ma.masked_invalid(observed).std(axis=0), np.ma.sqrt((gap**2).mean(axis=0))
+    return which, spread.filled(np.nan), error.filled(np.nan)
+
+
+def plot_study(table: "xarray.Dataset", ax: "Axes", *, against: str) -> "Axes":
+    """Plot the cross-validated error of each dimension and split that a study compared."""
+    table = table.sel(kind=defaults.KIND)
+    for i, j in np.ndindex(table.sizes["manifold_dim"], table.sizes["split"]):
+        trial = table.isel(manifold_dim=i, split=j)
+        x = trial[against].broadcast_like(trial.pieces).mean("fold")
+        y, error = trial.cv_mse, trial.cv_mse_se
+        label = f"d = {trial.manifold_dim.item()}, {trial.split.item()}"
+        ax.plot(x, y, marker="osD^v"[j], ls="--" if j else "-", ms=3, c=f"C{i}", label=label)
+        ax.vlines(x, y - error, y + error, color=f"C{i}", linewidth=0.8)
+    ax.set(xscale="linear" if against == "level" else "log", yscale=_scale(table.cv_mse.values))
+    if against == "level":
+        style.whole_ticks(ax.xaxis)
+    return style.finish_chart(ax, _ABSCISSAS[against], "cross-validated MSE")

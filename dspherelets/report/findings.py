@@ -4,25 +4,28 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dspherelets import defaults
+from dspherelets.pipeline.model import findings
+from dspherelets.pipeline.model.model import Model, result_of
+
 if TYPE_CHECKING:
     import xarray
-
-    from dspherelets.pipeline.model.model import Model
 
 #: Errors within this factor of each other count as alike.
 _ALIKE = 1.05
 #: Distances below this share of the data's diameter are rounding.
 _ROUNDING = 1e-12
+_COMPARED = [defaults.PLANE_KIND, defaults.KIND]
 
 
-def measured_error(model: "Model") -> tuple["xarray.DataArray", str]:
+def measured_error(model: Model) -> tuple["xarray.DataArray", str]:
     """Return the held-out MSE by level and kind, or else the training MSE, and which it is."""
     if model.attrs["rows"]["held_out"]:
         return model.errors.test_mse, "held-out"
     return model.errors.train_mse, "training"
 
 
-def units(model: "Model") -> str:
+def units(model: Model) -> str:
     """Return what follows the name of an error, if that is not in the input's units."""
     return " (standardized)" if model.attrs["settings"]["standardize"] else ""
 
@@ -36,10 +39,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def headline(model: "Model") -> str:
+def headline(model: Model) -> str:
     """Return the finding at the recommended level, in a sentence."""
     (mse, which), level = measured_error(model), model.recommended_level
-    plane, best = mse.sel(level=level, kind=["pca", "best"]).values
+    plane, best = mse.sel(level=level, kind=_COMPARED).values
     pieces = counted(int(model.errors.pieces[level]), "piece")
     found = (
         f"With {pieces} of dimension {model.manifold_dim} (level {level}), "
@@ -58,38 +61,21 @@ def headline(model: "Model") -> str:
     return f"{found}, {change} than with planes alone."
 
 
-def remarks(model: "Model") -> list[str]:
+def remarks(model: Model) -> list[str]:
     """Return what else a reader should know before choosing a cut."""
-    # A model that fits exactly leaves nothing to say of noise or of gains.
-    found = [] if model.noise == 0 else [_on_noise(model), _on_saving(model)]
-    rows = model.attrs["rows"]
-    if gaps := rows["total"] - rows["complete"]:
-        found.append(f"Left out for missing values: {counted(gaps, 'row')}.")
-    if not rows["held_out"]:
+    result = result_of(model)
+    found = findings.remarks(result.header, result.groups["errors"])
+    if model.verdict != "exact":
+        found.append(_on_saving(model))
+    if not result.header["rows"]["held_out"]:
         found.append("No rows were held out, and training errors flatter small cells.")
-    [(name, value)] = model.attrs["model"]["cut"].items()
-    if name != "level":
-        pieces = counted(len(model.cut()), "piece")
-        found.append(f"The model's default cut is {name} = {value}, with {pieces}.")
     return found
 
 
-def _on_noise(model: "Model") -> str:
-    if model.noise is None:
-        return (
-            "The tree did not reach a noise floor, so its last level is recommended. "
-            "A deeper tree, or more rows, may lower the error."
-        )
-    noise = f"The noise has a standard deviation of about {model.noise:.2g} in each feature."
-    if not model.errors.fits_noise.any():
-        return noise
-    return f"{noise} Finer levels fit that noise, even where their error still falls."
-
-
-def _on_saving(model: "Model") -> str:
+def _on_saving(model: Model) -> str:
     """Say where, up to the recommended level, spheres are furthest ahead of planes."""
     mse = measured_error(model)[0].sel(level=slice(model.recommended_level))
-    plane, best = mse.sel(kind="pca").values, mse.sel(kind="best").values
+    plane, best = mse.sel(kind=_COMPARED).values.T
     ahead = np.flatnonzero(plane > _ALIKE**2 * best)
     if len(ahead) == 0:
         return "Up to that level, spheres gain little over planes."

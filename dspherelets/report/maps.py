@@ -1,119 +1,122 @@
-"""Where a cut fits badly or bends most: the model's sample of rows, colored by their cells."""
+"""Maps of the stored per-row outputs and the worst rows, from one pass in bounded memory."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
-from dspherelets.exceptions import SettingError
-from dspherelets.io.inputs import Layout
-from dspherelets.pipeline import checks
+from dspherelets.io.exports.rows import Series, StoredRows
 from dspherelets.report import style
-from dspherelets.report.findings import counted
-from dspherelets.report.patches import sampled_nodes
-from dspherelets.report.view import View
+from dspherelets.report.canvas import Canvas, Projected, horizontal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model.model import Model
-
-_SCALES = {"residual": ("RMS distance", "plasma"), "curvature": ("1 / radius", "viridis")}
-
-
-def plot_residual(
-    model: "Model",
-    ax: "Axes | None" = None,
-    *,
-    level: int | None = None,
-    tolerance: float | None = None,
-    pieces: int | None = None,
-    kind: str = "best",
-    angles: tuple[float, float] | None = None,
-    over: Sequence[str] | None = None,
-) -> "Axes":
-    """Color the sampled rows by their cell's root-mean-square training residual.
-
-    Takes what `plot_pieces` takes, and returns the axes. With `over`, two of the input's sample
-    dimensions such as ``("lon", "lat")``, the rows are placed by their indices along those.
-
-    Examples
-    --------
-    >>> import dspherelets
-    >>> model = dspherelets.fit(dspherelets.datasets.torus(1000), manifold_dim=2)
-    >>> dspherelets.report.plot_residual(model, pieces=10).get_title()
-    'residual, 10 pieces'
-    """
-    cut = model.cut(level=level, tolerance=tolerance, pieces=pieces, kind=kind)
-    values = np.sqrt(model.nodes.train_mse.sel(kind=kind).values)
-    return _color_rows(model, style.axes(ax), cut, values, angles, over, "residual")
+WORST_ROWS = 10
+#: The outputs that are drawn, and what a pixel shows of its rows.
+LAYERS = {
+    "residual": "The root-mean-square residual",
+    "node": "The cell of a pixel's first row, in colors that repeat",
+    "p_value": "The least p-value",
+}
 
 
-def plot_curvature(
-    model: "Model",
-    ax: "Axes | None" = None,
-    *,
-    level: int | None = None,
-    tolerance: float | None = None,
-    pieces: int | None = None,
-    kind: str = "best",
-    angles: tuple[float, float] | None = None,
-    over: Sequence[str] | None = None,
-) -> "Axes":
-    """Color the sampled rows by their piece's curvature: 1 / radius, and 0 for a plane.
+class Gathered(NamedTuple):
+    """What one pass over the stored rows keeps."""
 
-    Takes what `plot_residual` takes, and returns the axes.
-
-    Examples
-    --------
-    >>> import dspherelets
-    >>> model = dspherelets.fit(dspherelets.datasets.euler_spiral(1000), manifold_dim=1)
-    >>> dspherelets.report.plot_curvature(model, level=4).get_title()
-    'curvature, 16 pieces'
-    """
-    cut = model.cut(level=level, tolerance=tolerance, pieces=pieces, kind=kind)
-    values = model.nodes.curvature.sel(kind=kind).values
-    return _color_rows(model, style.axes(ax), cut, values, angles, over, "curvature")
+    layers: dict[str, Floats]  # (up, across), NaN where there is no row
+    worst: Ints  # the positions of the largest residuals, largest first
+    placed: int  # rows that have a residual
+    mse: float
 
 
-def _color_rows(
-    model: "Model",
-    ax: "Axes",
-    cut: Ints,
-    by_node: Floats,
-    angles: tuple[float, float] | None,
-    over: Sequence[str] | None,
-    quantity: str,
-) -> "Axes":
-    if over is None:
-        view = View.of(model, angles)
-        rows = view.place(model.sample.observed.values)
+def gather(rows: StoredRows, canvas: Canvas | None) -> Gathered:
+    """Go once over the rows, which must have a residual."""
+    size = math.prod(canvas.shape) if canvas else 0
+    count, squares, (node, p_value) = np.zeros(size), np.zeros(size), np.full((2, size), np.nan)
+    worst, largest, placed, total = np.empty(0, np.int64), np.empty(0), 0, 0.0
+    for box in rows.boxes(quiet=True):
+        [residual] = rows.read(rows.held["residual"], box).astype(float)
+        known = np.flatnonzero(np.isfinite(residual))
+        placed, total = placed + len(known), total + np.sum(residual[known] ** 2)
+
+        top = known[np.argsort(-residual[known], kind="stable")[:WORST_ROWS]]
+        # Boxes follow each other in C order, so their rows are consecutive.
+        start = np.ravel_multi_index([part.start for part in box], rows.layout.sample_shape)
+        worst, largest = np.append(worst, start + top), np.append(largest, residual[top])
+        keep = np.argsort(-largest, kind="stable")[:WORST_ROWS]
+        worst, largest = worst[keep], largest[keep]
+        if canvas is None:
+            continue
+        pixel = canvas.pixels(box)
+        known = known[pixel[known] >= 0]
+        pixel = pixel[known]
+        count += np.bincount(pixel, minlength=size)
+        squares += np.bincount(pixel, residual[known] ** 2, size)
+        reached, first = np.unique(pixel, return_index=True)
+        fresh = np.isnan(node[reached])
+        node[reached[fresh]] = rows.read(rows.held["node"], box)[0, known[first[fresh]]]
+        if "p_value" in rows.held:
+            np.fmin.at(p_value, pixel, rows.read(rows.held["p_value"], box)[0, known])
+    found = [np.sqrt(squares / np.where(count > 0, count, np.nan)), node, p_value]
+    layers = {
+        name: values.reshape(canvas.shape)
+        for name, values in zip(LAYERS, found, strict=True)
+        if canvas and np.isfinite(values).any()
+    }
+    return Gathered(layers, worst, placed, total / placed if placed else math.nan)
+
+
+def plot_layer(name: str, values: Floats, canvas: Canvas, ax: "Axes") -> None:
+    """Draw one of the `LAYERS`."""
+    colors, known = style.library("colors"), values[np.isfinite(values)]
+    look: dict[str, Any] = {"cmap": "tab20", "vmin": 0, "vmax": 20}
+    if name == "node":
+        # Numbers of sibling cells differ by one, and so would share a hue.
+        values = values * 7 % 20
+    elif name == "p_value":
+        look = {"cmap": "magma", "norm": colors.LogNorm(min(known.min(), 0.01), 1)}
     else:
-        view, rows = View.flat(over), _places_in_grid(model, over)
-    values, (unit, colormap) = by_node[sampled_nodes(model, cut)], _SCALES[quantity]
-    # A few tiny spheres must not take up the whole scale, nor rounding where all values are alike.
-    top = np.quantile(values, 0.98) or values.max() or 1.0
-    dots = style.dots(ax, rows, values, cmap=colormap, vmin=min(values.min(), 0.75 * top), vmax=top)
-    extend, bar = "max" if values.max() > top else "neither", ax.inset_axes((1.03, 0.1, 0.035, 0.8))
-    ax.figure.colorbar(dots, cax=bar, label=unit, extend=extend).outline.set_linewidth(0)
-    view.label(ax)
-    if over is not None:
-        ax.set_aspect("auto")
-    ax.set_title(f"{quantity}, {counted(len(cut), 'piece')}", fontsize="medium")
-    return ax
+        look = {"cmap": "viridis", "vmin": 0, "vmax": np.quantile(known, 0.98) or known.max() or 1}
+    mesh = ax.pcolormesh(canvas.across.edges, canvas.up.edges, values, rasterized=True, **look)
+    if name != "node":
+        extend = "max" if known.max() > look.get("vmax", 1) else "neither"
+        bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.015, 0, 0.02, 1)), extend=extend)
+        bar.set_label(name.replace("_", "-"))
+        bar.outline.set_linewidth(0)
+    else:  # The same room, so that all maps have one size.
+        ax.text(1.1, 0.5, " ", transform=ax.transAxes)
+    ax.set(facecolor="#ECECEC", aspect="equal" if canvas.is_to_scale else "auto")
+    ax.ticklabel_format(useOffset=False, scilimits=(-4, 8))
+    ax.xaxis.label.update(style.verbatim(canvas.across.label))
+    ax.yaxis.label.update(style.verbatim(canvas.up.label))
 
 
-def sample_sizes(model: "Model") -> dict[str, int]:
-    """Return the length of each of the input's sample dimensions."""
-    layout = Layout.from_json(model.attrs["input"]["layout"])
-    return dict(zip(layout.sample_dims, layout.sample_shape, strict=True))
+def worst_table(rows: StoredRows, worst: Ints, projected: Projected | None) -> dict[str, list[str]]:
+    """Return, for these rows, what says where they are, and their outputs of one number."""
+    places = np.transpose(np.unravel_index(worst, rows.layout.sample_shape)).tolist()
+    boxes = [tuple(slice(i, i + 1) for i in place) for place in places]
+    table = {"row": [f"{position:,}" for position in worst]}
+    for series in rows.labels:
+        table[series.name] = _texts(series, [rows.read(series, box)[0, 0] for box in boxes], ".7g")
+    names = rows.layout.feature_names()
+    if projected and horizontal(names):
+        points = np.array([projected(box)[:, 0] for box in boxes])
+        for k in sorted({*horizontal(names), *range(3 if len(names) == 3 else 0)}):
+            table[f"{names[k]} on the piece"] = [f"{value:.8g}" for value in points[:, k]]
+    for name in filter(rows.held.__contains__, LAYERS):
+        values = [rows.read(rows.held[name], box)[0, 0] for box in boxes]
+        table[name] = _texts(rows.held[name], values, ".3g")
+    return table
 
 
-def _places_in_grid(model: "Model", over: Sequence[str]) -> Floats:
-    if isinstance(over, str) or len(over) != 2:
-        raise SettingError(f"over is {over!r} but must name two sample dimensions.")
-    sizes = sample_sizes(model)
-    index = np.unravel_index(model.sample.position.values, tuple(sizes.values()))
-    right, up = (index[list(sizes).index(checks.choice("over", dim, tuple(sizes)))] for dim in over)
-    return np.column_stack([right, up, np.zeros(len(up))])
+def _texts(series: Series, values: list[Any], form: str) -> list[str]:
+    import xarray
+
+    from dspherelets.io.inputs.objects.xarray_objects import with_decoded_times
+
+    found = with_decoded_times(xarray.Variable("row", np.array(values), series.attrs)).values
+    if found.dtype.kind == "M":
+        return list(np.datetime_as_string(found, "auto"))
+    return [format(value, form) if found.dtype.kind == "f" else str(value) for value in found]

@@ -1,18 +1,18 @@
 """The part of each piece that its cell's rows lie over, as points that can be drawn.
 
-A piece is unrolled about its stored point: a place on it is a tangent vector as long as the arc.
+A place on a piece is given by the d coordinates of `Model.encode`, so any kind can be drawn.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
+from dspherelets.geometry.pieces.family import NodePieces
+from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.cuts import covering
+from dspherelets.pipeline.model.model import Model, result_of
 from dspherelets.report.view import View
-
-if TYPE_CHECKING:
-    from dspherelets.pipeline.model.model import Model
 
 #: Of a larger cut, only the pieces that hold a sampled row are drawn.
 _MOST_PIECES = 4096
@@ -23,7 +23,7 @@ _FACETS = 9000
 _REACH = 1.85
 
 
-def sampled_nodes(model: "Model", cut: Ints) -> Ints:
+def sampled_nodes(model: Model, cut: Ints) -> Ints:
     """Return the node of the cut that holds each sampled row."""
     nodes = model.nodes
     return covering(nodes.parent_node.values, nodes.level.values, cut)[model.sample.leaf.values]
@@ -32,19 +32,17 @@ def sampled_nodes(model: "Model", cut: Ints) -> Ints:
 class Patch(NamedTuple):
     """One piece as it lies in a view, and the places of its sampled rows on it."""
 
-    point: Floats  # (3,)
-    normal: Floats  # (3,)
-    tangents: Floats  # (d, 3)
-    curvature: float
+    pieces: NodePieces
+    node: int
+    view: View
     places: Floats  # (rows, d)
     reach: Floats  # (d,) along the tangents, known from all the cell's rows
 
     def at(self, places: Floats) -> Floats:
         """Return where places (..., d) on the piece lie in the view (..., 3)."""
-        arc = np.linalg.norm(places, axis=-1, keepdims=True)
-        angle = self.curvature * arc
-        rise = angle * arc / 2 * np.sinc(angle / (2 * np.pi)) ** 2
-        return self.point + np.sinc(angle / np.pi) * places @ self.tangents + rise * self.normal
+        flat = places.reshape(-1, places.shape[-1])
+        node = np.where(np.isnan(flat[:, 0]), -1, self.node)
+        return self.view.place(self.pieces.decode(flat, node)).reshape(*places.shape[:-1], 3)
 
     def arc(self) -> Floats:
         """Return points (129, 3) along a piece of dimension 1, with NaN where no rows are near."""
@@ -77,41 +75,29 @@ def _convex_border(places: Floats, reach: Floats, count: int) -> Floats:
     return np.column_stack([np.interp(steps, along, side) for side in corners.T])
 
 
-def patches(model: "Model", cut: Ints, kind: str, view: View) -> list[Patch]:
+def patches(model: Model, cut: Ints, kind: str, view: View) -> list[Patch]:
     """Return the patches of a cut."""
-    held, X = sampled_nodes(model, cut), model.sample.observed.values
-    drawn = cut if len(cut) <= _MOST_PIECES else np.unique(held)
-    nodes = model.nodes.sel(kind=kind)
-    fields = ("origin", "basis", "point", "normal", "curvature", "spectrum")
-    columns = [nodes[name].values for name in fields]
-    return [_patch(X[held == node], view, *(column[node] for column in columns)) for node in drawn]
-
-
-def _patch(
-    X: Floats,
-    view: View,
-    mean: Floats,
-    basis: Floats,
-    point: Floats,
-    normal: Floats,
-    curvature: float,
-    spectrum: Floats,
-) -> Patch:
-    # This reflection takes the frame's last axis to ±normal, and the others to tangents.
-    d, mirror = len(normal) - 1, normal.copy()
-    mirror[d] += np.copysign(1.0, normal[d])
-    tangents = (np.eye(d + 1) - np.outer(mirror, mirror) / abs(mirror[d]))[:d]
-
-    offset = (X - mean) @ basis.T - point
-    places = offset @ tangents.T
-    if curvature > 0:
-        sine = curvature * np.linalg.norm(places, axis=1)
-        angle = np.arctan2(sine, 1 - curvature * offset @ normal)
-        places *= np.divide(angle, sine, out=np.ones(len(X)), where=sine > 0)[:, None]
-
+    pieces, held = result_of(model).pieces_of(kind), sampled_nodes(model, cut)
+    drawn, d = cut if len(cut) <= _MOST_PIECES else np.unique(held), model.manifold_dim
+    places = pieces.encode(read_only(model.sample.observed.values.astype(float)), held)
+    spread = (_REACH if d > 1 else np.sqrt(3)) * np.sqrt(model.nodes.spectrum.values[drawn, :d])
     # The spectrum describes the patch only where the piece runs along the frame's first axes.
-    spread = (_REACH if d > 1 else np.sqrt(3)) * np.sqrt(spectrum[:d])
-    is_shallow = abs(normal[d]) > 0.9 and curvature * spread[0] < 0.7
-    frame = view.turn(basis)
-    origin = view.place(mean) + point @ frame
-    return Patch(origin, normal @ frame, tangents @ frame, curvature, places, spread * is_shallow)
+    ends = pieces.frames.mean[drawn] + spread[:, :1] * pieces.frames.basis[drawn, 0]
+    reach = spread * (pieces.project(read_only(ends), drawn)[1] < 0.3 * spread[:, 0])[:, None]
+    each = zip(drawn, reach, strict=True)
+    return [Patch(pieces, node, view, places[held == node], own) for node, own in each]
+
+
+def curvatures(model: Model, kind: str) -> Floats:
+    """Return each node's 1 / radius, or for other pieces how much their axes bend, as an RMS."""
+    stored = model.nodes.curvature.sel(kind=kind).values
+    if not np.isnan(stored).any():
+        return stored
+    pieces, nodes, d = result_of(model).pieces_of(kind), np.arange(len(stored)), model.manifold_dim
+    step = 0.05 * model.nodes.diameter.values[:, None]
+    twice = 2 * pieces.decode(np.zeros((len(nodes), d)), nodes)
+    bends = [
+        sum(pieces.decode(side * step * axis, nodes) for side in (1, -1)) - twice
+        for axis in np.eye(d)
+    ]
+    return np.linalg.norm(bends, axis=(0, 2)) / np.sqrt(d) / np.where(step > 0, step**2, 1.0)[:, 0]

@@ -584,6 +584,11 @@ class Model(ByPublicName):
         return self._result.folder
 
 
+def result_of(model: Model) -> FitResult:
+    """Return the arrays behind a model, for the package's own use."""
+    return model._result
+
+
 def load(store: Location, *, storage_options: Options = None) -> Model:
     """Return the model that `fit`, `update` or `Model.save` wrote. No code from it is run.
 

@@ -15,7 +15,7 @@ from dspherelets.pipeline.checks import take
 from dspherelets.pipeline.fit.fitting import columns_for, make_result, publish
 from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
-from dspherelets.pipeline.model.model import Model
+from dspherelets.pipeline.model.model import Model, result_of
 from dspherelets.pipeline.model.recognising import Marks, marks_of, marks_table
 from dspherelets.pipeline.model.result import FitResult
 from dspherelets.pipeline.update import review
@@ -111,8 +111,10 @@ def plan_update(
     options: RunOptions,
 ) -> Update:
     """Load the model, match the input with it, and size the job."""
-    is_open = isinstance(model, Model)
-    old = model._result if is_open else FitResult.read(Folder(model, options.result_options))  # type: ignore[union-attr,arg-type]
+    if isinstance(model, Model):
+        old = result_of(model)
+    else:
+        old = FitResult.read(Folder(model, options.result_options))
     old.group("sums", "an update")
     own = {name: keywords.get(name) for name in _OWN_SETTINGS} | {"levels": None}
     settings = take(Settings, old.header["settings"] | own | {"manifold_dim": old.manifold_dim})

@@ -1,0 +1,236 @@
+"""What the page says of each kind of result."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dspherelets import defaults
+from dspherelets.arrays import Box, Floats
+from dspherelets.io.exports.rows import StoredRows
+from dspherelets.io.results.folder import Folder
+from dspherelets.io.results.header import Header
+from dspherelets.io.results.points import GROUP
+from dspherelets.io.results.tables import as_dataset, read_table
+from dspherelets.methods import folds
+from dspherelets.pipeline.model import summary
+from dspherelets.pipeline.model.findings import advice
+from dspherelets.pipeline.model.model import Model, result_of
+from dspherelets.report import charts, findings, maps, style
+from dspherelets.report.canvas import Projected, canvas_for
+from dspherelets.report.pieces import plot_pieces
+from dspherelets.report.sampled import plot_curvature, plot_residual
+from dspherelets.report.view import View
+
+#: More pieces than this cannot be told apart in a small picture.
+_LEGIBLE_PIECES = 1024
+_NARROW, _BROAD = 4.6, 8.0  # inches
+# The browser sets the text, and has glyphs that matplotlib's font lacks.
+_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "dspherelets", "font.size": 10}
+
+
+class Image(NamedTuple):
+    """A figure as a data URL, and what it shows."""
+
+    url: str
+    caption: str
+    broad: bool
+
+
+class Section(NamedTuple):
+    """A part of the page. In its text, backticks mark code."""
+
+    title: str
+    text: str = ""
+    images: Sequence[Image] = ()
+    table: Mapping[str, list[str]] = {}  # never written to
+
+
+class Contents(NamedTuple):
+    """All of the page but the warnings and the record of the run."""
+
+    lead: str
+    remarks: list[str]
+    sections: list[Section]
+
+
+def of_model(model: Model) -> Contents:
+    """Describe the result of a fit or an update."""
+    result, chart = result_of(model), partial(_image, (_NARROW, 3.4))
+    errors, stored = result.groups["errors"], []
+    if result.folder and GROUP in result.header["groups"]:
+        stored = _of_rows(result.folder, model)[1]
+    against = {
+        "level": "Error by level. Open markers are levels that fit the noise.",
+        "pieces": "Error by the number of pieces.",
+        "parameters": "Error by the number of parameters in the pieces.",
+        "diameter": "In theory the slope is 4, and 6 where the pieces follow the curvature.",
+    }
+    chosen = model.errors.sel(kind=defaults.KIND)
+    *usual, marks = summary.level_table(result.header, errors).items()
+    more = {
+        "largest": [f"{value:#.3g}" for value in chosen.max_error.values],
+        "parameters": [f"{value:,}" for value in chosen.parameters.values],
+    }
+    sections = [
+        *stored,
+        Section(
+            "Error and scale",
+            "Each level cuts the rows into about twice as many cells, and each cell has one piece "
+            "of every kind. The mean squared error (MSE) is the mean squared distance from a row "
+            "to its piece.",
+            [chart(t, partial(charts.plot_errors, model, against=a)) for a, t in against.items()],
+        ),
+        Section(
+            "The table",
+            f"{summary.title(result.header)}. The standard error, the largest distance and the "
+            f"parameters are those of `{defaults.KIND}`.",
+            table=dict([*usual, *more.items(), marks]),
+        ),
+        Section(
+            "Features, dimension and covering",
+            images=[
+                chart(text, partial(plot, model))
+                for plot, text in (
+                    (charts.plot_features, "What the default cut leaves of each feature."),
+                    (charts.plot_spectra, "A gap that lasts over levels marks the dimension."),
+                    (charts.plot_covering, "The pieces it takes to come within ε of every row."),
+                )
+            ],
+        ),
+        _pieces(model),
+    ]
+    lead = f"Verdict: {model.verdict}. {advice(result.header)}"
+    return Contents(lead, [findings.headline(model), *findings.remarks(model)], sections)
+
+
+def of_projection(folder: Folder, header: Header) -> Contents:
+    """Describe the result of `project`."""
+    settings, name = header["settings"], header["settings"]["model"]
+    [(keyword, value)] = settings["cut"].items()
+    remark = f"The pieces are of kind `{settings['kind']}`, cut at `{keyword}={value}`."
+    found, sections = _of_rows(folder, None)
+    if found is None:
+        return Contents(f"These outputs of the model {name} have no residuals.", [remark], [])
+    lead = f"On the model {name}, {findings.counted(found.placed, 'row')} have"
+    return Contents(f"{lead} a mean squared error of {found.mse:.3g}.", [remark], sections)
+
+
+def of_study(folder: Folder, _: Header) -> Contents:
+    """Describe the result of `study`."""
+    errors = read_table(folder, "errors")
+    table, draw = folds.summary(errors), partial(charts.plot_study, as_dataset(errors))
+    images = [
+        _image((_NARROW, 3.4), f"Error by {name}.", partial(draw, against=name))
+        for name in ("level", "pieces", "parameters", "diameter")
+    ]
+    trials = zip(table["d"], table["split"], table["verdict"], table["level"], strict=True)
+    remarks = [
+        f"d = {d}, {split}: {verdict or 'no verdict'}, at level {level}."
+        for d, split, verdict, level in trials
+    ]
+    text = "A higher dimension always has less error, so compare at equal parameters too."
+    sections = [
+        Section("The table", "Mean squared error at each recommended level.", table=table),
+        Section("Error and scale", f"The pieces are of kind `{defaults.KIND}`. {text}", images),
+    ]
+    compared, over = len(remarks), findings.counted(len(errors["fold"].values), "fold")
+    return Contents(
+        f"Verdicts on {findings.counted(compared, 'setting')}, over {over}", remarks, sections
+    )
+
+
+def _of_rows(folder: Folder, model: Model | None) -> tuple[maps.Gathered | None, list[Section]]:
+    rows = StoredRows(folder)
+    if "residual" not in rows.held:
+        return None, []
+    projected = _projected(rows, model)
+    canvas = canvas_for(rows, projected)
+    found, sections = maps.gather(rows, canvas), []
+    if canvas and found.layers:
+        height, width = (np.ptp(side.edges) for side in (canvas.up, canvas.across))
+        shape = height / width if canvas.is_to_scale else 0.5
+        inches = _BROAD if shape < 0.65 else _NARROW
+        size = inches, float(np.clip(0.8 * inches * shape + 0.5, 2.2, 6))
+        images = [
+            _image(size, f"{maps.LAYERS[name]}.", partial(maps.plot_layer, name, values, canvas))
+            for name, values in found.layers.items()
+        ]
+        text = (
+            f"All {findings.counted(found.placed, 'stored row')}, {canvas.caption}. A row's "
+            "residual is its distance from its piece. Gray has no rows."
+        )
+        sections.append(Section("Maps", text, images))
+    if found.placed:
+        text = "The rows that lie furthest from their pieces. The input's first row is 0."
+        sections.append(
+            Section("The worst rows", text, (), maps.worst_table(rows, found.worst, projected))
+        )
+    return found, sections
+
+
+def _projected(rows: StoredRows, model: Model | None) -> Projected | None:
+    """Return what gives the projected rows of a list of points, stored or rebuilt."""
+    layout = rows.layout
+    if len(layout.sample_dims) > 1 or len(layout.feature_dims) > 1:
+        return None
+    order = list(layout.order or range(layout.n_features))
+    if "approximation" in rows.held:
+        return lambda box: rows.read(rows.held["approximation"], box)[order].astype(float)
+    if model is None:
+        return None
+    lazy = model.approximation().transpose(..., rows.dims[0]).data
+
+    def rebuilt(box: Box) -> Floats:
+        return np.asarray(lazy[:, box[0]])[order]
+
+    return rebuilt
+
+
+def _pieces(model: Model) -> Section:
+    width, height = np.ptp(View.of(model, None).place(model.sample.observed.values)[:, :2], axis=0)
+    picture = partial(_image, (_NARROW, np.clip(0.5 + 4 * height / (width or 1.0), 2.8, 4.2)))
+    images = [
+        picture(_level_caption(model, level), partial(plot_pieces, model, level=level))
+        for level in _pictured_levels(model)
+    ]
+    images += [
+        picture("Each row has the residual of its cell.", partial(plot_residual, model)),
+        picture("Each row has the curvature of its piece.", partial(plot_curvature, model)),
+    ]
+    sampled, d = findings.counted(model.sample.sizes["row"], "row"), model.manifold_dim
+    text = f"The `{defaults.KIND}` pieces, over {sampled} drawn uniformly from the training rows."
+    if d > 2:
+        text += f" Pieces of dimension {d} cannot be drawn, so rows have their piece's color."
+    return Section("The pieces", text, images)
+
+
+def _pictured_levels(model: Model) -> list[int]:
+    """Return up to four levels with different pieces, ending at the recommended one if it can."""
+    pieces = model.errors.pieces.values
+    distinct = np.unique(pieces[pieces <= _LEGIBLE_PIECES], return_index=True)[1]
+    last = min(max(int(np.searchsorted(distinct, model.recommended_level)), 3), len(distinct) - 1)
+    spaced = np.linspace(last // 4, last, 4).round().astype(int)
+    return np.unique(distinct[spaced]).tolist()
+
+
+def _level_caption(model: Model, level: int) -> str:
+    mse, which = findings.measured_error(model)
+    mark = ", the recommended one" if level == model.recommended_level else ""
+    error = float(mse.sel(level=level, kind=defaults.KIND))
+    return f"Level {level}{mark}: {which} MSE {error:.3g}."
+
+
+def _image(size: tuple[float, float], caption: str, draw: Callable[[Any], Any]) -> Image:
+    content = io.BytesIO()
+    with style.library("style").context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = style.library("figure").Figure(figsize=size, layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(content, format="svg", dpi=170, metadata={"Date": None})
+    encoded = base64.b64encode(content.getvalue()).decode()
+    return Image(f"data:image/svg+xml;base64,{encoded}", caption, size[0] == _BROAD)
