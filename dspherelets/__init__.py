@@ -48,6 +48,9 @@ if TYPE_CHECKING:
     from dspherelets.methods.estimators import SphericalPCA as SphericalPCA
     from dspherelets.methods.geodesic import geodesic_distances
     from dspherelets.methods.mixture.estimator import SphereletMixture as SphereletMixture
+    from dspherelets.methods.predictors.classifier import SphereletClassifier as SphereletClassifier
+    from dspherelets.methods.predictors.imputer import SphereletImputer as SphereletImputer
+    from dspherelets.methods.predictors.regressor import SphereletRegressor as SphereletRegressor
     from dspherelets.methods.study import study
     from dspherelets.pipeline.fit.fitting import fit
     from dspherelets.pipeline.model.model import Model, load
@@ -67,7 +70,10 @@ _HOMES = {
 }
 # These need scikit-learn, so `import *` and `help` must not reach for them without it.
 _ESTIMATOR_HOMES = {
+    "SphereletClassifier": "methods.predictors.classifier",
+    "SphereletImputer": "methods.predictors.imputer",
     "SphereletMixture": "methods.mixture.estimator",
+    "SphereletRegressor": "methods.predictors.regressor",
     "Spherelets": "methods.estimators",
     "SphericalPCA": "methods.estimators",
 }

@@ -16,6 +16,9 @@ FOLDS = 5
 KIND, PLANE_KIND = "best", "pca"
 SEARCH = "routed"
 
+#: The `manifold_dim` of the imputer, the classifier and the regressor.
+PREDICTOR_DIM = 16
+
 
 class Denoise:
     """The defaults of `denoise`."""

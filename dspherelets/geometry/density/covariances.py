@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Floats, Ints, Spread
+from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.geometry.cells.frames import merge_upwards
 from dspherelets.geometry.cells.moments import LeafMoments, leading_eigenpairs
 from dspherelets.geometry.density.conditioning import Gaussians, padded
@@ -71,6 +71,25 @@ class Covariances(NamedTuple):
     def wide(self) -> bool:
         """Whether only the leading directions are known."""
         return self.matrix.shape[1] < self.matrix.shape[2]
+
+    @property
+    def rank(self) -> int:
+        """The number of leading directions, or 0 for whole covariances."""
+        return self.matrix.shape[1] * self.wide
+
+    def merge(self, other: "Covariances") -> "Covariances":
+        """Return the moments of two sets of rows in the same tree, taken together."""
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        a, b = self.weight / weight, other.weight / weight
+        pull = (np.sqrt(a * b)[:, None] * gap)[:, None]
+        variance = a * self.variance + b * other.variance + np.sum(pull**2, axis=(1, 2))
+        mean, a, b = self.mean + b[:, None] * gap, a[:, None, None], b[:, None, None]
+        if self.wide:
+            both = np.concatenate([a**0.5 * self.matrix, b**0.5 * other.matrix, pull], axis=1)
+            matrix = leading_eigenpairs(both @ both.mT, self.rank)[1] @ both
+        else:
+            matrix = a * self.matrix + b * other.matrix + pull.mT @ pull
+        return Covariances(self.tree, self.rows + other.rows, weight, mean, variance, matrix)
 
     def down_to(self, level: int) -> "Covariances":
         """Return the nodes of this level and above."""

@@ -1,7 +1,6 @@
 """All that a fit's moments say about rows. Each part is worked out when it is first asked for."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -77,12 +76,11 @@ class Density:
         """The held-out rows if they are enough, and otherwise folds of the sample."""
         cells, X = self.cells, self.sample
         if len(self.held_out) >= min(tuning.ENOUGH_ROWS, most := tuning.rows_to_test(X.shape[1])):
-            return [Fold(cells, self.held_out[:most].astype(float))]
-        rank = cells.matrix.shape[1] if cells.wide else 0
+            return [_fold(cells, self.held_out[:most])]
         depth = math.ceil(math.log2(len(cells.tree.leaves())))
         return [
-            Fold(covariances_of(X[~mask], depth, _SMALLEST_CELL, rank), X[mask].astype(float))
-            for mask in tuning.fold_masks(*X.shape, seed=0)
+            _fold(covariances_of(X[~mask], depth, _SMALLEST_CELL, cells.rank), X[mask])
+            for mask in tuning.fold_masks(*X.shape)
         ]
 
     def for_all_rows(self, smoothing: Smoothing) -> Smoothing:
@@ -93,14 +91,20 @@ class Density:
     @cached_property
     def _likeliest(self) -> Smoothing:
         cells = self.folds[0].cells if self.folds else self.cells
-        start = Smoothing(tuning.usual_level(cells), parent=0.0 if cells.wide else 4.0)
+        pieces = 2 ** tuning.usual_level(cells.rows[0], cells.matrix.shape[1])
+        level = int(np.flatnonzero(np.bincount(cells.tree.level) <= pieces)[-1])
+        start = Smoothing(level, parent=0.0 if cells.wide else 4.0)
         return tuning.choose(self.folds, tuning.surprise, start)
 
-    def _best(self, smoothing: Smoothing, loss: Callable[[Mixture, Array], float]) -> Mixture:
+    def _best(self, smoothing: Smoothing, loss: tuning.Loss) -> Mixture:
         """Return the cells' mixture or the filler. Filled rows look thinner than they are."""
         mixture = self.cells.mixture(self.for_all_rows(smoothing))
         if self.filler is None:
             return mixture
         if not self.folds or self.folds[0].cells is not self.cells:
             return self.filler
-        return min(self.filler, mixture, key=lambda each: loss(each, self.folds[0].rows))
+        return min(self.filler, mixture, key=lambda each: loss(each, self.folds[0].rows).sum())
+
+
+def _fold(cells: Covariances, rows: Array) -> Fold:
+    return Fold(cells, rows.astype(float), np.ones(len(rows)))

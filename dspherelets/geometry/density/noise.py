@@ -42,7 +42,7 @@ def estimate_noise(cells: Covariances, level: int, manifold_dim: int) -> float:
 def safe_step(folds: Sequence[Fold], smoothing: Smoothing, noise: float) -> float:
     """Return the step of least risk by Stein's estimate, which needs no clean rows."""
     moved = pull = 0.0
-    for cells, rows in folds:
+    for cells, rows, _ in folds:
         mixture = cells.mixture(smoothing, noise**2)
         probe = 0.1 * noise * np.random.default_rng(0).choice([-1.0, 1.0], rows.shape)
         ahead, behind = (mixture.denoise(rows + e, noise) - rows - e for e in (probe, -probe))

@@ -32,12 +32,17 @@ def grow(X: Array, depth: int, smallest: int, spread: Spread) -> tuple[Tree, Int
 
 
 def covariances_of(
-    X: Array, depth: int, smallest: int, rank: int, weights: Floats | None = None
+    X: Array,
+    depth: int,
+    smallest: int,
+    rank: int,
+    weights: Floats | None = None,
+    spread: Spread = serial,
 ) -> Covariances:
     """Grow a tree on complete rows, and return its nodes' moments."""
-    tree, slot = grow(X, depth, smallest, serial)
+    tree, slot = grow(X, depth, smallest, spread)
     weights = np.ones(len(X)) if weights is None else weights
-    return Covariances.of(tree, moments_of(X, slot, len(tree.leaves()), rank, weights), serial)
+    return Covariances.of(tree, moments_of(X, slot, len(tree.leaves()), rank, weights), spread)
 
 
 def moments_of(X: Array, slot: Ints, slots: int, rank: int, weights: Floats) -> LeafMoments:
@@ -96,6 +101,16 @@ class Completed(NamedTuple):
         kept, place = chosen[self.row], np.cumsum(chosen) - 1
         pairs = place[self.row[kept]], self.node[kept], self.share[kept], self.values[kept]
         return Completed(self.mixture, self.X[chosen], self.weights[chosen], *pairs)
+
+    def regrown(self, depth: int, smallest: int, rank: int, spread: Spread) -> Covariances:
+        """Return the expected moments in a new tree, grown on the filled rows."""
+        tree, slot = grow(self.filled(), depth, smallest, spread)
+        return self.covariances(tree, slot[self.row], rank, spread)
+
+    def in_cells(self, cells: Covariances, spread: Spread) -> Covariances:
+        """Return the expected moments in the cells that the mixture was made of: an EM step."""
+        slot = np.searchsorted(cells.tree.leaves(), self.node)
+        return self.covariances(cells.tree, slot, cells.rank, spread)
 
     def covariances(self, tree: Tree, slot: Ints, rank: int, spread: Spread) -> Covariances:
         """Return the expected moments, given each pair's place among the tree's leaves.

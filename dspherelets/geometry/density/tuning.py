@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Ints
+from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.mixture import Mixture
 
@@ -29,6 +29,11 @@ class Fold(NamedTuple):
 
     cells: Covariances
     rows: Array
+    weights: Floats
+
+
+#: Gives each row's loss under a mixture.
+Loss = Callable[[Mixture, Array], Floats]
 
 
 def rows_to_test(n_features: int) -> int:
@@ -36,19 +41,17 @@ def rows_to_test(n_features: int) -> int:
     return max(min(_TEST_ROWS, _TEST_VALUES // n_features), 64)
 
 
-def fold_masks(n: int, n_features: int, seed: int) -> list[Array]:
+def fold_masks(n: int, n_features: int) -> list[Array]:
     """Return disjoint masks of rows to test on: as few as hold enough rows, and none if n < 3."""
-    order, most = np.random.default_rng(seed).permutation(n), rows_to_test(n_features)
+    order, most = np.random.default_rng(0).permutation(n), rows_to_test(n_features)
     size = min(-(-n // _FOLDS), most)
     stop = min(n, max(size, min(2 * ENOUGH_ROWS, most))) if n >= 3 else 0
     return [(order >= start) & (order < start + size) for start in range(0, stop, max(size, 1))]
 
 
-def usual_level(cells: Covariances) -> int:
+def usual_level(rows: float, directions: int) -> int:
     """Return a level to start from: the last whose cells have a few rows for each direction."""
-    rows = 4 * min(cells.matrix.shape[1] + 2, 64)
-    pieces = np.bincount(cells.tree.level)
-    return int(np.flatnonzero(pieces <= max(cells.rows[0] / rows, 1))[-1])
+    return int(math.log2(max(rows / (4 * min(directions + 2, 64)), 1)))
 
 
 def descend(
@@ -80,33 +83,31 @@ def ladders_for(cells: Sequence[Covariances]) -> dict[str, Sequence[float]]:
     return ladders
 
 
-def choose(
-    folds: Sequence[Fold], loss: Callable[[Mixture, Array], float], start: Smoothing
-) -> Smoothing:
+def choose(folds: Sequence[Fold], loss: Loss, start: Smoothing) -> Smoothing:
     """Return the smoothing with the least loss, summed over the folds."""
     if not folds:
         return start
 
     def summed(smoothing: Smoothing) -> float:
-        return math.fsum(loss(cells.mixture(smoothing), rows) for cells, rows in folds)
+        return math.fsum(w @ loss(cells.mixture(smoothing), rows) for cells, rows, w in folds)
 
-    return descend(summed, start, ladders_for([cells for cells, _ in folds]))
+    return descend(summed, start, ladders_for([fold.cells for fold in folds]))
 
 
-def surprise(mixture: Mixture, rows: Array) -> float:
+def surprise(mixture: Mixture, rows: Array) -> Floats:
     """Return minus the log likelihood, in which a few far rows count only by their logarithm."""
     values = -mixture.log_density(rows)
     bound = np.median(values) + 10 * (rows.shape[1] + 10)
-    return float(np.sum(np.minimum(values, bound) + np.log1p(np.maximum(values - bound, 0))))
+    return np.minimum(values, bound) + np.log1p(np.maximum(values - bound, 0))
 
 
-def filling_error(mixture: Mixture, rows: Array) -> float:
+def filling_error(mixture: Mixture, rows: Array) -> Floats:
     """Hide some of the observed values, and return the squared error of filling them."""
     keys = np.where(np.isfinite(rows), np.random.default_rng(0).random(rows.shape), np.nan)
     hidden = (keys <= np.maximum(np.nanmin(keys, axis=1), _HIDDEN)[:, None]) & (
         keys < np.nanmax(keys, axis=1)[:, None]
     )
-    return float(np.sum((mixture.fill(np.where(hidden, np.nan, rows)) - rows)[hidden] ** 2))
+    return np.nansum((mixture.fill(np.where(hidden, np.nan, rows)) - rows) ** 2, axis=1)
 
 
 def observed(X: Array) -> Ints:

@@ -1,0 +1,83 @@
+"""A mixture from rows that are in memory, of which none need be complete."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Floats, Spread
+from dspherelets.geometry.density.covariances import Covariances, Smoothing
+from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.samples import Completed, covariances_of
+from dspherelets.geometry.density.tuning import Fold, Loss, choose, fold_masks, usual_level
+
+WIDEST_PRECISION = 128
+SMALLEST_CELL = 6
+_MOST_VALUES = 2**22
+_ROOT_STEPS, _ROOT_ROWS = 6, 4096
+_ROUNDS, _SOFT_STEPS = 3, 3
+
+
+class Learned(NamedTuple):
+    """Moments, and the smoothing that was chosen for them."""
+
+    cells: Covariances
+    smoothing: Smoothing
+
+    def mixture(self) -> Mixture:
+        """Return the mixture of the leaves."""
+        return self.cells.mixture(self.smoothing)
+
+    def added(self, X: Floats, weights: Floats, spread: Spread) -> "Learned":
+        """Share further rows out among the same cells."""
+        more = Completed.of(self.mixture(), X, weights).in_cells(self.cells, spread)
+        return self._replace(cells=self.cells.merge(more))
+
+
+def rank_for(n_features: int, manifold_dim: int) -> int:
+    """Return how many directions a cell keeps, or 0 if it keeps its whole covariance."""
+    rank = manifold_dim + 17
+    return 0 if n_features <= max(WIDEST_PRECISION, 2 * rank) else rank
+
+
+def rows_to_learn(n_features: int) -> int:
+    """Return the most rows that are worth giving to `learn`."""
+    return max(_MOST_VALUES // n_features, 512)
+
+
+def learn(X: Floats, weights: Floats, rank: int, loss: Loss, spread: Spread) -> Learned:
+    """Return the mixture of least loss for rows (n, p) that each have an observed feature.
+
+    One Gaussian fills the gaps. A tree grown on the filled rows fills them better, and so on for a
+    few rounds. The last tree's cells are then refined by soft EM steps.
+    """
+    (n, p), gappy = X.shape, np.isnan(X).any()
+    mixture = one_gaussian(X[:_ROOT_ROWS], weights[:_ROOT_ROWS], rank, spread)
+    depth = int(math.log2(max(n / (2 * SMALLEST_CELL), 1)))
+    smoothing = Smoothing(min(usual_level(n, rank or p), depth), parent=0.0 if rank else 4.0)
+    for _ in range(_ROUNDS if gappy else 1):
+        rows = Completed.of(mixture, X, weights)
+        reach = min(depth, smoothing.level + (2 if gappy else 4))
+        folds = [
+            Fold(
+                rows.only(~mask).regrown(reach, SMALLEST_CELL, rank, spread), X[mask], weights[mask]
+            )
+            for mask in fold_masks(n, p)
+        ]
+        smoothing = choose(folds, loss, smoothing)
+        cells = rows.regrown(smoothing.level, SMALLEST_CELL, rank, spread)
+        mixture = cells.mixture(smoothing)
+    for _ in range(_SOFT_STEPS):
+        cells = Completed.of(cells.mixture(smoothing), X, weights).in_cells(cells, spread)
+    return Learned(cells, smoothing)
+
+
+def one_gaussian(X: Floats, weights: Floats, rank: int, spread: Spread) -> Mixture:
+    """Return the Gaussian that EM finds for rows with gaps."""
+    seen = np.isfinite(X)
+    mean = np.nansum(X, axis=0) / np.maximum(seen.sum(axis=0), 1)
+    cells = covariances_of(np.where(seen, X, mean), 0, 1, rank, weights)
+    smoothing = Smoothing(diagonal=1.0)
+    for _ in range(0 if seen.all() else _ROOT_STEPS):
+        cells = Completed.of(cells.mixture(smoothing), X, weights).in_cells(cells, spread)
+    return cells.mixture(smoothing)

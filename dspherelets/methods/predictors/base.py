@@ -1,0 +1,160 @@
+"""What the predictors share: checking input, learning in batches, and pickling."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dspherelets import defaults
+from dspherelets.arrays import Array, Floats, Spread
+from dspherelets.engine.workers import find_workers, serial_blas, spread
+from dspherelets.exceptions import InputError
+from dspherelets.extras import require
+from dspherelets.geometry.density.classes import Classes
+from dspherelets.geometry.density.covariances import Covariances, Smoothing
+from dspherelets.geometry.density.learning import Learned, rank_for, rows_to_learn
+from dspherelets.geometry.tree.routing import Tree
+from dspherelets.methods.predictors.batches import Examples, cut
+from dspherelets.methods.seeds import seed_from
+from dspherelets.pickling import ByPublicName
+from dspherelets.pipeline import checks
+
+require("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator  # noqa: E402
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
+
+ROWS: dict[str, Any] = {
+    "accept_sparse": "csr",
+    "dtype": (np.float64, np.float32),
+    "ensure_all_finite": "allow-nan",
+}
+_LARGEST = 1e75  # Variances of larger values could not be multiplied.
+_KEPT_VALUES = 2**23
+_PARTS: dict[str, Any] = {
+    part.__name__: part for part in (Classes, Covariances, Examples, Learned, Smoothing, Tree)
+}
+
+
+class Predictor(ByPublicName, BaseEstimator, ABC):
+    """An estimator whose state is moments, which further rows can be added to."""
+
+    _learned: Any
+    _mixture: Any
+
+    def __init__(
+        self,
+        manifold_dim: int = defaults.PREDICTOR_DIM,
+        *,
+        random_state: Any = defaults.RANDOM_STATE,
+    ) -> None:
+        self.manifold_dim = manifold_dim
+        self.random_state = random_state
+
+    @abstractmethod
+    def _learn(self, rows: Examples, spread: Spread) -> Any:
+        """Return the state that these rows give."""
+
+    @abstractmethod
+    def _added(self, rows: Examples, spread: Spread) -> Any:
+        """Return the state with these rows added."""
+
+    def _mixture_of(self, learned: Any) -> Any:
+        return learned.mixture()
+
+    def _first_rows(self, n_features: int) -> int:
+        return rows_to_learn(n_features)
+
+    def _rank(self, n_features: int) -> int:
+        return rank_for(n_features, checks.whole("manifold_dim", self.manifold_dim, 1))
+
+    def _is_new(self) -> bool:
+        return not hasattr(self, "_learned")
+
+    def _fit(self, X: Any, y: Floats, sample_weight: Any) -> None:
+        self._absorb(_examples(X, y, sample_weight), anew=True)
+        self._kept: Examples | None = None
+
+    def _partial_fit(self, X: Any, y: Floats, sample_weight: Any) -> None:
+        """Keep the first rows, and grow the trees again each time that their number has doubled."""
+        rows = _examples(X, y, sample_weight)
+        if self._is_new():
+            self._kept, self._grown_on = rows.take(np.arange(0)), 0
+        if self._kept is None:
+            self._absorb(rows, anew=False)
+            return
+        n = len(self._kept.y) + len(y)
+        full = n * X.shape[1] > _KEPT_VALUES
+        kept = self._kept.joined(rows) if self._grown_on or not full else rows
+        if full or n >= 2 * self._grown_on:
+            self._absorb(kept, anew=True)
+            self._grown_on = n
+        else:
+            self._absorb(rows, anew=False)
+        self._kept = None if full else kept
+
+    def _absorb(self, rows: Examples, *, anew: bool) -> None:
+        first = self._first_rows(rows.X.shape[1])
+        with serial_blas():
+            for k, batch in enumerate(rows.shuffled(seed_from(self.random_state), first)):
+                if np.any(np.abs(batch.X) > _LARGEST):
+                    raise InputError(f"X has values above {_LARGEST:g}. Rescale it.")
+                self._learned = (self._learn if anew and not k else self._added)(batch, threads())
+            self._mixture = self._mixture_of(self._learned)
+
+    def _batches(self, X: Any) -> Iterator[Floats]:
+        check_is_fitted(self, "_learned")
+        return (rows for _, rows in cut(validate_data(self, X, reset=False, **ROWS)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: _plain(value) for name, value in state.items() if name != "_mixture"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: _rebuilt(value) for name, value in state.items()})
+        if not self._is_new():
+            with serial_blas():
+                self._mixture = self._mixture_of(self._learned)
+
+
+def threads() -> Callable[..., tuple[Array, ...]]:
+    """Return what spreads work over this process's threads."""
+    return partial(spread, threads=find_workers().threads)
+
+
+def varying(X: Floats) -> Array:
+    """Return which features take more than one value."""
+    return np.fmin.reduce(X) < np.fmax.reduce(X)
+
+
+def _examples(X: Any, y: Floats, sample_weight: Any) -> Examples:
+    if sample_weight is None:
+        return Examples(X, y, np.ones(len(y)))
+    weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (len(y),):
+        raise InputError(f"sample_weight has the shape {weights.shape}, but X has {len(y)} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("sample_weight cannot be negative, nor can every weight be zero.")
+    return Examples(X, y, weights)
+
+
+def _plain(value: Any) -> Any:
+    """Turn the package's tuples into dictionaries, so that a pickle names none of its modules."""
+    if type(value) in _PARTS.values():
+        return {"part": type(value).__name__, **_plain(value._asdict())}
+    return {key: _plain(one) for key, one in value.items()} if isinstance(value, dict) else value
+
+
+def _rebuilt(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _rebuilt(one) for key, one in value.items()}
+    return _PARTS[fields.pop("part")](**fields) if "part" in fields else fields

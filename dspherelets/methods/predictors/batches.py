@@ -1,0 +1,71 @@
+"""Dense or sparse rows as dense batches of bounded size."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dspherelets.arrays import Array, Floats
+
+_BATCH_VALUES = 2**22
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Examples(NamedTuple):
+    """Rows with their targets and weights."""
+
+    X: Any  # (n, p), perhaps sparse
+    y: Floats  # (n, targets)
+    weights: Floats
+
+    def take(self, at: Array) -> "Examples":
+        """Return some of the rows, dense."""
+        return Examples(dense(self.X[at]), self.y[at], self.weights[at])
+
+    def joined(self, other: "Examples") -> "Examples":
+        """Return these rows followed by others, dense."""
+        return Examples(
+            *(np.concatenate([dense(a), dense(b)]) for a, b in zip(self, other, strict=True))
+        )
+
+    def shuffled(self, seed: int, first: int) -> Iterator["Examples"]:
+        """Yield the distinct rows with their summed weights: `first` of them, and then batches.
+
+        A row's place depends on its values alone. So a weight of 2 is the same as two copies, and
+        no copy of a row can be tested against another.
+        """
+        keys = np.concatenate([_hashes(np.hstack([X, self.y[at]]), seed) for at, X in cut(self.X)])
+        _, rows, copies = np.unique(keys, return_index=True, return_inverse=True)
+        weights = np.bincount(copies, self.weights)
+        rows, weights = rows[weights > 0], weights[weights > 0]
+        starts = np.arange(first, len(rows), batch_rows(self.X.shape[1]))
+        for at, w in zip(np.split(rows, starts), np.split(weights, starts), strict=True):
+            yield self.take(at)._replace(weights=w)
+
+
+def batch_rows(n_features: int) -> int:
+    """Return the number of rows in a batch."""
+    return max(_BATCH_VALUES // n_features, 64)
+
+
+def cut(X: Any) -> Iterator[tuple[slice, Floats]]:
+    """Yield the rows of X in order, with their places."""
+    size = batch_rows(X.shape[1])
+    for start in range(0, X.shape[0], size):
+        yield slice(start, start + size), dense(X[start : start + size])
+
+
+def dense(X: Any) -> Floats:
+    """Return X as an array of float64."""
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+
+
+def _hashes(X: Floats, seed: int) -> Array:
+    one_nan_and_zero = np.where(np.isnan(X), np.nan, X + 0.0)
+    bits = one_nan_and_zero.view(np.uint64)
+    bits ^= np.random.default_rng(seed).integers(2**64, size=X.shape[1], dtype=np.uint64)
+    for _ in range(3):
+        bits ^= bits >> np.uint64(32)
+        bits *= _ODD
+    return bits.sum(axis=1)

@@ -1,0 +1,119 @@
+"""`SphereletClassifier`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints, Spread
+from dspherelets.exceptions import InputError
+from dspherelets.geometry.density.classes import Classes, learn_classes, log_chances, log_densities
+from dspherelets.geometry.density.tuning import observed
+from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
+from dspherelets.methods.predictors.batches import Examples
+
+# isort: split
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+_FIRST_VALUES = 2**26  # that the trees are grown on
+
+
+class SphereletClassifier(ClassifierMixin, Predictor):
+    """Gives a row the class in which it is likeliest.
+
+    Each class has its own tree, with a Gaussian in every cell. The depth, the smoothing and the
+    sharpness of the probabilities are chosen on rows that are left out. Features may be NaN.
+
+    Parameters
+    ----------
+    manifold_dim : int, default 16
+        With more than 128 features, a cell keeps `manifold_dim` + 17 directions of its covariance.
+        With fewer it keeps them all.
+    random_state : int, RandomState or None, default 0
+        Seeds the choice of rows to test on.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The labels, in the order of the probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import dspherelets
+    >>> ring = dspherelets.datasets.circle(500, noise=0.05)
+    >>> X, y = np.vstack([ring, 2 * ring]), np.repeat(["inner", "outer"], 500)
+    >>> dspherelets.SphereletClassifier().fit(X, y).predict([[0, 1], [2, 0]]).tolist()
+    ['inner', 'outer']
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from X, of shape (n, p), dense or sparse, and its labels y, of shape (n,)."""
+        X, y = validate_data(self, X, y, **ROWS)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        self._fit(X, self._numbers(y), sample_weight)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from these rows too. Memory does not grow with the number of calls.
+
+        The first call needs `classes`, all the labels that will come.
+        """
+        X, y = validate_data(self, X, y, reset=self._is_new(), **ROWS)
+        check_classification_targets(y)
+        if self._is_new():
+            if classes is None:
+                raise InputError("The first call to partial_fit needs `classes`: all the labels.")
+            self.classes_ = np.unique(classes)
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise InputError(f"`classes` must stay {self.classes_.tolist()}, as they were before.")
+        self._partial_fit(X, self._numbers(y), sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's likeliest label, in shape (n,)."""
+        likeliest = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability, in shape (n, classes).
+
+        A row with nothing observed gets the classes' shares of the training rows.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of `predict_proba`."""
+        batches, count, spread = self._batches(X), len(self.classes_), threads()
+        densities = [log_densities(self._mixture, self._masked(X), count, spread) for X in batches]
+        learned = self._learned
+        return log_chances(np.vstack(densities), learned.log_priors(count), learned.temperature)
+
+    def _numbers(self, y: Array) -> Floats:
+        if (unknown := ~np.isin(y, self.classes_)).any():
+            raise InputError(f"The label {y[unknown].tolist()[0]!r} is not among `classes`.")
+        return np.searchsorted(self.classes_, y)[:, None].astype(float)
+
+    def _masked(self, X: Floats) -> Floats:
+        """Blank the constant features. A change in one says nothing about the class."""
+        return X if self._varying.all() else np.where(self._varying, X, 0.0)
+
+    def _usable(self, rows: Examples) -> tuple[Floats, Ints, Floats]:
+        X, labels = self._masked(rows.X), rows.y[:, 0].astype(np.int64)
+        at = observed(X)
+        return X if len(at) == len(X) else X[at], labels[at], rows.weights[at]
+
+    def _learn(self, rows: Examples, spread: Spread) -> Classes:
+        self._varying = varying(rows.X)
+        return learn_classes(*self._usable(rows), self._rank(rows.X.shape[1]), spread)
+
+    def _added(self, rows: Examples, spread: Spread) -> Classes:
+        return self._learned.added(*self._usable(rows), spread)
+
+    def _mixture_of(self, learned: Classes) -> Any:
+        return learned.mixtures()
+
+    def _first_rows(self, n_features: int) -> int:
+        return min(_FIRST_VALUES // n_features, 2**20)

@@ -1,0 +1,102 @@
+"""`SphereletRegressor`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Spread
+from dspherelets.exceptions import InputError
+from dspherelets.geometry.density.learning import Learned, learn
+from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
+from dspherelets.methods.predictors.batches import Examples, dense
+
+# isort: split
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import validate_data
+
+
+class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
+    """Predicts targets as the gaps in rows that hold both the features and the targets.
+
+    Those rows are modelled by a Gaussian in every cell of a tree, so a prediction blends local
+    linear regressions. The depth and the smoothing are those of least error on rows that are left
+    out. Features may be NaN.
+
+    Parameters
+    ----------
+    manifold_dim : int, default 16
+        With more than 128 features and targets, a cell keeps `manifold_dim` + 17 directions of its
+        covariance. With fewer it keeps them all.
+    random_state : int, RandomState or None, default 0
+        Seeds the choice of rows to test on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import dspherelets
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 6, (5000, 1))
+    >>> regressor = dspherelets.SphereletRegressor().fit(X, rng.normal(np.sin(X[:, 0]), 0.1))
+    >>> np.round(regressor.predict([[np.pi / 2]], return_std=True), 1)
+    array([[1. ],
+           [0.1]])
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from X, of shape (n, p), dense or sparse, and y, of shape (n,) or (n, targets)."""
+        self._fit(*self._checked(X, y, reset=True), sample_weight)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from these rows too. Memory does not grow with the number of calls."""
+        self._partial_fit(*self._checked(X, y, reset=self._is_new()), sample_weight)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """Return the expected targets, in the shape that `fit` was given them.
+
+        With `return_std`, also return each one's standard deviation, which includes the noise.
+        """
+        spread = threads()
+        parts = [spread(self._predicted, rows) for rows in self._batches(X)]
+        mean, variance = (np.concatenate(each) for each in zip(*parts, strict=True))
+        mean, std = mean * self._unit + self._origin, np.sqrt(variance) * self._unit
+        shape = len(mean), *self._target_shape
+        return (mean.reshape(shape), std.reshape(shape)) if return_std else mean.reshape(shape)
+
+    def _checked(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Floats]:
+        X, y = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True, **ROWS)
+        targets = dense(y).reshape(y.shape[0], -1)
+        if reset:
+            self._target_shape = y.shape[1:]
+        elif targets.shape[1] != len(self._unit):
+            raise InputError(f"y has {targets.shape[1]} targets, but had {len(self._unit)} before.")
+        return X, targets
+
+    def _predicted(self, X: Floats) -> tuple[Floats, Floats]:
+        gaps, count = np.full((len(X), len(self._unit)), np.nan), len(self._unit)
+        mean, variance = self._mixture.fill_variance(self._joined(X, gaps))
+        return mean[:, -count:], variance[:, -count:]
+
+    def _joined(self, X: Floats, y: Floats) -> Floats:
+        """Put features beside targets. A first column of zeros gives every row something seen."""
+        targets = (y - self._origin) / self._unit
+        return np.hstack([np.zeros((len(X), 1)), X[:, self._varying], targets])
+
+    def _learn(self, rows: Examples, spread: Spread) -> Learned:
+        self._varying, count = varying(rows.X), rows.y.shape[1]
+        # The targets vary as much as the features do, so the tree does not depend on their units.
+        features = np.nanvar(rows.X[:, self._varying], axis=0).sum() or 1.0
+        self._origin, deviation = rows.y.mean(axis=0), rows.y.std(axis=0)
+        self._unit = np.where(deviation > 0, deviation, 1.0) * np.sqrt(count / features)
+
+        def error(mixture: Mixture, joined: Array) -> Floats:
+            hidden = np.where(np.arange(joined.shape[1])[::-1] < count, np.nan, joined)
+            return np.sum((mixture.fill(hidden) - joined)[:, -count:] ** 2, axis=1)
+
+        joined = self._joined(rows.X, rows.y)
+        return learn(joined, rows.weights, self._rank(joined.shape[1]), error, spread)
+
+    def _added(self, rows: Examples, spread: Spread) -> Learned:
+        return self._learned.added(self._joined(rows.X, rows.y), rows.weights, spread)
