@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from dspherelets.geometry.pieces.family import Family
+from dspherelets.geometry.pieces.quadratic import Quadratics
 from dspherelets.geometry.pieces.sphere_family import Spheres
 
 #: The first is part of every fit.
-FAMILIES: list[Family] = [Spheres()]
+FAMILIES: list[Family] = [Spheres(), Quadratics()]
 
 
 def kinds_of(families: Iterable[Family]) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""Tangents, normals and curvatures of the fitted manifold."""

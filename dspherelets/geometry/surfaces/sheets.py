@@ -1,0 +1,47 @@
+"""A hypersurface at one scale: the pieces of a cut, and which of them have a say where."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dspherelets.arrays import Floats, Ints
+from dspherelets.geometry.cells.frames import Frames
+from dspherelets.geometry.surfaces.quadrics import Quadrics, Windows
+from dspherelets.geometry.surfaces.scales import Evidence
+from dspherelets.geometry.tree.cuts import covering
+from dspherelets.geometry.tree.routing import Tree
+
+# A window's variance over its cell's. Gaussians this wide on a grid sum to nearly a constant.
+WIDENING = 2.5
+# Heights up to a share of the cell's width are a piece's own misfit, and not another sheet.
+_MISFIT = 0.1
+_MOST_NEIGHBORS = 32
+
+
+class Sheet(NamedTuple):
+    """The cells of a cut, numbered from 0."""
+
+    nodes: Ints  # (cells,)
+    cell_of: Ints  # (all nodes,) the cell of each leaf
+    quadrics: Quadrics
+    windows: Windows
+    radius: Floats  # (cells,) the root-mean-square distance of a row from its cell's mean
+
+    @classmethod
+    def of(
+        cls, tree: Tree, frames: Frames, quadrics: Quadrics, evidence: Evidence, cut: Ints
+    ) -> "Sheet":
+        """Return the sheet of a cut, from the quadrics of all nodes."""
+        mean, spectrum = frames.mean[cut], evidence.spectrum[cut]
+        count = min(3 ** spectrum.shape[1] + 3, _MOST_NEIGHBORS, len(cut))
+        neighbors = KDTree(mean).query(mean, np.arange(1, count + 1))[1]
+        neighbors[:, 0] = np.arange(len(cut))
+        whiten = frames.basis[cut, :-1] / np.sqrt(WIDENING * spectrum)[:, :, None]
+        across = WIDENING * (evidence.error[cut] + _MISFIT**2 * spectrum[:, -1])
+        volume = np.log(spectrum).sum(axis=1) + np.log(across)
+        log_weight = np.log(np.maximum(evidence.rows[cut], 1)) - volume / 2
+        windows = Windows(neighbors, mean, whiten, 1 / across, log_weight)
+        cell_of = np.searchsorted(cut, covering(tree.parent, tree.level, cut))
+        radius = np.sqrt(spectrum.sum(axis=1) + evidence.error[cut])
+        return cls(cut, cell_of, quadrics.take(cut), windows, radius)

@@ -1,0 +1,207 @@
+"""A model's tangents, normals, curvatures and signed distances at given rows."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.pieces.family import NodePieces
+from dspherelets.geometry.pieces.quadratic import Quadratics
+from dspherelets.geometry.rows.features import Features, complete_rows, read_only
+from dspherelets.geometry.surfaces import scales
+from dspherelets.geometry.surfaces.orientation import is_terrain, sides
+from dspherelets.geometry.surfaces.quadrics import blend, find_feet
+from dspherelets.geometry.surfaces.shapes import PatchShapes, Shapes, SphereShapes, across
+from dspherelets.geometry.surfaces.sheets import Sheet
+from dspherelets.geometry.tree.cuts import covering
+from dspherelets.geometry.tree.routing import Tree
+
+
+class Quantity(NamedTuple):
+    """An output for each row."""
+
+    dims: tuple[str, ...]  # after the rows
+    meaning: str
+
+
+QUANTITIES = {
+    "tangents": Quantity(("manifold_axis", "feature"), "orthonormal tangent vectors"),
+    "mean_curvature": Quantity((), "mean of the principal curvatures"),
+    "normal": Quantity(("feature",), "unit normal"),
+    "principal_curvatures": Quantity(("manifold_axis",), "principal curvatures, greatest first"),
+    "signed_distance": Quantity((), "distance from the surface, positive along the normal"),
+}
+# Rows are taken in runs whose largest array has about this many numbers.
+_RUN_VALUES = 2**18
+# In root-mean-square radii of its cell. No row of a convex, evenly filled cell is this far out.
+_FAR = 3.0
+
+
+class Surface:
+    """Gives the `QUANTITIES` in `names`, in the input's units. It can be pickled.
+
+    `pieces` are those of one kind, `mse` their training errors, `nodes` the stored variables of
+    the nodes and `sample` the stored rows. Without a `cut`, each quantity gets its own.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        tree: Tree,
+        pieces: NodePieces,
+        mse: Floats,
+        nodes: Mapping[str, Array],
+        sample: Array,
+        cut: Ints | None = None,
+    ) -> None:
+        _, q, p = pieces.frames.basis.shape
+        quadratic = isinstance(pieces.family, Quadratics)
+        self.features, self.tree, self.manifold_dim = features, tree, q - 1
+        self.names = [
+            name
+            for name in list(QUANTITIES)[: None if p == q else 2]
+            if quadratic or q == 2 or name != "principal_curvatures"
+        ]
+        rows, spectrum = nodes["rows"] - nodes["test_rows"], nodes["spectrum"][:, : q - 1]
+        coefficients = pieces.family.coefficients(q - 1)
+        evidence = scales.Evidence.of(rows, spectrum, mse, p - q + 1, coefficients)
+        #: The cuts of position, direction and curvature.
+        self.cuts = [
+            scales.choose_cut(tree, evidence, price) if cut is None else cut
+            for price in (scales.POSITION, scales.DIRECTION, scales.CURVATURE)
+        ]
+        shapes: Shapes = PatchShapes(pieces) if quadratic else SphereShapes(pieces)
+        self._measure: _Cellwise | _Blended
+        if p > q:
+            covers = [covering(tree.parent, tree.level, cut) for cut in self.cuts[1:]]
+            self._measure = _Cellwise(shapes, features.scale, *covers)
+        else:
+            quadrics = shapes.quadrics()
+            sheets = [Sheet.of(tree, pieces.frames, quadrics, evidence, cut) for cut in self.cuts]
+            sample = read_only(sample.astype(float))
+            self._measure = _Blended(tree, features.scale, sheets, evidence, sample, quadratic)
+
+    def __call__(self, values: Array, names: Collection[str] | None = None) -> dict[str, Floats]:
+        """Return some or all quantities of rows (n, input features); NaN for rows with gaps."""
+        X, used, d = self.features.prepare(values), self.features.used, self.manifold_dim
+        sizes = {"manifold_axis": d, "feature": X.shape[1]}
+        out = {
+            name: np.full((len(X), *(sizes[dim] for dim in QUANTITIES[name].dims)), np.nan)
+            for name in (self.names if names is None else names)
+        }
+        whole = np.flatnonzero(complete_rows(X))
+        run = max(64, _RUN_VALUES // (X.shape[1] * (d + 1)))
+        for start in range(0, len(whole), run):
+            rows = whole[start : start + run]
+            part = read_only(X[rows].astype(float, copy=False))
+            found = self._measure(part, self.tree.route(part), out.keys())
+            for name, array in out.items():
+                array[rows] = found[name]
+        for name, array in out.items():
+            if "feature" in QUANTITIES[name].dims and not used.all():
+                out[name] = np.full((*array.shape[:-1], len(used)), np.nan)
+                out[name][..., used] = array
+        return out
+
+
+class _Cellwise(NamedTuple):
+    """Measures a manifold with several normal directions on the piece of each row's cell."""
+
+    shapes: Shapes
+    scale: Floats
+    direction: Ints  # each leaf's node in the cut for tangents
+    curvature: Ints
+
+    def __call__(self, X: Floats, leaf: Ints, names: Collection[str]) -> dict[str, Floats]:
+        found = {}
+        if "tangents" in names:
+            first = self.shapes.derivatives(X, self.direction[leaf])[0] * self.scale
+            found["tangents"] = _orthonormal(first)[0]
+        if "mean_curvature" in names:
+            first, second, axes = self.shapes.derivatives(X, self.curvature[leaf])
+            tangents, change = _orthonormal(first * self.scale)
+            trace = np.einsum("njab,nab->nj", second, change.swapaxes(1, 2) @ change)
+            vector = trace[:, None] @ axes * self.scale / first.shape[1]
+            vector -= vector @ tangents.swapaxes(1, 2) @ tangents
+            found["mean_curvature"] = np.linalg.norm(vector[:, 0], axis=1)
+        return found
+
+
+def _orthonormal(vectors: Floats) -> tuple[Floats, Floats]:
+    """Return what Gram-Schmidt makes of rows (n, d, p), and the matrices that do it."""
+    basis, triangle = np.linalg.qr(vectors.swapaxes(1, 2))
+    sign = np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, :, None]
+    return sign * basis.swapaxes(1, 2), sign * np.linalg.inv(triangle).swapaxes(1, 2)
+
+
+class _Blended:
+    """Measures a hypersurface on a blend of the pieces near each row."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        scale: Floats,
+        sheets: list[Sheet],
+        evidence: scales.Evidence,
+        sample: Floats,
+        principal: bool,
+    ) -> None:
+        self.tree, self.scale, self.principal = tree, scale, principal
+        self.position, self.direction, self.curvature = sheets
+        self.means = KDTree(self.position.windows.mean * scale)
+        cell = self.direction.cell_of[tree.route(sample)]
+        terrain = is_terrain(sample, self.direction.nodes[cell], evidence, scale)
+        self.side = None if terrain else sides(self.direction, evidence, sample, cell)
+
+    def __call__(self, X: Floats, leaf: Ints, names: Collection[str]) -> dict[str, Floats]:
+        feet, leaf = self._feet(X, leaf)
+        normal = self._normals(feet, leaf)
+        stretch = np.linalg.norm(normal / self.scale, axis=1)
+        found = {"normal": normal / self.scale / stretch[:, None]}
+        if "signed_distance" in names:
+            height = _blend(self.position, feet, normal, leaf)[1]
+            found["signed_distance"] = (np.sum((X - feet) * normal, axis=1) + height) / stretch
+        if {"tangents", "mean_curvature", "principal_curvatures"}.isdisjoint(names):
+            return found
+
+        bends = np.zeros((*X.shape, X.shape[1]))
+        _blend(self.curvature, feet, normal, leaf, bends)
+        tangents = across(found["normal"])
+        fitted = tangents / self.scale
+        shape = fitted @ bends @ fitted.swapaxes(1, 2) / stretch[:, None, None]
+        curvatures, directions = np.linalg.eigh(shape)
+        if self.principal:
+            tangents = directions[..., ::-1].swapaxes(1, 2) @ tangents
+            tangents *= np.where(tangents @ np.cos(np.arange(X.shape[1])) < 0, -1, 1)[..., None]
+        return found | {
+            "tangents": tangents,
+            "mean_curvature": curvatures.mean(axis=1),
+            "principal_curvatures": curvatures[:, ::-1],
+        }
+
+    def _feet(self, X: Floats, leaf: Ints) -> tuple[Floats, Ints]:
+        """Return each row's nearest point on a piece, and the leaf to look around."""
+        sheet = self.position
+        cell = sheet.cell_of[leaf]
+        # Away from the surface, the tree's cuts may lead to a distant part of it.
+        far = np.linalg.norm(X - sheet.windows.mean[cell], axis=1) > _FAR * sheet.radius[cell]
+        cell[far] = self.means.query(X[far] * self.scale)[1]
+        feet = find_feet(X, cell, sheet.quadrics, self.scale**-2.0)[0]
+        leaf[far] = self.tree.route(read_only(feet[far]))
+        return feet, leaf
+
+    def _normals(self, feet: Floats, leaf: Ints) -> Floats:
+        cell = self.direction.cell_of[leaf]
+        own = find_feet(read_only(feet), cell, self.direction.quadrics, np.ones(feet.shape[1]))[1]
+        normal = _blend(self.direction, feet, own, leaf)[0]
+        side = np.where(normal[:, -1] < 0, -1.0, 1.0) if self.side is None else self.side[cell]
+        return normal * side[:, None]
+
+
+def _blend(
+    sheet: Sheet, feet: Floats, facing: Floats, leaf: Ints, bends: Floats | None = None
+) -> tuple[Floats, Floats]:
+    bends = np.empty((0, 0, 0)) if bends is None else bends
+    return blend(feet, facing, sheet.cell_of[leaf], sheet.quadrics, sheet.windows, bends)
