@@ -16,7 +16,7 @@ from dspherelets.cli import options
     type=options.whole_or_auto,
     required=True,
     metavar="D|auto",
-    help="The dimension of the pieces.",
+    help="The dimension of the pieces: 1 for a curve, 2 for a surface.",
 )
 @options.tree_size
 @click.option(
@@ -46,8 +46,9 @@ from dspherelets.cli import options
 def fit(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Fit spheres and planes at every scale, and print their errors.
 
-    INPUT is a Zarr store or a NetCDF, .npy, Parquet or CSV file, as a path or a URL.
-    OUTPUT is a Zarr store. Run the same command again to resume a job that was stopped.
+    INPUT is Zarr, NetCDF, .npy, .h5ad, Parquet, CSV, LAS, LAZ, PLY or PCD, as a path or a URL.
+    A glob, a folder or several files are joined. OUTPUT is a Zarr store. Run the same command
+    again to resume a job that was stopped.
     """
     from dspherelets.cli.printing import print_outline
     from dspherelets.cli.session import session

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from dspherelets import defaults
+from dspherelets.cli.help import Grouped
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -69,7 +70,7 @@ def with_default(
     )
 
 
-class WithPoints(click.Command):
+class WithPoints(Grouped):
     """Takes `--points compact`, although `--points` alone is a flag that INPUT may follow."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -17,13 +17,14 @@ from dspherelets.pipeline.fit.fitting import fit
 from dspherelets.pipeline.fit.settings import MAX_DEPTH
 from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.model import Model
+from dspherelets.pipeline.update.updating import added
 
 require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
-_FLOATS = (np.float64, np.float32)
+_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
 class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
@@ -33,15 +34,32 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
     model_: Model
 
     @abstractmethod
-    def _fit(self, X: Array) -> None:
-        """Set `model_`, and the other fitted attributes."""
+    def _model(self, X: Array, weights: Floats | None) -> Model:
+        """Return the model of these rows."""
 
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Fit the rows of X, of shape (n, p). `y` is ignored."""
+    @abstractmethod
+    def _describe(self) -> None:
+        """Set the fitted attributes that follow from `model_`."""
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the rows of X, of shape (n, p), which may be sparse. `y` is ignored."""
         checks.choice("kind", self.kind, kinds_of(FAMILIES))
-        self._fit(
-            validate_data(self, X, dtype=_FLOATS, ensure_min_samples=3, ensure_min_features=2)
+        rows = validate_data(self, X, ensure_min_samples=3, ensure_min_features=2, **_ROWS)
+        self.model_ = self._model(rows, _weights(sample_weight))
+        self._describe()
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows, as `update` does. The first call is `fit`, and its rows decide the tree."""
+        if not hasattr(self, "model_"):
+            return self.fit(X, y, sample_weight)
+        rows, weights = self._checked(X), _weights(sample_weight)
+        self.model_ = added(
+            self.model_, rows, np.ones(rows.shape[0]) if weights is None else weights
         )
+        self._describe()
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -61,10 +79,19 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
 
     def _checked(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "model_")
-        return validate_data(self, X, dtype=_FLOATS, reset=False)
+        return validate_data(self, X, reset=False, **_ROWS)
 
     def _where(self) -> dict[str, Any]:
         return {"kind": self.kind}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _weights(sample_weight: ArrayLike | None) -> Floats | None:
+    return None if sample_weight is None else np.asarray(sample_weight, dtype=float)
 
 
 class SphericalPCA(_Projection):
@@ -100,10 +127,11 @@ class SphericalPCA(_Projection):
         self.manifold_dim = manifold_dim
         self.kind = kind
 
-    def _fit(self, X: Array) -> None:
-        self.model_ = fit(
-            X, manifold_dim=self.manifold_dim, max_depth=0, holdout=0, kinds=self.kind
-        )
+    def _model(self, X: Array, weights: Floats | None) -> Model:
+        d = self.manifold_dim
+        return fit(X, manifold_dim=d, max_depth=0, holdout=0, kinds=self.kind, weights=weights)
+
+    def _describe(self) -> None:
         root = self.model_.nodes.sel(node=0, kind=self.kind)
         self.center_, self.radius_ = root["center"].to_numpy(), float(root["radius"])
         self.components_, self.mean_ = root["basis"].to_numpy(), root["origin"].to_numpy()
@@ -116,9 +144,9 @@ class Spherelets(_Projection):
     ----------
     manifold_dim : int or "auto", default 1
         The dimension d of the pieces, below the number of features.
-    kind : {"best", "spca", "pca"}, default "best"
+    kind : {"best", "spca", "pca", "quadratic"}, default "best"
         The kind of piece.
-    level, tolerance, pieces : int, float, int, optional
+    level, tolerance, pieces : int, float, int or "auto", optional
         At most one of these chooses the cut, as in `Model`. By default it is the recommended
         level. A level deeper than `max_depth` stands for the last one.
     max_depth, min_samples_leaf, split
@@ -151,7 +179,7 @@ class Spherelets(_Projection):
         kind: str = defaults.KIND,
         level: int | None = None,
         tolerance: float | None = None,
-        pieces: int | None = None,
+        pieces: int | str | None = None,
         max_depth: int | None = None,
         min_samples_leaf: int | None = None,
         split: str = defaults.SPLIT,
@@ -169,11 +197,12 @@ class Spherelets(_Projection):
         self.holdout = holdout
         self.random_state = random_state
 
-    def _fit(self, X: Array) -> None:
+    def _model(self, X: Array, weights: Floats | None) -> Model:
         cut = Cut(self.level, self.tolerance, self.pieces)
         depth = cut.level and min(cut.level, MAX_DEPTH)
-        self.model_ = fit(
+        return fit(
             X,
+            weights=weights,
             manifold_dim=self.manifold_dim,
             max_depth=depth if self.max_depth is None else self.max_depth,
             min_samples_leaf=self.min_samples_leaf,
@@ -184,6 +213,8 @@ class Spherelets(_Projection):
             tolerance=cut.tolerance,
             pieces=cut.pieces,
         )
+
+    def _describe(self) -> None:
         self.cut_ = self.model_.cut(**self._where())
 
     def _where(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -76,3 +77,28 @@ def test_bad_parameters_are_named_by_fit(bad):
 def test_a_level_past_the_deepest_tree_stands_for_the_leaves():
     X = datasets.spiral(100, noise=0.05)
     assert_array_equal(Spherelets(level=30).fit(X).cut_, Spherelets(level=20).fit(X).cut_)
+
+
+def test_batches_give_the_plane_of_all_rows():
+    X = datasets.ellipsoid(900, noise=0.1)
+    plane, pca = SphericalPCA(2, kind="pca"), PCA(2).fit(X)
+    for batch in np.split(X, [100, 101, 500]):
+        plane.partial_fit(batch)
+    assert_allclose(plane.mean_, pca.mean_, atol=1e-12)
+    assert_allclose(plane.transform(X), pca.inverse_transform(pca.transform(X)), atol=1e-10)
+
+
+def test_batches_come_close_to_one_fit():
+    X, fresh = datasets.spiral(6000, noise=0.05), datasets.spiral(2000, noise=0.05, random_state=1)
+    batches = Spherelets(level=5)
+    for batch in np.split(X, 3):
+        batches.partial_fit(batch)
+    assert batches.model_.attrs["rows"]["total"] == len(X)
+    assert batches.score(fresh) > 1.1 * Spherelets(level=5).fit(X).score(fresh)
+
+
+def test_a_weight_counts_as_repeats_do():
+    X = datasets.ellipsoid(200, noise=0.1)
+    repeats = np.random.default_rng(0).integers(0, 4, len(X))
+    weighted = SphericalPCA(2).fit(sparse.csr_array(X), sample_weight=repeats)
+    assert_allclose(weighted.center_, SphericalPCA(2).fit(X.repeat(repeats, axis=0)).center_)

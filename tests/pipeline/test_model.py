@@ -106,9 +106,12 @@ def test_repr_gives_the_finding(model, store):
         assert part in repr(model)
 
 
-@pytest.mark.parametrize(("depth", "limit", "reads"), [(2, None, 5), (12, None, 5), (8, "2GB", 1)])
-def test_reads_counted_at_the_store(depth, limit, reads, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("depth", "free", "reads"), [(2, 10**6, 5), (12, 10**6, 5), (8, 10**10, 1)]
+)
+def test_reads_counted_at_the_store(depth, free, reads, tmp_path, monkeypatch):
     monkeypatch.setattr("dspherelets.engine.plan._SPARE_BYTES", 300_000)
+    monkeypatch.setattr("dspherelets.engine.plan.free_memory", lambda: free)
     fetched = []
 
     class Counting(dict):
@@ -121,7 +124,7 @@ def test_reads_counted_at_the_store(depth, limit, reads, tmp_path, monkeypatch):
     monkeypatch.setattr("dspherelets.io.inputs.source.inventory_of", lambda _: ({}, []))
     monkeypatch.setattr("dspherelets.io.inputs.source.combined", lambda _: ({}, []))
     fetched.clear()
-    dspherelets.fit(array, tmp_path, manifold_dim=2, max_depth=depth, memory_limit=limit)
+    dspherelets.fit(array, tmp_path, manifold_dim=2, max_depth=depth)
     counts = np.unique([key for key in fetched if key.startswith("c/")], return_counts=True)[1]
     assert counts.tolist() == [reads] * 16
 

@@ -2,9 +2,11 @@
 
 
 def test_denoising(table_of):
-    errors = table_of("denoising", "-k", 20, "--iterations", 1).set_index("shape").error
-    assert len(errors) == 8
-    assert (errors["sparse spiral"] < 0.2**2 / 4).all()
+    table = table_of("denoising", "-k", 20, "-k", 40, "-k", 80, "--iterations", 2)
+    best = table.groupby(["shape", "method"]).error.min().unstack()
+    assert len(best) == 4
+    assert (best.smbms < best.mbms / 1.2).all()
+    assert best.smbms["sparse spiral"] < 0.2**2 / 4
 
 
 def test_geodesics(table_of):
