@@ -83,7 +83,7 @@ READERS = (
     Reader("h5ad", "formats.h5ad", (_HDF5,), (".h5ad",)),
     Reader(".npy", "formats.npy", (b"\x93NUMPY",), (".npy",)),
     PARQUET,
-    Reader("Delta", "formats.parquet", marks=("_delta_log",)),
+    Reader("Delta", "formats.delta", marks=("_delta_log",)),
     Reader("LAS", "formats.las", (b"LASF",), (".las", ".laz")),
     Reader("PLY", "formats.ply", (b"ply\n", b"ply\r"), (".ply",)),
     Reader("PCD", "formats.pcd", (b"# .PCD", b"VERSION .", b"VERSION 0."), (".pcd",)),
