@@ -1,6 +1,7 @@
 """Grow the tree on a sample of the rows."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,21 @@ from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS, split_cells
 
 # A larger sample is now and then put in the order of its cells, or every row would miss the cache.
 _SCATTERED_ROWS = 2**18
+
+
+class SplitBytes(NamedTuple):
+    """The memory that a split rule needs beyond what a hyperplane does, in bytes for each row."""
+
+    growing: int = 0  # of the sample, while the tree grows
+    kept: int = 0  # of the sample, in the tree
+    routing: int = 0  # of a block, while it is routed
+
+
+def split_bytes(split: str, n_features: int) -> SplitBytes:
+    """Return what a rule needs. Landmarks are float64, and have a neighbour graph or a net."""
+    if split in HYPERPLANE_SPLITS:
+        return SplitBytes()
+    return SplitBytes(1600 + 24 * n_features, 64 + 8 * n_features, 32 + 20 * n_features)
 
 
 def grow_tree(
