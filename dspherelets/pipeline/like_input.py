@@ -32,6 +32,21 @@ def map_like_input(data: Any, source: Source, function: RowFunction, columns: Co
     ]
 
 
+def map_labelled(
+    data: Any, source: Source, function: RowFunction, columns: Columns
+) -> dict[str, Any]:
+    """Return these outputs of `function` as DataArrays, whatever the container of `data`."""
+    from dspherelets.io.inputs.objects.xarray_objects import labelled, with_own_coords
+
+    values = map_rows(source, function, columns)
+    return {
+        name: with_own_coords(
+            labelled(source, values[name], per_row=not features, inner=inner and inner[0]), data
+        )
+        for name, (_, _, features, inner, _) in columns.items()
+    }
+
+
 def stacked(parts: Sequence[Any], dim: str) -> Any:
     """Join containers along a new first dimension, or frames along a new first index."""
     library = type(parts[0]).__module__.partition(".")[0]

@@ -18,6 +18,9 @@ from dspherelets.geometry.tree.routing import Tree
 POSITION, DIRECTION, CURVATURE = 2.0, 4.0, 16.0
 # Cells of pure noise have a thickness of 0.2 or more.
 _THICK = 0.15
+# The root-mean-square angle, in radians, through which one curvature can stand for a patch's.
+_TURN = 0.25
+_ROWS_PER_COEFFICIENT = 16
 
 
 class Evidence(NamedTuple):
@@ -50,8 +53,11 @@ class Evidence(NamedTuple):
         return self.thickness < _THICK
 
 
-def choose_cut(tree: Tree, evidence: Evidence, price: float) -> Ints:
-    """Return the cut of the greatest likelihood, less `price` for each coefficient."""
+def choose_cut(tree: Tree, evidence: Evidence, price: float, turn: Floats | None = None) -> Ints:
+    """Return the cut of the greatest likelihood, less `price` for each coefficient.
+
+    Given the angle by which each piece `turn`s, those that turn far are split even if they fit.
+    """
     levels = [np.flatnonzero(tree.level == level) for level in range(1, tree.depth + 1)]
     # A thick cell has a small error because it is a slice of the noise, so it earns nothing.
     # Where no level is thin, the thinnest sets the standard.
@@ -68,4 +74,8 @@ def choose_cut(tree: Tree, evidence: Evidence, price: float) -> Ints:
         above, child_of = np.unique(tree.parent[nodes], return_inverse=True)
         gain[above] = np.maximum(cost[above] - np.bincount(child_of, cost[nodes]), 0.0)
         cost[above] -= gain[above]
+    if turn is not None:
+        weak = ~evidence.thin | (evidence.rows < _ROWS_PER_COEFFICIENT * evidence.coefficients)
+        weak_children = np.bincount(tree.parent[1:], weak[1:], len(gain))
+        gain += (turn > _TURN) & (weak_children == 0)
     return by_tolerance(tree.parent, gain, 0.0)

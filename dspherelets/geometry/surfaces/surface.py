@@ -9,30 +9,16 @@ from scipy.spatial import KDTree
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.quadratic import Quadratics
-from dspherelets.geometry.rows.features import Features, complete_rows, read_only
+from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.surfaces import scales
 from dspherelets.geometry.surfaces.orientation import is_terrain, sides
 from dspherelets.geometry.surfaces.quadrics import blend, find_feet
+from dspherelets.geometry.surfaces.quantities import QUANTITIES
 from dspherelets.geometry.surfaces.shapes import PatchShapes, Shapes, SphereShapes, across
 from dspherelets.geometry.surfaces.sheets import Sheet
 from dspherelets.geometry.tree.cuts import covering
 from dspherelets.geometry.tree.routing import Tree
 
-
-class Quantity(NamedTuple):
-    """An output for each row."""
-
-    dims: tuple[str, ...]  # after the rows
-    meaning: str
-
-
-QUANTITIES = {
-    "tangents": Quantity(("manifold_axis", "feature"), "orthonormal tangent vectors"),
-    "mean_curvature": Quantity((), "mean of the principal curvatures"),
-    "normal": Quantity(("feature",), "unit normal"),
-    "principal_curvatures": Quantity(("manifold_axis",), "principal curvatures, greatest first"),
-    "signed_distance": Quantity((), "distance from the surface, positive along the normal"),
-}
 # Rows are taken in runs whose largest array has about this many numbers.
 _RUN_VALUES = 2**18
 # In root-mean-square radii of its cell. No row of a convex, evenly filled cell is this far out.
@@ -40,7 +26,7 @@ _FAR = 3.0
 
 
 class Surface:
-    """Gives the `QUANTITIES` in `names`, in the input's units. It can be pickled.
+    """Gives `QUANTITIES` in the input's units, which are the fitted ones times `scale`.
 
     `pieces` are those of one kind, `mse` their training errors, `nodes` the stored variables of
     the nodes and `sample` the stored rows. Without a `cut`, each quantity gets its own.
@@ -48,7 +34,7 @@ class Surface:
 
     def __init__(
         self,
-        features: Features,
+        scale: Floats,
         tree: Tree,
         pieces: NodePieces,
         mse: Floats,
@@ -58,51 +44,44 @@ class Surface:
     ) -> None:
         _, q, p = pieces.frames.basis.shape
         quadratic = isinstance(pieces.family, Quadratics)
-        self.features, self.tree, self.manifold_dim = features, tree, q - 1
-        self.names = [
-            name
-            for name in list(QUANTITIES)[: None if p == q else 2]
-            if quadratic or q == 2 or name != "principal_curvatures"
-        ]
+        self.manifold_dim = q - 1
         rows, spectrum = nodes["rows"] - nodes["test_rows"], nodes["spectrum"][:, : q - 1]
         coefficients = pieces.family.coefficients(q - 1)
         evidence = scales.Evidence.of(rows, spectrum, mse, p - q + 1, coefficients)
+        turn = None
+        if quadratic:
+            hessian = pieces.arrays["patch_hessian"]
+            turn = np.sqrt(np.einsum("njab,nb->n", hessian**2, evidence.spectrum))
+        aims = (scales.POSITION, None), (scales.DIRECTION, None), (scales.CURVATURE, turn)
         #: The cuts of position, direction and curvature.
         self.cuts = [
-            scales.choose_cut(tree, evidence, price) if cut is None else cut
-            for price in (scales.POSITION, scales.DIRECTION, scales.CURVATURE)
+            scales.choose_cut(tree, evidence, *aim) if cut is None else cut for aim in aims
         ]
         shapes: Shapes = PatchShapes(pieces) if quadratic else SphereShapes(pieces)
         self._measure: _Cellwise | _Blended
         if p > q:
             covers = [covering(tree.parent, tree.level, cut) for cut in self.cuts[1:]]
-            self._measure = _Cellwise(shapes, features.scale, *covers)
+            self._measure = _Cellwise(shapes, scale, *covers)
         else:
             quadrics = shapes.quadrics()
             sheets = [Sheet.of(tree, pieces.frames, quadrics, evidence, cut) for cut in self.cuts]
             sample = read_only(sample.astype(float))
-            self._measure = _Blended(tree, features.scale, sheets, evidence, sample, quadratic)
+            self._measure = _Blended(tree, scale, sheets, evidence, sample, quadratic)
 
-    def __call__(self, values: Array, names: Collection[str] | None = None) -> dict[str, Floats]:
-        """Return some or all quantities of rows (n, input features); NaN for rows with gaps."""
-        X, used, d = self.features.prepare(values), self.features.used, self.manifold_dim
-        sizes = {"manifold_axis": d, "feature": X.shape[1]}
+    def __call__(self, X: Array, leaf: Ints, names: Collection[str]) -> dict[str, Floats]:
+        """Return some quantities of rows in fitted coordinates; NaN where their leaf is -1."""
+        sizes = {"manifold_axis": self.manifold_dim, "feature": X.shape[1]}
         out = {
             name: np.full((len(X), *(sizes[dim] for dim in QUANTITIES[name].dims)), np.nan)
-            for name in (self.names if names is None else names)
+            for name in names
         }
-        whole = np.flatnonzero(complete_rows(X))
-        run = max(64, _RUN_VALUES // (X.shape[1] * (d + 1)))
-        for start in range(0, len(whole), run):
-            rows = whole[start : start + run]
-            part = read_only(X[rows].astype(float, copy=False))
-            found = self._measure(part, self.tree.route(part), out.keys())
+        placed = np.flatnonzero(leaf >= 0)
+        run = max(64, _RUN_VALUES // (X.shape[1] * (self.manifold_dim + 1)))
+        for start in range(0, len(placed), run):
+            rows = placed[start : start + run]
+            found = self._measure(read_only(X[rows].astype(float, copy=False)), leaf[rows], names)
             for name, array in out.items():
                 array[rows] = found[name]
-        for name, array in out.items():
-            if "feature" in QUANTITIES[name].dims and not used.all():
-                out[name] = np.full((*array.shape[:-1], len(used)), np.nan)
-                out[name][..., used] = array
         return out
 
 

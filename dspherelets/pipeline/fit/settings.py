@@ -15,6 +15,7 @@ from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.pipeline.model.row_output import Outputs
+from dspherelets.pipeline.model.surface_outputs import check_outputs, surface_kind
 
 SPLITS = ("two-means", "pca", "cube", "metis", "cover-tree")
 MAX_DEPTH = 20
@@ -135,10 +136,12 @@ class Settings:
                 f"The input has {n_rows or 'no'} {rows_are}, "
                 f"and a sphere of dimension {d} needs at least {d + 2}."
             )
-        self.check_kinds(d, n_features)
+        if self.manifold_dim != "auto":
+            self.check_kinds(d, n_features)
 
     def check_kinds(self, manifold_dim: int, n_features: int) -> None:
-        """Refuse pieces that would be too large."""
+        """Refuse pieces that would be too large, and outputs that they cannot give."""
         for family in self.families:
             if reason := family.refusal(manifold_dim, n_features):
                 raise SettingError(reason)
+        check_outputs(self.outputs or (), manifold_dim, n_features, surface_kind(self.kinds or ()))

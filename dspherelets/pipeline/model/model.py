@@ -1,7 +1,7 @@
 """A fitted model: its tables, and what it says of rows."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +20,8 @@ from dspherelets.io.results.points import GROUP
 from dspherelets.io.results.tables import as_dataset, open_dataset
 from dspherelets.pickling import ByPublicName
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.like_input import map_like_input, open_like, stacked
-from dspherelets.pipeline.model import findings, outputs
+from dspherelets.pipeline.like_input import map_labelled, map_like_input, open_like, stacked
+from dspherelets.pipeline.model import findings, outputs, surface_outputs
 from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.keywords import CUT, INPUT, KIND, SEARCH, takes
 from dspherelets.pipeline.model.rebuilding import rebuild
@@ -441,6 +441,37 @@ class Model(ByPublicName):
         levels = {str(level): outputs.detail_of(level) for level in range(last + 1)}
         return stacked(self._made(X, levels, query, keywords), "level")
 
+    @takes(CUT, {"kind": None}, INPUT)
+    def geometry(self, X: Any, **keywords: Any) -> "xarray.Dataset":
+        """Return the manifold's directions and curvatures at each row's nearest point.
+
+        `kind` is ``"quadratic"`` if the model has it, and otherwise ``"best"``. Without a cut,
+        each quantity is measured at the scale that suits it.
+
+        Returns
+        -------
+        Dataset
+            In the units of X. `tangents` (n, d, p) are orthonormal, and `mean_curvature` (n,) is
+            the length of the mean curvature vector. Where p = d + 1 it has a sign instead, and
+            there are also `normal` (n, p), `signed_distance` (n,) and, from quadratic pieces,
+            `principal_curvatures` (n, d) in the order of the tangents. Normals point out of a
+            closed surface and up from terrain. A ball and a hilltop have positive curvatures.
+
+        Examples
+        --------
+        >>> found = ring.geometry([[3.0, 4.0]]).round(2)
+        >>> found.normal.values, found.signed_distance.values, found.mean_curvature.values
+        (array([[0.6, 0.8]]), array([4.]), array([1.]))
+        """
+        asked = keywords["kind"]
+        query = self._query(
+            keywords | {"kind": surface_outputs.surface_kind(self._result.kinds, asked)}
+        )
+        chosen, attrs = surface_outputs.geometry_outputs(query, kind_was_given=bool(asked))
+        return surface_outputs.as_geometry(
+            self._made(X, chosen, query, keywords, map_labelled), attrs
+        )
+
     @takes(CUT)
     def approximation(self, **keywords: Any) -> "xarray.DataArray":
         """Rebuild the fitted rows' `best` approximation from the store, without the input.
@@ -530,12 +561,17 @@ class Model(ByPublicName):
         return self._made(X, chosen, self._query(keywords), keywords)
 
     def _made(
-        self, X: Any, chosen: Outputs, query: Query, keywords: Mapping[str, Any]
-    ) -> list[Any]:
+        self,
+        X: Any,
+        chosen: Outputs,
+        query: Query,
+        keywords: Mapping[str, Any],
+        mapped: Callable[..., Any] = map_like_input,
+    ) -> Any:
         selection = self._result.selection(checks.take(Selection, keywords))
         source = open_like(self._result.layout, X, selection, keywords["storage_options"])
         maker = OutputMaker(query, chosen, np.float64)
-        return map_like_input(X, source, maker, maker.columns)
+        return mapped(X, source, maker, maker.columns)
 
     def __getstate__(self) -> dict[str, Any]:
         result = self._result

@@ -12,7 +12,7 @@ from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.io.results.points import LEVEL_DIM
 from dspherelets.pipeline import checks
-from dspherelets.pipeline.model import density_outputs
+from dspherelets.pipeline.model import density_outputs, surface_outputs
 from dspherelets.pipeline.model.projector import PlacedRows
 from dspherelets.pipeline.model.row_output import FEATURES, Outputs, RowOutput
 
@@ -94,6 +94,7 @@ DENSE: Outputs = {
 #: Added by name, with the keyword `outputs`.
 OPTIONAL: Outputs = {
     **density_outputs.OUTPUTS,
+    **surface_outputs.OUTPUTS,
     "held_out": RowOutput(
         "whether the row was kept out of the fit", _held_out, "", bool, lambda query: query.holdout
     ),

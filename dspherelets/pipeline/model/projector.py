@@ -41,6 +41,7 @@ class PlacedRows:
 
     def __init__(self, projector: Projector, rows: Rows, dtype: Any) -> None:
         self.projector, self.rows, self.dtype = projector, rows, dtype
+        self.shared: dict[str, Any] = {}  # what outputs of one module leave for each other
 
     @cached_property
     def observed(self) -> Array:

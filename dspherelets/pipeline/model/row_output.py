@@ -28,6 +28,7 @@ class Query:
     noise: float | None = None
     dense: Sequence[int] = ()  # the levels of `approximations`
     holdout: Holdout | None = None  # None for other rows than the fit's
+    shared: dict[str, Any] = field(default_factory=dict, init=False)  # between outputs' parts
 
     def projector(self) -> Projector:
         """Return what projects rows onto the cut."""

@@ -118,6 +118,7 @@ def plan_update(
     old.group("sums", "an update")
     own = {name: keywords.get(name) for name in _OWN_SETTINGS} | {"levels": None}
     settings = take(Settings, old.header["settings"] | own | {"manifold_dim": old.manifold_dim})
+    settings.check_kinds(old.manifold_dim, len(old.features.scale))
     selection = _weighted(old, old.selection(take(Selection, keywords)))
     source = open_source(data, selection, like=old.layout, storage_options=options.storage_options)
     outputs = {} if store is None else settings.stored_outputs(old.depth)

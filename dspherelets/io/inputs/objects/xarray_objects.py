@@ -174,6 +174,13 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
     return xr.DataArray(xr.Variable(dims, values), coords, attrs=dict(layout.attrs))
 
 
+def with_own_coords(array: Any, data: Any) -> Any:
+    """Put back the dates of other calendars, which `labelled` leaves as numbers."""
+    own = data.coords if isinstance(data, xr.DataArray | xr.Dataset) else {}
+    same = [name for name in own if name in array.coords and own[name].sizes == array[name].sizes]
+    return array.assign_coords({n: own[n].variable for n in same if own[n].dtype.kind == "O"})
+
+
 def _by_sample(layout: Layout, values: Any, coords: Any, inner: str | None) -> Any:
     last = [unused_name(inner, {*layout.sample_dims, *coords})] if inner else []
     return xr.DataArray(xr.Variable((*layout.sample_dims, *last), values), coords)
