@@ -47,4 +47,5 @@ def test_links_lead_to_files():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+    assert [name for name in pages if f"docs/{name}" not in readme] == []
