@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dspherelets.engine import tasks
+from dspherelets.pipeline.fit.passes import SumsPass
 
 
 class Visit(NamedTuple):
@@ -85,8 +86,10 @@ def dask_setup(worker=None):
     gate, original = Gate(os.environ["GATE_FOLDER"], int(os.environ["GATE_ROW"])), tasks.fold_batch
 
     def watched(fold, batch):
+        # Several passes share one class of fold, and differ in the sums that it takes.
+        name = type(fold.parts[0][1] if isinstance(fold, SumsPass) else fold).__name__
         for rows in batch:
-            gate.enter(Visit(type(fold).__name__, rows.box[0].start, rows.box[0].stop, os.getpid()))
+            gate.enter(Visit(name, rows.box[0].start, rows.box[0].stop, os.getpid()))
             yield rows
 
     @functools.wraps(original)
