@@ -22,6 +22,8 @@ DATA = {
     "lognormal": lambda rng, n: rng.lognormal(0, 1.5, (n, 3)),
     "Student's t": lambda rng, n: rng.standard_t(2, (n, 3)),
     "Pareto": lambda rng, n: rng.pareto(1.5, (n, 3)),
+    "Cauchy": lambda rng, n: rng.standard_cauchy((n, 3)),
+    "one narrow tail": lambda rng, n: np.c_[rng.uniform(0, 100, (n, 2)), rng.pareto(1.5, n)],
     "counts": lambda rng, n: rng.poisson([0.01, 1, 50], (n, 3)).astype(float),
     "rain": lambda rng, n: rng.gamma(0.5, 8, (n, 3)) * (rng.uniform(size=(n, 3)) < 0.1),
     "a rare flag": lambda rng, n: np.c_[rng.normal(0, 1e-3, (n, 2)), np.arange(n) % 900 == 0],
@@ -51,6 +53,16 @@ def test_real_data_has_no_strays_until_some_are_added(load, shared):
     directions = np.random.default_rng(0).normal(size=X[far].shape)
     X[far] += 100 * np.ptp(X, axis=0).max() * directions / np.abs(directions).max(axis=1)[:, None]
     assert list(strays_of(X)) == list(far)
+
+
+@pytest.mark.parametrize("load", [real_data.dragon, real_data.lidar_ground])
+def test_a_halo_is_told_from_stragglers(load, shared):
+    X = load(shared)
+    moved = np.arange(0, len(X), 1000)
+    X[moved] += np.random.default_rng(0).normal(0, 4 * np.ptp(X, axis=0).max(), X[moved].shape)
+    found = strays_of(X)
+    assert set(found) <= set(moved)
+    assert len(found) >= 0.95 * len(moved)
 
 
 @pytest.mark.parametrize("sampled", [1, 0.1])

@@ -1,8 +1,9 @@
 """Tell stray values from data, with a fence around the sample.
 
 A value is stray in one of two ways. It is a marker: one number, such as -9999, that stands apart
-from the rest of its feature, in any share of the rows. Or it is far: further from the center than
-the tail of the other rows would reach, even in an input of this size, and not in a cluster.
+from the rest of its feature, in any share of the rows. Or it is far, and not in a cluster. Far rows
+lie beyond what the tail of the others would reach, even in an input of this size, or they form a
+halo: a tail is densest where it begins, and a halo is nearly empty there.
 """
 
 from typing import NamedTuple
@@ -14,8 +15,12 @@ from dspherelets.geometry.rows.columns import Extremes
 
 #: Up to this share of rows can be far. The tail is measured just inside them.
 MOST_FAR = 0.02
-#: No row is far unless it is this many times as far from the center as those before it.
+#: A far row, or the middle one of a halo, is this many times as far out as the rows before it.
 GAP = 4.0
+#: The heaviest tail that is believed: the distance grows as this power of the rows.
+HEAVIEST = 1.25
+#: Inside a halo, the fence leaves this factor of room for rows that were not sampled.
+MARGIN = 1.5
 #: The chance that a tail which goes on as it began crosses the fence anywhere in the input.
 RISK = 1e-3
 #: This share of the rows, if they are close together and at least this many, is a cluster.
@@ -88,14 +93,19 @@ def place_fence(
     unit = _own_units(ordered) if unit is None else unit
     # A flag that is rarely set is data, however small the other features are.
     flag = (center == 0) & (ordered.quantile(0.25) == ordered.quantile(0.75))
-    for rows in (glance, sample):
-        reach = _reach(rows, markers, center, unit, n_rows) * unit
-        reach = np.where(flag, np.maximum(reach, 1), reach)
-        low, high = np.fmax(center - reach, markers.low), np.fmin(center + reach, markers.high)
-        fence = markers._replace(low=low, high=high).facing(extremes)
-        if size == m or not fence.active:
-            break
-    return fence
+    furthest = np.fmax(center - extremes.low, extremes.high - center) / unit
+    offsets = _Offsets(glance, markers, center, unit)
+    radius = offsets.radius()
+    if furthest.max() > GAP * np.quantile(radius, 1 - MOST_FAR) and size < m:
+        offsets = offsets._replace(rows=sample)
+        radius = offsets.radius()
+    common = _common_reach(offsets, radius, n_rows)
+    reach = np.full(p, common)
+    for j in np.flatnonzero((furthest > common) & ~flag):
+        reach[j] = _own_reach(offsets.feature(j), radius > common, common, n_rows)
+    reach = np.where(flag, np.maximum(reach * unit, 1), reach * unit)
+    low, high = np.fmax(center - reach, markers.low), np.fmin(center + reach, markers.high)
+    return markers._replace(low=low, high=high).facing(extremes)
 
 
 class _Ordered(NamedTuple):
@@ -172,24 +182,38 @@ def _bound(rising: Floats, sign: int, widest: float) -> float:
     return float(np.nextafter(value[marker][-1], np.inf)) if marker.any() else -np.inf
 
 
-def _reach(rows: Array, markers: Fence, center: Floats, unit: Floats, n_rows: int) -> float:
+class _Offsets(NamedTuple):
+    """Rows as units from the center, with NaN for markers."""
+
+    rows: Array
+    markers: Fence
+    center: Floats
+    unit: Floats
+
+    def of(self, part: Array) -> Floats:
+        moved = (part - self.center) / self.unit
+        marked = self.markers.active
+        return np.where(_beyond(part, self.markers), np.nan, moved) if marked else moved
+
+    def radius(self) -> Floats:
+        parts = np.array_split(self.rows, 1 + self.rows.size // 2**18)
+        return np.concatenate([_row_maxima(np.abs(self.of(part))) for part in parts])
+
+    def feature(self, j: int) -> Floats:
+        values = self.rows[:, j].astype(float)
+        values[(values < self.markers.low[j]) | (values > self.markers.high[j])] = np.nan
+        return np.asarray(np.abs(values - self.center[j]) / self.unit[j])
+
+
+def _common_reach(offsets: _Offsets, radius: Floats, n_rows: int) -> float:
     """Return how many units from the center a value can be, in any feature, and not be far."""
-
-    def offsets(part: Array) -> Floats:
-        moved = (part - center) / unit
-        return np.where(_beyond(part, markers), np.nan, moved) if markers.active else moved
-
-    parts = np.array_split(rows, 1 + rows.size // 2**18)
-    radius = np.concatenate([_row_maxima(np.abs(offsets(part))) for part in parts])
-    rising = np.sort(radius[radius > 0])
-    if len(rising) < FEWEST:
-        return np.inf
-    reach = _follow(rising, _extrapolate(rising[::-1], n_rows / len(rows)))
+    rows, rising = offsets.rows, np.sort(radius[radius > 0])
+    reach = min(_tail_reach(rising, n_rows / len(rows)), _halo(rising))
     far = np.flatnonzero(radius > reach)
     least = max(CLUSTER * len(rows), CLUSTER_ROWS)
     if len(far) >= least:
         some = far[:: -(-len(far) // 128)]
-        points, apart = offsets(rows[some]), radius[some]
+        points, apart = offsets.of(rows[some]), radius[some]
         for point, distance in zip(points, apart, strict=True):
             spread = _row_maxima(np.abs(points - point))
             near = spread < distance / (2 * GAP)
@@ -198,6 +222,42 @@ def _reach(rows: Array, markers: Fence, center: Floats, unit: Floats, n_rows: in
             if varied and near.mean() * len(far) >= least:
                 reach = max(reach, 2 * distance)
     return reach
+
+
+def _own_reach(distance: Floats, far: Array, common: float, n_rows: int) -> float:
+    """Return the reach of a feature that crosses the common one, where wider features hid it."""
+    rising, rows_for_each = np.sort(distance[distance > 0]), n_rows / len(distance)
+    if len(rising) < FEWEST:
+        return common
+    # If far rows make a halo in a narrow feature, so do the few of them that landed nearby.
+    halo = _halo(rising)
+    if halo < np.inf and far[distance > halo].mean() > 0.5:
+        return min(common, _tail_reach(np.sort(distance[(distance > 0) & ~far]), rows_for_each))
+    return max(common, _extrapolate(rising[::-1], rows_for_each))
+
+
+def _tail_reach(rising: Floats, rows_for_each: float) -> float:
+    """Return the distance that the tail of these all but never reaches."""
+    few = len(rising) < FEWEST
+    return np.inf if few else _follow(rising, _extrapolate(rising[::-1], rows_for_each))
+
+
+def _halo(rising: Floats) -> float:
+    """Return a distance between the data and a halo of far rows, or infinity if there is none."""
+    beyond = np.arange(1, int(MOST_FAR * len(rising)) + 1)
+    edge = rising[-1 - beyond]
+    apart = rising[-1 - beyond // 2] > GAP * edge
+    if not apart.any():
+        return np.inf
+    from scipy.special import bdtr  # It is slow to import, and clean data does not come here.
+
+    # Of the rows beyond any distance, even the heaviest tail has this share within twice that.
+    close = np.searchsorted(rising, 2 * edge, "right") - (len(rising) - beyond)
+    hollow = apart & (bdtr(close, beyond, 1 - 2 ** (-1 / HEAVIEST)) < RISK)
+    if not hollow.any():
+        return np.inf
+    edge, steps = edge[hollow], (rising[-beyond] / edge)[hollow]
+    return float(edge[steps.argmax()] * max(MARGIN, steps.max() ** 0.5))
 
 
 def _row_maxima(rows: Floats) -> Floats:
@@ -213,7 +273,7 @@ def _extrapolate(falling: Floats, rows_for_each: float) -> float:
     # Each halving of the rows gives one slope. The edge of a cluster can make one of them steep.
     slopes = -np.diff(logs) / np.log(2)
     slope = min(slopes.mean(), 2 * np.median(slopes)) * (1 + 1 / far**0.5)
-    return float(falling[far] * max(GAP, (far * rows_for_each / RISK) ** min(slope, 1.25)))
+    return float(falling[far] * max(GAP, (far * rows_for_each / RISK) ** min(slope, HEAVIEST)))
 
 
 def _follow(rising: Floats, reach: float) -> float:
