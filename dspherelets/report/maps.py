@@ -99,7 +99,8 @@ def worst_table(rows: StoredRows, worst: Ints, projected: Projected | None) -> d
     boxes = [tuple(slice(i, i + 1) for i in place) for place in places]
     table = {"row": [f"{position:,}" for position in worst]}
     for series in rows.labels:
-        table[series.name] = _texts(series, [rows.read(series, box)[0, 0] for box in boxes], ".7g")
+        values = [rows.read(series, box)[0, 0] for box in boxes]
+        table[series.name] = _texts(series, values, ".7g")
     names = rows.layout.feature_names()
     if projected and horizontal(names):
         points = np.array([projected(box)[:, 0] for box in boxes])

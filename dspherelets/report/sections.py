@@ -73,7 +73,7 @@ def of_model(model: Model) -> Contents:
     chosen = model.errors.sel(kind=defaults.KIND)
     *usual, marks = summary.level_table(result.header, errors).items()
     more = {
-        "largest": [f"{value:#.3g}" for value in chosen.max_error.values],
+        "largest": [f"{value:#.3g}".rstrip(".") for value in chosen.max_error.values],
         "parameters": [f"{value:,}" for value in chosen.parameters.values],
     }
     sections = [
@@ -161,8 +161,8 @@ def _of_rows(folder: Folder, model: Model | None) -> tuple[maps.Gathered | None,
             for name, values in found.layers.items()
         ]
         text = (
-            f"All {findings.counted(found.placed, 'stored row')}, {canvas.caption}. A row's "
-            "residual is its distance from its piece. Gray has no rows."
+            f"The maps show {findings.counted(found.placed, 'row')}, {canvas.caption}. A row's "
+            "residual is its distance from its piece. Gray places have no rows."
         )
         sections.append(Section("Maps", text, images))
     if found.placed:

@@ -64,7 +64,7 @@ def _tidy_log_ticks(axis: Any) -> None:
     """Label a short logarithmic axis with plain numbers, since matplotlib's would collide."""
     ticker, (low, high) = library("ticker"), axis.get_view_interval()
     axis.set_minor_formatter(ticker.NullFormatter())
-    if high < 200 * low:
+    if high < (200 if high < 10_000 else 20) * low:  # Long numbers need more room.
         few = high < 5 * low
         axis.set_major_locator(ticker.MaxNLocator(4) if few else ticker.LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:,g}")

@@ -38,7 +38,7 @@ def level_table(header: Header, errors: Table) -> dict[str, list[str]]:
     return {
         "level": [str(level) for level in table["level"]],
         "pieces": [f"{count:,}" for count in table["pieces"]],
-        "diameter": [f"{size:#.3g}" for size in table["diameter"]],
+        "diameter": [f"{size:#.3g}".rstrip(".") for size in table["diameter"]],
         **{kind: [f"{value:.3e}" for value in values] for kind, values in mse.items()},
         "± s.e.": ratios(standard_error, best, ".1%"),
         f"{defaults.KIND}/{defaults.PLANE_KIND}": ratios(best, plane, ".2f"),
