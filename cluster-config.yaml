@@ -3,7 +3,7 @@
 #     dspherelets fit INPUT OUTPUT -d 2 --cluster cluster-config.yaml
 #
 # As shipped, this file uses every core of the local machine. For another type of cluster,
-# put one of the commented blocks in place of the first. docs/clusters.md lists every key.
+# put one of the commented blocks in place of the first. docs/cluster-file.md lists every key.
 
 type: threads
 # workers: 4                    # threads; by default, one for each core
