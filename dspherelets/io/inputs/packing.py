@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -221,6 +222,18 @@ def decoded_attrs(field: Field, encoding: Mapping[str, Any], *, netcdf: bool) ->
     limits = packing._replace(valid=(low, high)).limits
     kept = {key: value for key, value in attrs.items() if key not in _RANGES}
     return kept | ({"valid_range": limits} if limits else {})
+
+
+def without_ranges(field: Field) -> Field:
+    """Drop the limits of values that were computed from others, such as anomalies."""
+    if not field.attrs.keys() & _RANGES:
+        return field
+    notice = (
+        f"The valid range of {field.name or 'the array'} is not applied, since its values may have "
+        "been changed after reading. Mask invalid values with `where` before computing with them."
+    )
+    attrs = {key: value for key, value in field.attrs.items() if key not in _RANGES}
+    return replace(field, attrs=attrs, notices=(*field.notices, notice))
 
 
 def _is_packed_limit(attribute: Any) -> bool:

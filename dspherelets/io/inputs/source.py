@@ -16,7 +16,7 @@ from dspherelets.io.inputs.inventory import (
     token,
 )
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.objects.lazy import state_behind
+from dspherelets.io.inputs.objects.lazy import inventory_behind
 from dspherelets.io.inputs.origins import locations
 from dspherelets.io.inputs.packing import Packing
 from dspherelets.io.paths import remote_errors
@@ -107,11 +107,13 @@ class Source:
 
     def check_files(self) -> list[str]:
         """Refuse files that are visibly damaged, and return notices of absent ones."""
-        for field in self._fields:
-            if field.is_dask:
-                state_behind(field.values)
         with remote_errors(self.location):
-            return combined([f.values.inventory() for f in self._fields if not f.in_memory]).notices
+            stored = [field.values.inventory() for field in self._fields if not field.in_memory]
+        return combined([*stored, *self._behind()]).notices
+
+    def _behind(self) -> list[Inventory]:
+        """A Dask array's name says how it is computed, but not what its files now hold."""
+        return [inventory_behind(field.values) for field in self._fields if field.is_dask]
 
     def inventory(self) -> Inventory:
         """List the files behind the selection, or digest its values if it is in memory."""
@@ -124,11 +126,7 @@ class Source:
         own = {n: as_variable(c) for n, c in self._coords.items() if n not in self._added}
         short = {n: c for n, c in own.items() if isinstance(c.values, np.ndarray)}
         described["coordinates"] = token([(n, c.values.tolist()) for n, c in sorted(short.items())])
-        if self.is_dask:
-            # A Dask array's name says how it is computed, but not what its files now hold.
-            described["origins"] = token(
-                [state_behind(f.values) for f in self._fields if f.is_dask]
-            )
         with remote_errors(self.location):
             fingerprint, notices = combined([inventory_of(field.values) for field in self._fields])
-        return Inventory(described | fingerprint, notices)
+        behind = combined(self._behind())
+        return Inventory(described | behind.fingerprint | fingerprint, notices + behind.notices)

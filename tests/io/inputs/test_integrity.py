@@ -67,6 +67,15 @@ def test_a_short_chunk_behind_a_dask_array_is_refused_before_it_is_decoded(tmp_p
             fingerprint(da.from_zarr(tmp_path, inline_array=inline) * 2)
 
 
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_absent_chunks_behind_a_lazy_object_are_counted(tmp_path, chunks):
+    DATA.astype("i2").to_zarr(tmp_path, encoding={"v": {"chunks": (20, 6)}}, consolidated=False)
+    (tmp_path / "v/c/1/0").unlink()
+    source = opened(xr.open_zarr(tmp_path, consolidated=False, chunks=chunks))
+    for notices in (source.inventory().notices, source.check_files()):
+        assert "1 of 2 chunks of v are absent" in notices[0]
+
+
 @pytest.mark.parametrize("form", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
 @pytest.mark.parametrize("records", [0, 1, 2])
 def test_a_classic_file_that_lacks_one_byte_is_refused(tmp_path, form, records):

@@ -143,6 +143,16 @@ def test_a_valid_range_in_zarr_is_applied_and_announced(tmp_path, version):
         assert "valid range" in source.notices[-1]
 
 
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_anomalies_are_not_cut_by_the_range_that_they_inherit(tmp_path, chunks):
+    data = xr.DataArray(X, {"band": range(6)}, ("sample", "band"), "v", {"valid_min": 0.0})
+    data.to_netcdf(tmp_path / "v.nc")
+    with xr.open_dataset(tmp_path / "v.nc", chunks=chunks) as read, xr.set_options(keep_attrs=True):
+        source = opened(read - read.mean("sample"))
+        assert_allclose(rows_of(source), X - X.mean(axis=0))
+    assert "valid range of v is not applied" in source.notices[0]
+
+
 @pytest.mark.parametrize("container", [list, partial(da.from_array, chunks=5, asarray=False)])
 def test_masks_survive_containers(container):
     masked = np.ma.masked_greater(X, 200)

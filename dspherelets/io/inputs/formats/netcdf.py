@@ -123,7 +123,8 @@ def read_file(
         check_length(path)
     with _opened(system, path) as dataset:
         marked = "encoding-type" in dataset.ncattrs()
-        is_annotated = marked or {"obs", "var"} <= dataset.groups.keys()
+        is_sparse = "X" in dataset.groups and "indptr" in dataset.groups["X"].variables
+        is_annotated = marked or is_sparse or {"obs", "var"} <= dataset.groups.keys()
         groups = {} if is_annotated else dict(_groups(system, path, dataset, ""))
     if is_annotated:
         return h5ad.read_file(system, path, selection, like)

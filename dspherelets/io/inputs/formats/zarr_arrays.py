@@ -41,7 +41,7 @@ class ZarrValues(Stored):
     """The values of a Zarr array."""
 
     def __init__(self, array: Any) -> None:
-        if array.metadata.to_dict().get("chunk_grid", {}).get("name", "regular") != "regular":
+        if not _is_regular(array):
             raise InputError(RECTILINEAR)
         self._array, self.shape, self.dtype = array, array.shape, np.dtype(array.dtype)
         self._file_shape: tuple[int, ...] = array.shards or array.chunks
@@ -74,12 +74,12 @@ class ZarrValues(Stored):
         spans = zip(box, self._file_shape, strict=True)
         return product(*(range(s.start // size, -(-s.stop // size)) for s, size in spans))
 
-    def inventory(self) -> Inventory:
+    def inventory(self, listing: Iterator[File] | None = None) -> Inventory:
         listed = present = 0
 
         def chunk_files() -> Iterator[File]:
             nonlocal listed, present
-            for file in files_of(self._array):
+            for file in listing or files_of(self._array):
                 listed += 1
                 if _CHUNK_KEY.fullmatch(file.name) and self._is_in_grid(file.name):
                     if file.size == 0:
@@ -141,15 +141,23 @@ def _damaged(array: Any, key: str, cause: str) -> InputError:
     return InputError(f"Chunk {name} of the input is damaged ({cause}). Restore it from a copy.")
 
 
-def checked_files(array: Any) -> Iterator[File]:
-    """Yield the chunks of an array that another library decodes, refusing local ones cut short."""
+def _is_regular(array: Any) -> bool:
+    return array.metadata.to_dict().get("chunk_grid", {}).get("name", "regular") == "regular"
+
+
+def checked_inventory(array: Any) -> Inventory:
+    """Return the inventory of an array that another library decodes. Refuse short local chunks."""
+    if _is_regular(array):
+        return ZarrValues(array).inventory(_checked_files(array))
+    return Inventory({"files": files_token(_checked_files(array))}, [])
+
+
+def _checked_files(array: Any) -> Iterator[File]:
     name, framing = store_name(array.store), Framing.of(array)
     root = local_path(name) if name and framing != Framing() else None
     is_local = root and root.is_dir()
     for file in files_of(array):
-        if not _CHUNK_KEY.fullmatch(file.name):
-            continue
-        if root and is_local:
+        if root and is_local and _CHUNK_KEY.fullmatch(file.name):
             try:
                 framing.check(file.size, partial(_part, root / array.path / file.name))
             except ValueError as error:

@@ -3,21 +3,23 @@
 from typing import Any
 
 from dspherelets.io.inputs.formats.netcdf_classic import check_length
-from dspherelets.io.inputs.formats.zarr_arrays import checked_files
-from dspherelets.io.inputs.inventory import files_token, local_file_token
+from dspherelets.io.inputs.formats.zarr_arrays import checked_inventory
+from dspherelets.io.inputs.inventory import Inventory, local_file_token, token
 from dspherelets.io.inputs.origins import origins
 from dspherelets.io.paths import remote_errors, store_name
 
 
-def state_behind(values: Any) -> list[str]:
-    """Return a digest of each store or file that a lazy array reads. Refuse those cut short."""
-    return sorted(map(_state, origins(values)))
+def inventory_behind(values: Any) -> Inventory:
+    """Return the inventory of the stores and files that a lazy array reads. Refuse short ones."""
+    found = list(map(_inventory, origins(values)))
+    states = sorted(each.fingerprint["files"] for each in found)
+    return Inventory({"origins": token(states)}, sorted({n for f in found for n in f.notices}))
 
 
-def _state(origin: Any) -> str:
+def _inventory(origin: Any) -> Inventory:
     if not isinstance(origin, str):
         with remote_errors(store_name(origin.store)):
-            return files_token(checked_files(origin))
+            return checked_inventory(origin)
     if state := local_file_token(origin):
         check_length(origin)
-    return state
+    return Inventory({"files": state}, [])

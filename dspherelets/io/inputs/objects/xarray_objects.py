@@ -14,8 +14,8 @@ from dspherelets.io.inputs.formats.netcdf_classic import check_length
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.objects.plain_arrays import array_field
 from dspherelets.io.inputs.objects.xarray_names import lasting_name
-from dspherelets.io.inputs.origins import locations
-from dspherelets.io.inputs.packing import decoded_attrs, public_attrs
+from dspherelets.io.inputs.origins import locations, origins
+from dspherelets.io.inputs.packing import decoded_attrs, public_attrs, without_ranges
 from dspherelets.io.inputs.readers import ZARR_MARKS
 from dspherelets.io.inputs.selecting.arranging import unused_name
 from dspherelets.io.inputs.selecting.choosing import (
@@ -45,7 +45,7 @@ def read_object(data: Any, selection: Selection, like: Layout | None) -> Content
         if not hasattr(data.indexes.get(name), "levels") or name not in data.dims
     }
     if isinstance(data, xr.Dataset):
-        variables = {str(name): field_of(str(name), v.variable) for name, v in data.items()}
+        variables = {str(name): _data_field(str(name), v) for name, v in data.items()}
         described = split_coordinates(variables | coords)[1]
         coords |= {name: variables.pop(name) for name in described if name in variables}
         contents = choose_variables(variables, coords, selection, like)
@@ -78,7 +78,17 @@ def _read_array(array: Any, coords: dict[str, Field], selection: Selection) -> C
         refuse_options(selection, "a DataArray", "variables")
     weights = selection.weights_name
     check_named(selection, coords, "coordinate")
-    return Contents([field_of(name, array.variable)], coords, coords[weights] if weights else None)
+    return Contents([_data_field(name, array)], coords, coords[weights] if weights else None)
+
+
+def _data_field(name: str | None, array: Any) -> Field:
+    """Computing with a file's variable keeps its attributes, and drops only its own encoding."""
+    field = field_of(name, array.variable)
+    if "dtype" in array.encoding:
+        return field
+    was_read = any("dtype" in coord.encoding for coord in array.coords.variables.values())
+    has_origin = next(origins(field.values), None) is not None
+    return without_ranges(field) if was_read or has_origin else field
 
 
 def field_of(name: str | None, variable: Any) -> Field:
