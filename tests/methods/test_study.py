@@ -107,6 +107,7 @@ def test_dimensions_and_splits_share_their_reads(monkeypatch):
 
     array = zarr.create_array(Counting(), data=X, chunks=(1000, 3))
     monkeypatch.setattr("dspherelets.engine.plan._SPARE_BYTES", 0)
+    monkeypatch.setattr("dspherelets.engine.plan._KEEPING_SHARE", 0)
     monkeypatch.setattr("dspherelets.pipeline.fit.stages._KEPT_GROUPS_BYTES", 0)
     reads.clear()
     table = dspherelets.study(array, **COMPARED, folds=2, max_depth=2, checkpoint_rows=1000)
@@ -164,8 +165,8 @@ def test_the_command_writes_a_table_that_xarray_reads(tmp_path):
     ("bad", "message"),
     [
         (["-d", "1,3"], "must be below the number of features, 3"),
-        (["-d", "0,1"], "manifold_dim is 0"),
-        (["-d", ""], "manifold_dim is empty"),
+        (["-d", "0,1"], "--manifold-dim is 0"),
+        (["-d", ""], "--manifold-dim is empty"),
         (["-d", "1", "--split", "pca,two-mean"], "Did you mean 'two-means'?"),
         (["-d", "1", "--folds", "101"], "from 1 to 100"),
     ],

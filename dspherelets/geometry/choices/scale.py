@@ -19,6 +19,9 @@ from dspherelets.geometry.tree.cuts import by_level, by_tolerance
 NOISY = 0.2
 #: What a sphere that closes around the noise adds to the distance, in units of its variance.
 SIDEWAYS = 1.25
+#: The share of misfit that noise hides, per unit of thickness. By Stein's lemma it is 10 under a
+#: line and 28 under a circle.
+HIDDEN = 20
 #: Fewer pieces are preferred while their cost is within this factor.
 SLACK = 1.01
 #: A level is overfitted if new rows have this many times the error of a coarser one.
@@ -74,10 +77,9 @@ def _rounding(nodes: NodeErrors) -> Floats:
 
 def _shows_no_manifold(left: Residuals) -> bool:
     """Say whether the cells are thick at every level, and too many for that to be mere folds."""
-    if np.median(left.level_thickness) < NOISY:
-        enough = 8 * FEW_PIECES
-    else:
-        enough = FEW_PIECES if left.is_stopped() else FEW_PIECES // 4
+    enough = FEW_PIECES if np.median(left.level_thickness) < NOISY else FEW_PIECES // 4
+    if left.is_stopped():  # A deeper tree might yet open the folds.
+        enough *= 8
     return left.pieces[-1] >= enough and not left.has_thin_cells()
 
 
@@ -99,7 +101,7 @@ def _cost(left: Residuals, floor: Floor) -> Floats:
     # An error below the floor is noise that the projection keeps, if the piece can follow it.
     kept = np.maximum(noise - across, 0) * np.where(floor.sliced, 1, thick**2)
     # Noise carries rows into the cell whose piece is nearer, which hides some of the misfit.
-    hidden = thick * np.clip(across - noise, 0, noise / left.normals)
+    hidden = np.clip(HIDDEN * NOISY * thick * (across - noise), 0, noise / (2 * left.normals))
     normal = across - noise + 2 * kept + hidden + noise * left.coefficients / nodes.rows
     # A sphere that closes around the noise moves rows sideways, at little gain in error.
     closed = np.maximum(nodes.curvature**2 * nodes.variance, np.minimum(2 * thickness, 1) ** 2)
