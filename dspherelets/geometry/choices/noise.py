@@ -20,6 +20,8 @@ STALL = 0.2
 FEW_PIECES = 32
 #: Cells have turned thick at this thickness, if it is also this many times their least.
 KNEE, RISE = 0.19, 1.4
+#: The same for a curve in the plane, where even cells of pure noise have only 0.16.
+PLANAR_KNEE = 0.15
 #: Stalled splits on the average row's path: enough to measure by, and enough to trust alone.
 SOME_STALLS, MANY_STALLS = 0.25, 2
 
@@ -61,7 +63,7 @@ def find_floor(left: Residuals) -> Floor:
     else:
         variance = np.full(len(across), min(typical, tail))
     # A brief stall can be a fold that one split fails to open, which leaves misfit in the floor.
-    least_thin = unsliced[left.level_thickness < THIN].min(initial=np.inf)
+    least_thin = unsliced[left.is_filled & (left.level_thickness < THIN)].min(initial=np.inf)
     if (ceiling := min(NEAR * least_thin, knee if stalls < MANY_STALLS else np.inf)) < variance[0]:
         variance *= ceiling / variance[0]
 
@@ -93,11 +95,11 @@ def _at_knee(left: Residuals, error: Floats) -> float:
 
     It is near the noise: coarser pieces still miss the manifold, and finer ones follow the noise.
     """
-    thickness = left.level_thickness
-    filled = left.nodes.rows[0] > 4 * left.coefficients * left.pieces  # Others are thin by chance.
-    if not (filled & (thickness < KNEE)).any():
+    thickness, filled = left.level_thickness, left.is_filled
+    knee = PLANAR_KNEE if left.nodes.manifold_dim + left.normals == 2 else KNEE
+    if not (filled & (thickness < knee)).any():
         return np.inf
-    limit = max(KNEE, RISE * thickness[filled].min())
+    limit = max(knee, RISE * thickness[filled].min())
     last = np.flatnonzero(filled & (thickness < limit))[-1]
     finer = thickness[last + 1 :]
     return float(error[last]) if (finer >= limit).any() and finer.min() > THIN else np.inf

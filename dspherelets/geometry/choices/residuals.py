@@ -54,6 +54,8 @@ class Residuals:
         self.thickness = divide(self.across, self.along)
 
         self.pieces = self.total(np.ones(len(nodes.parent)))
+        #: The levels whose cells have too many rows to be thin by chance.
+        self.is_filled = nodes.rows[0] > 4 * coefficients * self.pieces
         self.level_across = self.mean(self.across)
         self.level_thickness = divide(self.level_across, self.mean(self.along))
 
