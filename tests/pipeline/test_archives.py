@@ -90,6 +90,13 @@ def test_a_grown_archive_is_not_taken_for_the_finished_one(tmp_path):
         dspherelets.fit(folder, "fit.zarr", **SMALL)
 
 
+def test_a_pattern_passes_over_the_results_that_it_matches(tmp_path):
+    write_archive(tmp_path, "zarr")
+    for _ in range(2):
+        model = dspherelets.fit("parts/*.zarr", "parts/fit.zarr", **SMALL)
+    assert_allclose(model.project("parts"), model.points.approximation, rtol=1e-9)
+
+
 def test_an_archive_on_s3(tmp_path):
     folder, joined = write_archive(tmp_path, "nc")
     expected = dspherelets.fit(joined, "joined.zarr", **SMALL)

@@ -29,7 +29,8 @@ class Reader(NamedTuple):
     starts
         The bytes with which such a file may start.
     suffixes
-        They pick files from a folder, and decide between readers of the same `starts`.
+        They pick files from a folder, decide between readers of the same `starts`, and stand in
+        for `starts` where a format has none.
     marks
         Paths inside a folder, any of which shows that the folder is one such input.
     classes, attribute
@@ -191,7 +192,9 @@ def reader_of_file(system: AbstractFileSystem, path: str, name: str) -> Reader:
     with system.open(path, "rb", block_size=2**12) as file:
         start = file.read(16)
     fitting = [reader for reader in READERS if start.startswith(reader.starts)]
-    return named if named and named in fitting else next(iter(fitting), TEXT)
+    if named and (named in fitting or not (fitting or named.starts)):
+        return named
+    return next(iter(fitting), TEXT)
 
 
 def reader_of_suffix(name: str) -> Reader | None:

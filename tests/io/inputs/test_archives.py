@@ -179,6 +179,19 @@ def test_partitioned_folders_keep_their_names(tmp_path):
     assert [name.split("/")[0] for name in values(source, "file")[59:61]] == ["year=9", "year=10"]
 
 
+def test_links_bring_files_in_but_never_twice(tmp_path):
+    for folder in ("archive/2001", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+    np.save(tmp_path / "archive/2001/a.npy", X[:50])
+    np.save(tmp_path / "elsewhere/a.npy", X[50:])
+    links = {"2002": "../elsewhere", "first": "2001", "b.npy": "2001/a.npy", "2001/up": ".."}
+    for name, target in links.items():
+        (tmp_path / "archive" / name).symlink_to(target)
+    source = opened(tmp_path / "archive")
+    assert_array_equal(rows_of(source), X)
+    assert "b.npy, first/a.npy" in source.notices[0]
+
+
 def test_nothing_to_read_is_refused(tmp_path):
     (tmp_path / "notes.md").write_text("soon")
     with pytest.raises(InputError, match=r"no data files; it holds notes\.md"):

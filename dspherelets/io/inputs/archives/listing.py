@@ -1,13 +1,18 @@
 """Find the files of an input in a folder, or by a pattern."""
 
 import glob
+import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from dspherelets.exceptions import InputError
@@ -93,9 +98,11 @@ def _walk(system: AbstractFileSystem, root: str, folders: list[str]) -> Found:
                 found[folder] = store
                 continue
             for path, entry in entries.items():
-                is_folder = entry["type"] == "directory" or (
-                    entry.get("islink") and system.isdir(path)
-                )
+                is_folder = entry["type"] == "directory"
+                if entry.get("islink") and isinstance(system, LocalFileSystem):
+                    if Path(folder).resolve().is_relative_to(os.path.realpath(path)):
+                        continue  # It leads back to a folder above.
+                    is_folder = system.isdir(path)
                 if is_folder and not _HIDDEN.search(_below(folder, path)):
                     folders.append(path)
                 else:
@@ -115,16 +122,40 @@ def _data_files(
     """Return the files of the main format in natural order, and name the others in a notice."""
     names = {path: _below(root, path) for path in sorted(found, key=natural)}
     visible = [path for path, name in names.items() if hidden or not _HIDDEN.search(name)]
+    unwanted = _second_names(system, root, visible) | _results(system, visible, found)
+    visible = [path for path in visible if path not in unwanted] or visible
     data = [path for path in visible if not _is_note(names[path])]
     chosen = (data or visible) if any_format else _main_format(system, data, found)
     if left_out := sorted(names.keys() - chosen, key=lambda p: (p not in data, natural(p))):
         notices.append(
-            f"Read {len(chosen):,} files, and left out as hidden or of another kind: "
+            f"Read {len(chosen):,} files, and left out as hidden, repeated or of another kind: "
             f"{listed((names[path] for path in left_out), 8)}."
         )
     if chosen and (keys := re.findall(r"([^/=]+)=[^/]*(?=/)", names[chosen[0]])):
         notices.append(f"Left out as names of folders: {listed(keys)}.")
     return {path: found[path] for path in chosen}
+
+
+def _second_names(system: AbstractFileSystem, root: str, paths: list[str]) -> set[str]:
+    """Return the links, such as `latest`, to what is among the paths under its own name too."""
+    if not isinstance(system, LocalFileSystem):
+        return set()
+    home = Path(root or "/").resolve()
+    own = {str(home / _below(root, path)): path for path in paths}
+    return {path for path in paths if own.get(os.path.realpath(path), path) != path}
+
+
+def _results(system: AbstractFileSystem, paths: list[str], found: Found) -> set[str]:
+    """Return the stores that dspherelets wrote, so that a job does not read its own output."""
+
+    def is_result(path: str) -> bool:
+        try:
+            return "dspherelets" in json.loads(system.cat_file(f"{path}/zarr.json"))["attributes"]
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
+            return False
+
+    stores = [path for path in paths if found[path] is readers.ZARR]
+    return set(compress(stores, in_parallel(is_result, stores)))
 
 
 def _is_note(name: str) -> bool:
