@@ -37,7 +37,7 @@ def fit_sphere(rows: Floats, manifold_dim: int) -> Sphere:
     """Return Taubin's sphere in the principal subspace of `rows`."""
     mean = rows.mean(axis=0)
     offsets = rows - mean
-    basis = _principal_axes(offsets, manifold_dim + 1)
+    basis = principal_axes(offsets, manifold_dim + 1)
     y = offsets @ basis.T
     lifted = np.column_stack([np.ones(len(y)), y, np.einsum("nj,nj->n", y, y)])
     gram = lifted.T @ lifted
@@ -52,7 +52,8 @@ def nearest(rows: Floats, spheres: list[Sphere]) -> Ints:
     return np.argmin([sphere.squared_distances(rows) for sphere in spheres], axis=0)
 
 
-def _principal_axes(offsets: Floats, count: int) -> Floats:
+def principal_axes(offsets: Floats, count: int) -> Floats:
+    """Return about the `count` main directions of centred rows, in shape (count, p)."""
     rank, features = count + _SPARE_RANK, offsets.shape[1]
     span = leading_subspace(offsets, rank, 2) if features > rank else np.eye(features)
     scores = offsets @ span.T

@@ -1,6 +1,6 @@
 """Choose the starting mixture and the priors, from a sample of rows and a tree on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from dspherelets.geometry.mixture.choices import Mode
 from dspherelets.geometry.mixture.cover import partitions
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import Mixture, Priors, parameters_per_sphere
-from dspherelets.geometry.mixture.spheres import Sphere, fit_sphere, nearest
+from dspherelets.geometry.mixture.spheres import Sphere, fit_sphere, nearest, principal_axes
 from dspherelets.geometry.mixture.sums import summarize
 from dspherelets.geometry.mixture.updates import update
 from dspherelets.geometry.tree.routing import Tree
@@ -49,19 +49,38 @@ class Starter(NamedTuple):
         """A noise variance that the prior adds, since rows exactly on a sphere have no density."""
         return 1e-12 * self.variance
 
-    def start(self, tree: Tree) -> tuple[Mixture, Priors]:
+    @property
+    def most_steps(self) -> int:
+        """The steps of the longest search: the first trials, then merges and splits."""
+        return 1 + 2 * self.n_components
+
+    def start(
+        self, grow: Callable[[Floats], Tree], on_step: Callable[[], None]
+    ) -> tuple[Mixture, Priors]:
+        """Return the start. `grow` gives a tree on some rows, and `on_step` follows the search."""
+        # K spheres span no more directions than this. Which rows share a sphere can be found in
+        # those alone, at a cost that does not grow with the features.
+        span = self.n_components * (self.manifold_dim + 2)
+        if self.sample.shape[1] <= 2 * span:
+            return self._with_spares(self._search(grow(self.sample), on_step))
+        offsets = self.sample - self.sample.mean(axis=0)
+        narrow = self._replace(sample=offsets @ principal_axes(offsets, span).T)
+        return self._with_spares(self._try(narrow._search(grow(narrow.sample), on_step).labels))
+
+    def _search(self, tree: Tree, on_step: Callable[[], None]) -> _Trial:
         """Return the best of several trials, with spheres merged or split while that pays."""
         options = partitions(
             self.sample, tree, self.manifold_dim, self.n_components, self.least_noise
         )
         best = max(map(self._try, options), key=lambda trial: trial.score)
-        for _ in range(2 * self.n_components):
+        for _ in range(self.most_steps - 1):
+            on_step()
             trials = map(self._try, self._changes(best))
             better = next((trial for trial in trials if trial.score > best.score + _WORTH), None)
             if better is None:
                 break
             best = better
-        return self._with_spares(best)
+        return best
 
     def _changes(self, trial: _Trial) -> Iterator[Ints]:
         """Yield labels for the cheapest merges, and then for splits of the worst spheres."""

@@ -1,15 +1,14 @@
 """Whether the chains agree, by ArviZ's R-hat and effective sample size."""
 
-import logging
 import warnings
 from typing import Any
 
 import numpy as np
 
+from dspherelets.arrays import Floats
 from dspherelets.extras import require
 from dspherelets.methods.mixture.draws import Draws
-
-logger = logging.getLogger(__name__)
+from dspherelets.notices import warn
 
 _LARGEST_R_HAT = 1.05
 
@@ -28,8 +27,8 @@ def diagnose(draws: Draws) -> Diagnostics:
     quantities = {
         "mean_log_density": draws.mean_log_density,
         "noise_variance": draws.noise_variance,
-        "weight_entropy": -(draws.weight * np.log(draws.weight)).sum(axis=-1),
-        "mean_log_radius": (draws.weight * np.log(draws.radius)).sum(axis=-1),
+        "weight_entropy": -_weighted_mean(draws, np.log(draws.weight)),
+        "mean_log_radius": _weighted_mean(draws, np.log(draws.radius)),
     }
     return {
         name: {"r_hat": float(arviz.rhat(values)), "ess": float(arviz.ess(values))}
@@ -38,12 +37,16 @@ def diagnose(draws: Draws) -> Diagnostics:
     }
 
 
+def _weighted_mean(draws: Draws, values: Floats) -> Floats:
+    # R-hat ranks the draws, so even the rounding must not depend on the order of the spheres.
+    return np.sort(draws.weight * values).sum(axis=-1)
+
+
 def warn_of_disagreement(diagnostics: Diagnostics) -> None:
     """Log a warning if the chains have not mixed."""
     name = max(diagnostics, key=lambda name: diagnostics[name]["r_hat"])
     if (r_hat := diagnostics[name]["r_hat"]) > _LARGEST_R_HAT:
-        logger.warning(
-            "The chains disagree: R-hat of %s is %.3f, above %s, so the draws may not stand for "
-            "the posterior. Raise n_warmup and n_draws.",
-            *(name, r_hat, _LARGEST_R_HAT),
+        warn(
+            f"The chains disagree: R-hat of {name} is {r_hat:.3f}, above {_LARGEST_R_HAT}, so the "
+            "draws may not stand for the posterior. Raise `n_warmup` and `n_draws`."
         )

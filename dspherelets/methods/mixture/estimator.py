@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import dask
 import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Floats, Ints
 from dspherelets.engine.per_row import map_rows
+from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.io.inputs import Selection
 from dspherelets.io.paths import Location, Options
@@ -18,6 +20,7 @@ from dspherelets.methods.mixture.fitting import plan_mixture, run_mixture
 from dspherelets.methods.mixture.posterior import Posterior, point_columns
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.seeds import seed_from
+from dspherelets.pickling import ByPublicName, plain, tables
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.job import RunOptions
 from dspherelets.pipeline.like_input import map_like_input, open_like
@@ -31,13 +34,14 @@ from sklearn.base import BaseEstimator, DensityMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
 
-class SphereletMixture(DensityMixin, BaseEstimator):
+class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
     """A Bayesian mixture of noisy spheres, for density, clusters and uncertainty.
 
     A row is a point on one of K spheres, placed by one of that sphere's L von Mises-Fisher
     kernels, plus Gaussian noise. Every method that takes `X` takes what `dspherelets.fit` takes,
     and gives NaN or -1 for rows with gaps. Results come in the container of `X`, and are lazy
-    if that is not in memory.
+    if that is not in memory. Features that do not match the fit's raise `InputError`.
+    After Gibbs sampling, the methods average over 40 evenly spaced draws.
 
     Parameters
     ----------
@@ -53,11 +57,12 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         The Gibbs chains, and the sweeps that each first discards and then keeps.
     priors : dict, optional
         Constants of the priors, such as ``{"noise_shape": 2}``. The rest are scaled to the data.
+        :doc:`/mixture-model` lists them.
     missing : {"drop", "error"}
         What to do about rows with NaN or infinity.
     standardize : bool
-        Give each feature mean 0 and variance 1. The attributes are then in those units;
-        the methods still work in the input's.
+        Give each feature mean 0 and variance 1. The attributes, the priors and the stored
+        parameters are then in those units; the methods still work in the input's.
     random_state : int, RandomState or None
         Seeds the starting sample, the chains, and `sample`.
 
@@ -74,20 +79,21 @@ class SphereletMixture(DensityMixin, BaseEstimator):
     objectives_, n_iter_, converged_ : ndarray, int, bool
         EM's log posterior for each row at every sweep, its sweeps, and whether it met `tol`.
     diagnostics_ : dict
-        For Gibbs sampling, `r_hat` and `ess` of quantities that ignore the labels.
-    posterior_ : xarray.Dataset
-        All parameters by (`chain`, `draw`), for ArviZ. EM has one draw.
+        For Gibbs sampling, `r_hat` and `ess` of four quantities that do not change when the
+        spheres swap numbers: `mean_log_density`, `noise_variance`, `weight_entropy` and
+        `mean_log_radius`.
 
     Examples
     --------
+    The members' examples all use this mixture of two crossing circles:
+
+    >>> import numpy as np
     >>> import dspherelets
-    >>> ring = dspherelets.datasets.circle(600, noise=0.02)
-    >>> X = np.vstack([ring[:400] * 2, ring[400:] + [2, 0]])
+    >>> circle = dspherelets.datasets.circle(600, noise=0.02)
+    >>> X = np.vstack([circle[:400] * 2, circle[400:] + [2, 0]])
     >>> mixture = dspherelets.SphereletMixture(n_components=4).fit(X)
     >>> mixture.radii_[mixture.weights_ > 0.02].round(1)
     array([2., 1.])
-    >>> mixture.predict([[-2, 0], [3, 0]]).tolist()
-    [0, 1]
     """
 
     def __init__(
@@ -142,10 +148,42 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         storage_options: Options = None,
         output_storage_options: Options = None,
     ) -> "SphereletMixture":
-        """Fit the mixture to `X` (n, p), on the active Dask client if there is one.
+        """Fit the mixture, on the active Dask client if there is one.
 
-        `y` is ignored, and the keywords are those of `dspherelets.fit`. With a `store` the fit
-        checkpoints, and the same call resumes it. Only EM takes `weights`.
+        Parameters
+        ----------
+        X : anything that `dspherelets.fit` reads, with n rows of p features
+        y : ignored
+        store : path or URL, optional
+            Where to write the result. The same call resumes an unfinished one.
+        points : bool
+            Whether the store gets each row's label, probabilities, density and denoised position.
+        group, variables, sample_dims, sample_axes, select, feature_weights, missing_value
+            As for `dspherelets.fit`.
+        weights
+            As for `dspherelets.fit`, but only for EM. They are scaled to a mean of 1, and the
+            start ignores them.
+        memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
+            As for `dspherelets.fit`. An input that fits in `memory_limit` is read only once.
+
+        Returns
+        -------
+        SphereletMixture
+            This estimator.
+
+        Raises
+        ------
+        SettingError
+            If a parameter cannot work, or Gibbs sampling is given weights.
+        InputError
+            If `X` cannot be read, has too few rows, or all its rows are the same.
+        StoreError
+            If `store` holds something else.
+
+        Examples
+        --------
+        >>> dspherelets.SphereletMixture(n_components=1).fit(3 * X[400:]).radii_.round(1)
+        array([3.])
         """
         given = locals() | self.get_params() | {"random_state": seed_from(self.random_state)}
         settings, selection = checks.take(MixtureSettings, given), checks.take(Selection, given)
@@ -154,35 +192,137 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         return self._adopt(run_mixture(job, settings))
 
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Any:
-        """Fit the mixture, with the keywords of `fit`, and return each row's sphere."""
+        """Fit the mixture, with the keywords of `fit`, and return each row's sphere.
+
+        Returns
+        -------
+        integers of shape (n,)
+
+        Examples
+        --------
+        >>> labels = dspherelets.SphereletMixture(n_components=4).fit_predict(X)
+        >>> labels[[0, -1]].tolist()
+        [0, 1]
+        """
         selection = Selection(select=options.get("select"))
         return self.fit(X, **options)._apply("label", X, selection, options.get("storage_options"))
 
     def predict(self, X: Any) -> Any:
-        """Return each row's most probable sphere, of shape (n,)."""
+        """Return each row's most probable sphere.
+
+        Returns
+        -------
+        integers of shape (n,)
+            From 0 to K - 1, and -1 for a row with gaps.
+
+        Examples
+        --------
+        >>> mixture.predict([[-2, 0], [3, 0], [np.nan, 0]]).tolist()
+        [0, 1, -1]
+        """
         return self._apply("label", X)
 
     def predict_proba(self, X: Any) -> Any:
-        """Return the probability of each sphere, of shape (n, K)."""
+        """Return the probability that each row came from each sphere.
+
+        Returns
+        -------
+        float64 values of shape (n, K)
+
+        Examples
+        --------
+        >>> mixture.predict_proba([[3, 0]]).round(2)
+        array([[0., 1., 0., 0.]])
+        """
         return self._apply("probability", X)
 
     def score_samples(self, X: Any) -> Any:
-        """Return each row's log density, of shape (n,)."""
+        """Return each row's log density.
+
+        Returns
+        -------
+        float64 values of shape (n,)
+            For the units of X, also after a standardized fit.
+
+        Examples
+        --------
+        >>> on, off = mixture.score_samples([[-2, 0], [-2.5, 0]])
+        >>> bool(on > off + 10)
+        True
+        """
         return self._apply("log_density", X)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean log density of the complete rows."""
-        result = posterior_of(self)
-        source, column = open_like(result.layout, X, Selection(), None), Column(np.float64)
-        found = map_rows(source, result.predictor(), {"log_density": column})
-        return float(np.nanmean(found["log_density"]))
+        """Return the mean log density of the complete rows. Higher is better.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> bool(np.isclose(mixture.score(X), mixture.score_samples(X).mean()))
+        True
+        """
+        return float(np.nanmean(self._log_densities(X)))
+
+    def bic(self, X: Any) -> float:
+        """Return the Bayesian information criterion on the complete rows. Lower is better.
+
+        Only spheres in use are charged for: after Gibbs sampling, their most probable number.
+        Each has p + 1 + (d + 1)(p - d - 1) + L(d + 2) free parameters.
+
+        Returns
+        -------
+        float
+            The parameters times log n, less twice the log likelihood, as for scikit-learn's
+            `GaussianMixture`.
+
+        Raises
+        ------
+        InputError
+            If `X` has no complete row.
+
+        Examples
+        --------
+        >>> mixture.bic(X) < dspherelets.SphereletMixture(n_components=1).fit(X).bic(X)
+        True
+        """
+        found = self._log_densities(X)
+        total, rows = dask.compute(np.nansum(found), np.sum(~np.isnan(found)))
+        if not rows:
+            raise InputError("Every row has a gap, so there is no likelihood to take the BIC of.")
+        return float(posterior_of(self).n_parameters() * np.log(rows) - 2 * total)
 
     def denoise(self, X: Any) -> Any:
-        """Return the posterior mean of each row's position before noise, in the shape of `X`."""
+        """Return the posterior mean of each row's position before noise.
+
+        Returns
+        -------
+        float64 values of shape (n, p)
+
+        Examples
+        --------
+        >>> abs(mixture.denoise([[3.06, 0]])).round(1)
+        array([[3., 0.]])
+        """
         return self._apply("denoised", X)
 
     def sample(self, n_samples: int = 1) -> tuple[Floats, Ints]:
-        """Draw new rows (n_samples, p), and return them with their spheres (n_samples,)."""
+        """Draw new rows from the mixture.
+
+        Returns
+        -------
+        rows : ndarray of shape (n_samples, p)
+        spheres : ndarray of shape (n_samples,)
+            The sphere that each row came from.
+
+        Examples
+        --------
+        >>> rows, spheres = mixture.sample(100)
+        >>> float(np.linalg.norm(rows[spheres == 0], axis=1).mean().round(1))
+        2.0
+        """
         result = posterior_of(self)
         count = checks.whole("n_samples", n_samples, 1)
         rows, spheres = result.sample(count, seed_from(self.random_state))
@@ -191,12 +331,34 @@ class SphereletMixture(DensityMixin, BaseEstimator):
     def save(
         self, store: Location, *, overwrite: bool = False, storage_options: Options = None
     ) -> None:
-        """Write the fitted mixture to a Zarr store, without per-row outputs."""
+        """Write the fitted mixture to a Zarr store, without per-row outputs.
+
+        Raises
+        ------
+        StoreError
+            If `store` holds something else, and that is no result or `overwrite` is not set.
+
+        Examples
+        --------
+        >>> mixture.save("memory://mixture.zarr", overwrite=True)
+        """
         posterior_of(self).save(Folder(store, storage_options), overwrite=overwrite)
 
     @classmethod
     def load(cls, store: Location, *, storage_options: Options = None) -> "SphereletMixture":
-        """Return the mixture in a store that `fit`, `save` or the command line wrote."""
+        """Return the mixture in a store that `fit`, `save` or the command line wrote.
+
+        Raises
+        ------
+        StoreError
+            If the store is unfinished, damaged, not a mixture, or replaced while it is read.
+
+        Examples
+        --------
+        >>> mixture.save("memory://mixture.zarr", overwrite=True)
+        >>> dspherelets.SphereletMixture.load("memory://mixture.zarr").n_components
+        4
+        """
         result = Posterior.read(Folder(store, storage_options))
         stored = {name: result.header["settings"][name] for name in cls().get_params()}
         stored["priors"] = stored["priors"] or None
@@ -204,7 +366,13 @@ class SphereletMixture(DensityMixin, BaseEstimator):
 
     @property
     def posterior_(self) -> "xarray.Dataset":
-        """The draws."""
+        """All parameters by (`chain`, `draw`), as a Dataset that ArviZ reads. EM has one draw.
+
+        Examples
+        --------
+        >>> mixture.posterior_.radius.dims
+        ('chain', 'draw', 'component')
+        """
         return as_dataset(posterior_of(self).groups["posterior"])
 
     def _adopt(self, result: Posterior) -> "SphereletMixture":
@@ -221,6 +389,22 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         self.diagnostics_ = facts["diagnostics"]
         self.n_features_in_ = result.layout.n_features
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if result := state.pop("_posterior", None):
+            state |= {"attrs": result.header, "groups": plain(result.groups)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "groups" in state:
+            self._posterior = Posterior(state.pop("attrs"), tables(state.pop("groups")))
+        super().__setstate__(state)
+
+    def _log_densities(self, X: Any) -> Any:
+        result = posterior_of(self)
+        source, column = open_like(result.layout, X, Selection(), None), Column(np.float64)
+        return map_rows(source, result.predictor(), {"log_density": column})["log_density"]
 
     def _apply(
         self, name: str, X: Any, selection: Selection | None = None, storage_options: Options = None

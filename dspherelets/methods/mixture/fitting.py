@@ -1,6 +1,5 @@
 """From an input to a fitted mixture, and to a result store."""
 
-import logging
 import math
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from dspherelets.arrays import Variable
 from dspherelets.engine.per_row import Uncounted, write_rows
 from dspherelets.engine.plan import Demand
+from dspherelets.engine.progress import Progress
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.geometry.mixture.parameters import Mixture, Priors
@@ -27,12 +27,11 @@ from dspherelets.methods.mixture.posterior import Posterior
 from dspherelets.methods.mixture.runs import run_em, run_gibbs
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.mixture.sweeps import Sweeper
+from dspherelets.notices import warn
 from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.fit.survey import Counts, run_survey
 from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.pipeline.model.groups import features_table
-
-logger = logging.getLogger(__name__)
 
 
 class _Start(NamedTuple):
@@ -93,9 +92,7 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
     if settings.method == "gibbs":
         diagnostics.warn_of_disagreement(facts["diagnostics"])
     elif not facts["converged"]:
-        logger.warning(
-            "EM did not converge in %s sweeps. Raise max_iter or tol.", settings.max_iter
-        )
+        warn(f"EM did not converge in {settings.max_iter} sweeps. Raise `max_iter` or `tol`.")
     return result
 
 
@@ -144,9 +141,14 @@ def _find_start(scan: Scan, settings: MixtureSettings) -> _Start:
             f"All {len(sample):,} sampled rows are the same point, which has no density. "
             "Check the selected variables."
         )
-    tree = grow_tree(sample, "two-means", depth, 6 * (d + 2), seed, scan.spread)
     starter = Starter(np.array(sample, np.float64), d, settings.n_components, settings.n_kernels)
-    mixture, priors = starter.start(tree)
+    steps = starter.most_steps * len(sample)
+    progress = Progress("start", 0, steps)
+    mixture, priors = starter.start(
+        lambda rows: grow_tree(rows, "two-means", depth, 6 * (d + 2), seed, scan.spread),
+        lambda: progress.advance(len(sample)),
+    )
+    Progress("start", steps, steps)  # It may end early.
     return _Start(surveyed.counts, surveyed.features, mixture, priors._replace(**settings.priors))
 
 

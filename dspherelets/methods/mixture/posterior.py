@@ -9,11 +9,16 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
 from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.mixture.density import predict
-from dspherelets.geometry.mixture.parameters import Mixture, Priors, draw_rows
+from dspherelets.geometry.mixture.parameters import (
+    Mixture,
+    Priors,
+    draw_rows,
+    parameters_per_sphere,
+)
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.io.inputs import Layout
 from dspherelets.io.results.folder import Folder
-from dspherelets.io.results.header import Header, read_header
+from dspherelets.io.results.header import Header, check_same_job, read_header
 from dspherelets.io.results.output import Output
 from dspherelets.io.results.points import Column
 from dspherelets.io.results.tables import Table, naming_damage, read_table
@@ -102,7 +107,9 @@ class Posterior:
         """Read a finished mixture."""
         header = read_header(folder, "mixture")
         with naming_damage(folder):
-            return cls(header, {name: read_table(folder, name) for name in _GROUPS})
+            groups = {name: read_table(folder, name) for name in _GROUPS}
+            check_same_job(folder, header["job"])
+            return cls(header, groups)
 
     def write_tables(self, output: Output) -> None:
         """Write every group but the per-row outputs."""
@@ -131,6 +138,11 @@ class Posterior:
         """Return the probability that 0, 1, ..., K spheres hold rows."""
         counts = self.draws.n_in_use.ravel()
         return np.bincount(counts, minlength=len(self.bases) + 1) / len(counts)
+
+    def n_parameters(self) -> int:
+        """Count the free parameters of the most probable number of spheres in use."""
+        # The noise adds one, and the weights' sum takes one away.
+        return int(self.in_use().argmax()) * parameters_per_sphere(self.mixtures(1)[0])
 
     def sample(self, count: int, seed: int) -> tuple[Floats, Ints]:
         """Draw rows from the posterior predictive, in fitted coordinates, with their spheres."""

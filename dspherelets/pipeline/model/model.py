@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dspherelets import defaults
-from dspherelets.arrays import Floats, Ints, Variable, values_of
+from dspherelets.arrays import Floats, Ints, values_of
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.geometry.pieces import rates
 from dspherelets.io.inputs import Selection
@@ -18,7 +18,7 @@ from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import check_same_job
 from dspherelets.io.results.points import GROUP
 from dspherelets.io.results.tables import as_dataset, open_dataset
-from dspherelets.pickling import ByPublicName
+from dspherelets.pickling import ByPublicName, plain, tables
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.like_input import map_labelled, map_like_input, open_like, stacked
 from dspherelets.pipeline.model import findings, outputs, surface_outputs
@@ -575,21 +575,14 @@ class Model(ByPublicName):
 
     def __getstate__(self) -> dict[str, Any]:
         result = self._result
-        groups = {
-            group: {name: tuple(variable) for name, variable in table.items()}
-            for group, table in result.groups.items()
-        }
         return {
             "attrs": result.header,
-            "groups": groups,
+            "groups": plain(result.groups),
             "store": result.folder and result.folder.name,
         }
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        groups = {
-            group: {name: Variable(*fields) for name, fields in table.items()}
-            for group, table in state["groups"].items()
-        }
+        groups = tables(state["groups"])
         self._result = FitResult(state["attrs"], groups, state["store"] and Folder(state["store"]))
 
     def __repr__(self) -> str:

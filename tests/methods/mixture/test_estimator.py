@@ -1,5 +1,6 @@
 import logging
 import pickle
+import pickletools
 
 import dask.array
 import numpy as np
@@ -9,9 +10,11 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 
 from dspherelets import InputError, SettingError, SphereletMixture, StoreError, datasets
+from dspherelets.methods.mixture import posterior
 from dspherelets.methods.mixture.diagnostics import diagnose, import_arviz, warn_of_disagreement
 from dspherelets.methods.mixture.estimator import posterior_of
 from dspherelets.methods.mixture.sweeps import Sweeper
@@ -218,3 +221,56 @@ def test_scikit_learns_random_states_give_a_seed_that_is_saved(random_state, tmp
     mixture.save(tmp_path / "saved")
     again = clone(SphereletMixture.load(tmp_path / "saved")).fit(X)
     assert_array_equal(again.radii_, mixture.radii_)
+
+
+def test_bic_charges_for_the_spheres_in_use_and_counts_complete_rows():
+    mixture = small(n_components=5).fit(X)
+    # Each of two circles has a center, a radius, and a weight, angle and width for two kernels.
+    expected = 2 * (2 + 1 + 2 * 3) * np.log(300) - 2 * mixture.score_samples(X).sum()
+    gappy = dask.array.from_array(np.vstack([X, [np.nan, 0]]), 100)
+    assert mixture.bic(gappy) == pytest.approx(expected)
+    with pytest.raises(InputError, match="Every row has a gap"):
+        mixture.bic([[np.nan, 0]])
+
+
+def test_bic_finds_the_dimension():
+    rows = np.pad(RING, ((0, 0), (0, 3))) + np.random.default_rng(0).normal(0, 0.1, (300, 5))
+    assert np.argmin([small(manifold_dim=d).fit(rows).bic(rows) for d in (1, 2, 3)]) == 0
+
+
+def test_the_start_finds_circles_among_many_features_and_shows_its_progress(caplog):
+    rng, truth = np.random.default_rng(0), np.arange(300) % 3
+    planes = np.linalg.qr(rng.normal(size=(200, 6)))[0].T.reshape(3, 2, 200)
+    circles = (1 + truth[:, None]) * datasets.circle(300)
+    rows = np.einsum("nj,njp->np", circles, planes[truth]) + rng.normal(1e3, 0.02, (300, 200))
+    with caplog.at_level(logging.INFO, "dspherelets"):
+        mixture = small(n_components=5).fit(rows)
+    assert adjusted_rand_score(truth, mixture.predict(rows)) == 1
+    assert_allclose(np.sort(mixture.radii_[:3]), [1, 2, 3], atol=0.02)
+    assert mixture.noise_ == pytest.approx(0.02, rel=0.05)
+    shares = [r.done / r.total for r in caplog.records if getattr(r, "stage", "") == "start"]
+    assert shares == sorted(shares) and shares[0] == 0 < shares[1] < shares[-1] == 1
+
+
+def test_a_pickle_names_no_inner_module(gibbs):
+    words = [word for _, word, _ in pickletools.genops(pickle.dumps(gibbs))]
+    assert {word for word in words if str(word).startswith("dspherelets.")} == {
+        "dspherelets.pickling"
+    }
+    assert pickle.loads(pickle.dumps(gibbs)).bic(X) == gibbs.bic(X)
+    assert pickle.loads(pickle.dumps(small())).get_params() == small().get_params()
+
+
+def test_a_store_that_is_replaced_while_it_is_read_is_refused(gibbs, tmp_path, monkeypatch):
+    gibbs.save(tmp_path)
+    other, read_table = small().fit(5 * X), posterior.read_table
+
+    def replacing(folder, name):
+        table = read_table(folder, name)
+        monkeypatch.undo()
+        other.save(tmp_path, overwrite=True)
+        return table
+
+    monkeypatch.setattr(posterior, "read_table", replacing)
+    with pytest.raises(StoreError, match="has been replaced"):
+        SphereletMixture.load(tmp_path)
