@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from dspherelets import datasets
 from dspherelets.geometry.choices.dimension import estimate_dimension
+from tests import real_data
+from tests.hard_data import SHAPES, redundant
 
 ROWS = 3000
 
@@ -65,3 +68,23 @@ def test_says_when_there_is_no_clear_answer(rng):
         assert not found.clear
         assert reason in found.reason
         assert 1 <= found.manifold_dim < rows.shape[1]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_features_that_add_nothing_change_nothing(name):
+    shape = getattr(datasets, name)
+    X = shape(2000, noise=0.02 * shape(2000).std(axis=0).mean())
+    for added, rows in redundant(X).items():
+        assert estimate_dimension(rows).manifold_dim == SHAPES[name], added
+
+
+@pytest.mark.parametrize(
+    ("load", "least", "most"),
+    [(lambda: load_digits().data, 5, 15), (lambda: real_data.fashion_mnist("t10k")[0], 8, 25)],
+    ids=["digits", "Fashion-MNIST"],
+)
+def test_images_get_a_range(load, least, most):
+    found = estimate_dimension(load())
+    low, high = found.range
+    assert least <= low < high <= most
+    assert not found.clear

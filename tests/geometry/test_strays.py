@@ -3,41 +3,16 @@
 import numpy as np
 import pytest
 
-from dspherelets.geometry.choices.strays import place_fence
-from dspherelets.geometry.rows.columns import Extremes
 from dspherelets.geometry.rows.repeats import repeated_share
 from tests import real_data
-
-
-def strays_of(X, standardize=False):
-    rng = np.random.default_rng(0)
-    sample = X[rng.permutation(len(X))[:30_000]]
-    unit = None if standardize else np.ones(X.shape[1])
-    fence = place_fence(sample, rng.uniform(size=len(sample)), Extremes.of(X), len(X), unit)
-    return np.flatnonzero(fence.outside(X)) if fence.active else []
-
-
-DATA = {
-    "normal": lambda rng, n: rng.normal(size=(n, 3)),
-    "lognormal": lambda rng, n: rng.lognormal(0, 1.5, (n, 3)),
-    "Student's t": lambda rng, n: rng.standard_t(2, (n, 3)),
-    "Pareto": lambda rng, n: rng.pareto(1.5, (n, 3)),
-    "Cauchy": lambda rng, n: rng.standard_cauchy((n, 3)),
-    "one narrow tail": lambda rng, n: np.c_[rng.uniform(0, 100, (n, 2)), rng.pareto(1.5, n)],
-    "counts": lambda rng, n: rng.poisson([0.01, 1, 50], (n, 3)).astype(float),
-    "rain": lambda rng, n: rng.gamma(0.5, 8, (n, 3)) * (rng.uniform(size=(n, 3)) < 0.1),
-    "a rare flag": lambda rng, n: np.c_[rng.normal(0, 1e-3, (n, 2)), np.arange(n) % 900 == 0],
-    "a far cluster": lambda rng, n: (
-        rng.normal(size=(n, 3)) + 500 * (np.arange(n) < n / 100)[:, None]
-    ),
-}
+from tests.hard_data import TAILS, strays_of
 
 
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("n", [2000, 100_000])
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("name", TAILS)
 def test_tails_and_clusters_are_data_but_a_fill_value_is_not(name, n, standardize):
-    X = DATA[name](np.random.default_rng(3), n)
+    X = TAILS[name](np.random.default_rng(3), n)
     assert len(strays_of(X, standardize)) == 0
     X[7, 1] = 1e20
     assert list(strays_of(X, standardize)) == [7]

@@ -110,5 +110,5 @@ def test_impossible_input_destroys_nothing(tmp_path):
 @pytest.mark.parametrize("option", [{"manifold_dim": [1, 2]}, {"split": ["pca", "cube"]}])
 def test_an_array_for_one_value_is_refused_by_name(option):
     [(name, values)] = option.items()
-    with pytest.raises(SettingError, match=f"^`{name}` is array"):
+    with pytest.raises(SettingError, match=f"^{name} is array"):
         dspherelets.fit(np.eye(5), **{"manifold_dim": 1, name: np.array(values)})

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dspherelets.engine.plan import Demand
 from dspherelets.geometry.cells.moments import sketch_rank
 from dspherelets.geometry.rows.sampling import Quota
+from dspherelets.geometry.tree.growth import split_bytes
 from dspherelets.io.inputs import Source
 from dspherelets.pipeline.fit.settings import Settings
 from dspherelets.pipeline.fit.survey import held_sample_size
@@ -124,14 +125,15 @@ def _one_demand(settings: Settings, source: Source) -> Demand:
     scaled = settings.standardize or source.feature_weights is not None
     filled = settings.missing == "fill"
     prepared = 8 * p * (3 * scaled + 4 * filled)
-    growing = sample + sizes.sample * (8 * p * (1 + scaled + 2 * filled) + 64)
+    split = split_bytes(settings.split, p)
+    growing = sample + sizes.sample * (8 * p * (1 + scaled + 2 * filled) + 64 + split.growing)
     sums = max(assured, moments, by_node)
     # Room for three sums is added for the driver, and is free while the tree grows.
     return Demand(
-        row=40 + p + prepared,
+        row=40 + p + prepared + split.routing,
         sums=sums,
         sample=sample,
-        model=frames + 8 * leaves * rank * p,
+        model=frames + 8 * leaves * rank * p + sizes.sample * split.kept,
         driver=max(growing - 3 * sums, 2 * moments, model_bytes(settings, source) + 2 * frames),
         together=128 * leaves,
         remedy=f"lower `max_depth` from {sizes.max_depth}" if sizes.max_depth else "",
