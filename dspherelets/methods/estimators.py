@@ -42,7 +42,24 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         """Set the fitted attributes that follow from `model_`."""
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the rows of X, of shape (n, p), which may be sparse. `y` is ignored."""
+        """Fit the rows, and return this estimator.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n, p)
+        y : ignored
+        sample_weight : array of shape (n,), optional
+
+        Raises
+        ------
+        ValueError
+            If a parameter cannot work, or `X` has gaps, under 3 rows or under 2 features.
+
+        Examples
+        --------
+        >>> dspherelets.Spherelets(level=2).fit(dspherelets.datasets.spiral(500)).cut_
+        array([3, 4, 5, 6])
+        """
         checks.choice("kind", self.kind, kinds_of(FAMILIES))
         rows = validate_data(self, X, ensure_min_samples=3, ensure_min_features=2, **_ROWS)
         self.model_ = self._model(rows, _weights(sample_weight))
@@ -52,7 +69,15 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add rows, as `update` does. The first call is `fit`, and its rows decide the tree."""
+        """Add rows, as `update` does. The first call is `fit`, and its rows decide the tree.
+
+        Examples
+        --------
+        >>> X = dspherelets.datasets.circle(200)
+        >>> sphere = dspherelets.SphericalPCA().partial_fit(X[:100]).partial_fit(X[100:])
+        >>> sphere.model_.attrs["rows"]["total"]
+        200
+        """
         if not hasattr(self, "model_"):
             return self.fit(X, y, sample_weight)
         rows, weights = self._checked(X), _weights(sample_weight)
@@ -63,17 +88,38 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return each row's nearest point on its piece, in shape (n, p)."""
+        """Return each row's nearest point on its piece, in shape (n, p).
+
+        Examples
+        --------
+        >>> sphere = dspherelets.SphericalPCA().fit(dspherelets.datasets.circle(100))
+        >>> sphere.transform([[3.0, 4.0]]).round(2)
+        array([[0.6, 0.8]])
+        """
         rows = self._checked(X)
         return self.model_.project(rows, **self._where())
 
     def predict(self, X: ArrayLike) -> Ints:
-        """Return the node whose piece each row is projected onto, in shape (n,)."""
+        """Return the node whose piece each row is projected onto, in shape (n,).
+
+        Examples
+        --------
+        >>> X = dspherelets.datasets.spiral(500)
+        >>> np.unique(dspherelets.Spherelets(level=1).fit(X).predict(X))
+        array([1, 2])
+        """
         rows = self._checked(X)
         return self.model_.assign(rows, **self._where())
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """Return minus the mean squared distance of the rows from their pieces."""
+        """Return minus the mean squared distance of the rows from their pieces.
+
+        Examples
+        --------
+        >>> sphere = dspherelets.SphericalPCA().fit(dspherelets.datasets.circle(100))
+        >>> round(sphere.score([[3.0, 4.0]]), 2)
+        -16.0
+        """
         rows = self._checked(X)
         return -float(np.mean(self.model_.residual(rows, **self._where()) ** 2))
 
@@ -150,9 +196,9 @@ class Spherelets(_Projection):
         At most one of these chooses the cut, as in `Model`. By default it is the recommended
         level. A level deeper than `max_depth` stands for the last one.
     max_depth, min_samples_leaf, split
-        As in `fit`.
+        As in `dspherelets.fit`.
     holdout : float, default 0
-        As in `fit`, but by default every row is used, since scikit-learn does the testing.
+        As in `dspherelets.fit`, but by default every row is used: scikit-learn does the testing.
     random_state : int, RandomState or None, default 0
         Seeds the holdout and the sample that the tree is grown on.
 

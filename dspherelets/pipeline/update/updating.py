@@ -56,8 +56,6 @@ def update(
     """Add new rows to a model, without reading the old ones.
 
     The tree and the scaling stay, and every piece is fitted again. The old model is not changed.
-    The keywords are those of `fit`. The new rows are selected and weighted as the fit's were,
-    unless keywords say otherwise.
 
     Parameters
     ----------
@@ -67,6 +65,12 @@ def update(
     store : path or URL, optional
         Where to write the new model, with the per-row outputs of the new rows. The same call
         resumes an unfinished one.
+    group, variables, sample_dims, sample_axes, select, weights, missing_value
+        As for `fit`. By default the new rows are selected and weighted as the fit's were.
+    points, outputs, noise
+        As for `fit`.
+    memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
+        As for `fit`.
 
     Returns
     -------
