@@ -62,7 +62,7 @@ def _warn_if_round(rows: Array, manifold_dim: int, n_neighbors: int) -> None:
             "A row's %s neighbours lie almost as thick as wide, so the pieces will follow the "
             "noise. %s",
             n_neighbors,
-            f"Lower reference_size to about {size}, or raise n_neighbors."
+            f"Lower `reference_size` to about {size}, or raise `n_neighbors`."
             if size
             else "Raise n_neighbors, or check manifold_dim.",
         )
@@ -127,6 +127,15 @@ def denoise(
     array, data frame or xarray object
         Without a store, the rows in the form of `source`: computed for NumPy and pandas, and
         lazy for the rest. With one, its group `points` as a lazy Dataset that holds `denoised`.
+
+    Raises
+    ------
+    SettingError
+        If a keyword has a value that cannot work.
+    InputError
+        If the data cannot be read, or has too few rows.
+    StoreError
+        If `store` is in use, or holds something else and `overwrite` is false.
 
     Examples
     --------

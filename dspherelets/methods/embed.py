@@ -117,9 +117,18 @@ def embed(
 
     Returns
     -------
-    array, data frame or xarray object, of shape (*sample dimensions, n_components)
+    array, data frame or xarray object, of shape (n, n_components)
         Without a store, in the container of `source`: computed for NumPy and pandas, and lazy
         for the rest. With one, its group `points` as a lazy Dataset that holds `embedding`.
+
+    Raises
+    ------
+    SettingError
+        If a keyword has a value that cannot work.
+    InputError
+        If the data cannot be read, or has too few rows.
+    StoreError
+        If `store` is in use, or holds something else and `overwrite` is false.
 
     Examples
     --------

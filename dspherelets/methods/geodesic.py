@@ -107,7 +107,9 @@ def geodesic_distances(
     Raises
     ------
     SettingError
-        If the result would not fit in memory.
+        If a keyword has a value that cannot work, or the result would not fit in memory.
+    InputError
+        If the data cannot be read, or has too few rows.
 
     Examples
     --------
@@ -156,7 +158,7 @@ def _check_room(sources: int, rows: int, vertices: int, room: int) -> None:
         raise SettingError(
             f"Distances from {sources:,} sources to {rows:,} rows need "
             f"{format_bytes(sources * each)} of memory, and there is {format_bytes(room)}. "
-            "Name fewer rows in sources."
+            "Name fewer rows in `sources`."
         )
 
 

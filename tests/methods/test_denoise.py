@@ -76,7 +76,7 @@ def test_rows_beyond_the_reference_are_denoised_alike_in_any_chunks():
 def test_neighborhoods_inside_the_noise_bring_advice_that_works(caplog):
     X = datasets.circle(6000, noise=0.05)
     denoise(X, n_iter=1, method="mbms")
-    size = int(re.search(r"Lower reference_size to about (\d+)", caplog.text)[1])
+    size = int(re.search(r"Lower `reference_size` to about (\d+)", caplog.text)[1])
     caplog.clear()
     assert off_circle(denoise(X, n_iter=1, reference_size=size)) < off_circle(X) / 10
     assert "follow the noise" not in caplog.text

@@ -64,7 +64,7 @@ def test_identical_rows_are_at_no_distance():
 
 
 def test_a_result_too_large_for_memory_is_refused_unread():
-    with pytest.raises(SettingError, match=r"1,000,000,000 sources .* Name fewer rows in sources"):
+    with pytest.raises(SettingError, match=r"1,000,000,000 sources .* fewer rows in `sources`"):
         geodesic_distances(da.zeros((10**9, 3)))
 
 

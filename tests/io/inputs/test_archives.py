@@ -5,7 +5,9 @@ import threading
 import time
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -190,6 +192,34 @@ def test_links_bring_files_in_but_never_twice(tmp_path):
     source = opened(tmp_path / "archive")
     assert_array_equal(rows_of(source), X)
     assert "b.npy, first/a.npy" in source.notices[0]
+
+
+def test_spare_copies_and_unfinished_downloads_are_left_out(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    for ending in (".bak", ".part", "~"):
+        (tmp_path / f"a.npy{ending}").write_bytes((tmp_path / "a.npy").read_bytes())
+    for given in (tmp_path, tmp_path / "a*"):
+        source = opened(given)
+        assert_array_equal(rows_of(source), X)
+        assert "a.npy.bak, a.npy.part, a.npy~" in source.notices[0]
+
+
+def test_a_folder_of_text_as_dask_writes_it(tmp_path):
+    dd.from_pandas(FRAME, npartitions=3).to_csv(tmp_path, index=False)
+    assert_allclose(rows_of(opened(tmp_path)), rows_of(opened(FRAME)), rtol=1e-15)
+
+
+@pytest.mark.parametrize("collect", [iter, set, np.array, pd.Series])
+def test_paths_in_any_collection(tmp_path, collect):
+    folder, _ = write_archive(tmp_path, "npy")
+    assert_array_equal(rows_of(opened(collect(list(map(str, folder.iterdir()))))), X)
+
+
+def test_labels_may_differ_between_files_by_rounding():
+    levels = [-0.1, 0, 0.1, 0.3, 0.4, 0.5], [0.5, 0.4, 0.1 + 0.2, 0.1, 1e-17, -0.1]
+    first = xr.DataArray(X[:50], {"z": levels[0]}, ("sample", "z"))
+    second = xr.DataArray(X[50:, ::-1], {"z": levels[1]}, ("sample", "z"))
+    assert_array_equal(rows_of(opened([first, second])), X)
 
 
 def test_nothing_to_read_is_refused(tmp_path):

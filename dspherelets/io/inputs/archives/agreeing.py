@@ -11,6 +11,7 @@ from dspherelets.io.inputs.archives.members import Member
 from dspherelets.io.inputs.archives.stacking import time_units
 from dspherelets.io.inputs.coordinates import Coordinate, labels_of
 from dspherelets.io.inputs.fields import Contents, Field
+from dspherelets.io.inputs.selecting.labels import respelled
 from dspherelets.io.inputs.views import taken
 from dspherelets.io.inputs.wording import listed
 
@@ -107,7 +108,8 @@ def _like(part: Contents, model: Contents, dim: str) -> Contents:
 def _reordered(part: Contents, dim: str, own: Field, theirs: Field) -> Contents:
     if time_units(own.attrs) != time_units(theirs.attrs):
         raise _MismatchError(*(f"{dim} in {f.attrs.get('units')}" for f in (own, theirs)))
-    labels, wanted = labels_of(own), labels_of(theirs)
+    wanted = list(labels_of(theirs))
+    labels = respelled(list(labels_of(own)), wanted)
     if labels == wanted:
         return part
     extra, absent = Counter(labels) - Counter(wanted), Counter(wanted) - Counter(labels)

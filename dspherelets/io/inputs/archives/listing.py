@@ -27,10 +27,12 @@ MOST_OPEN = 16
 _HIDDEN = re.compile(r"(^|/)[._]")
 _NOTES = re.compile(
     r"(^|/)(readme|licen[cs]e|copying|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?)"
-    r"[^/]*$|\.(md|rst|json|xml|html?|pdf|log|md5|sha\d+|crc|ya?ml|py|sh|png|jpe?g)$",
+    r"[^/]*$|\.(md|rst|json|xml|html?|pdf|log|md5|sha\d+|crc|ya?ml|py|sh|png|jpe?g)$"
+    # Spare copies and unfinished downloads would repeat the rows of their originals.
+    r"|\.[a-z]\w*(\.(bak|backup|orig|old|te?mp|(file)?part|partial|(cr)?download)|~)$",
     re.IGNORECASE,
 )
-_PLAIN_SUFFIXES = (".txt", ".dat", ".xyz", ".asc")
+_PLAIN_SUFFIXES = (".txt", ".dat", ".xyz", ".asc", ".part")
 
 #: Paths of files and stores, with the reader of each store.
 Found = dict[str, Reader | None]

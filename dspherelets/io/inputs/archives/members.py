@@ -4,7 +4,7 @@ import glob
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -68,6 +68,7 @@ def members_of(data: Any, selection: Selection, like: Layout | None, options: Op
     """List the files or objects of an input, paths in natural order and objects in their own."""
     if _is_path(data):
         return _at_path(data, options)
+    data = _as_paths(data) or data
     if not _is_list_of_inputs(data, selection, like):
         reader = readers.reader_of_object(data)
         return Members([Member(reader.name, reader, data)], reader.name, None, False, [])
@@ -93,6 +94,16 @@ def members_of(data: Any, selection: Selection, like: Layout | None, options: Op
 
 def _is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
+
+
+def _as_paths(data: Any) -> list[Any]:
+    """Return the paths in a set, a vector or an iterator such as `Path.glob` gives, if any."""
+    is_vector = getattr(data, "ndim", 0) == 1 and getattr(data, "dtype", None) is not None
+    if isinstance(data, Iterator | Set) or (is_vector and getattr(data.dtype, "kind", "") in "OU"):
+        items = iter(data)
+        if _is_path(first := next(items, None)):
+            return [first, *items]
+    return []
 
 
 def _is_list_of_inputs(data: Any, selection: Selection, like: Layout | None) -> bool:
@@ -194,7 +205,8 @@ def _read_again(
         other = next(each for each, contents in parts if name in (contents.variables or ()))
         raise InputError(
             f"{member.name} has no numbers named {name!r}, but {other.name} has. Choose what all "
-            f"files have with `variables`, or leave one out. ({error})"
+            "files have with `variables`, or leave a file out. If each variable has files of its "
+            f"own, merge them with xarray.open_mfdataset, and pass that. ({error})"
         ) from error
 
 
