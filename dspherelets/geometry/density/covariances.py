@@ -169,7 +169,7 @@ def _cholesky(covariance: Floats) -> Floats:
 
 
 def _low_rank(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[Floats, ...]:
-    tree, (nodes, rank, p) = cells.tree, cells.matrix.shape
+    tree, (_, rank, p) = cells.tree, cells.matrix.shape
     trace, share = _inherited(cells, smoothing.parent)
     factor = cells.matrix * np.sqrt(1 - share)[:, None, None]
     for node in np.flatnonzero(share):
