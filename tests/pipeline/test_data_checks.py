@@ -1,10 +1,11 @@
-"""Stray values, gaps, weights and repeated rows, against fits of the same data without them."""
+"""Stray values, gaps, weights, repeated rows and the dimension, as a whole fit treats them."""
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 
 import dspherelets
 from dspherelets import InputError, datasets
@@ -151,3 +152,44 @@ def test_a_few_heavy_rows_get_a_warning():
 
 def test_repeated_rows_get_a_warning():
     assert "100% of the held-out rows" in warnings_of(fit(np.repeat(CLEAN[:300], 20, axis=0)))
+
+
+def test_counts_as_weights_make_the_test_error_honest():
+    seen, new = np.split(CLEAN, 2)
+    rows, counts = np.unique(np.tile(seen, (10, 1)), axis=0, return_counts=True)
+    model = fit(rows, weights=counts)
+    assert "copies" not in warnings_of(model)
+    claimed = model.errors.test_mse.sel(level=6, kind="best").item()
+    assert claimed == pytest.approx(error(model, new), rel=0.3)
+
+
+def test_declared_markers_are_gaps_even_among_the_usual_values():
+    X = spoilt(np.s_[::7, 1], 0.0)
+    X[3, 2] = -9999
+    model = fit(X, missing_value=[0, -9999], outliers="error")
+    expected = fit(np.where(X == CLEAN, X, np.nan))
+    assert model.attrs["rows"] == expected.attrs["rows"]
+    assert_allclose(model.errors.test_mse, expected.errors.test_mse)
+
+
+def test_a_stray_row_does_not_change_the_dimension():
+    assert fit(STRAY["one huge value"], manifold_dim="auto").manifold_dim == 2
+
+
+def test_a_range_of_dimensions_is_stored(tmp_path):
+    fit(load_digits().data, tmp_path, manifold_dim="auto", max_depth=2)
+    model = dspherelets.load(tmp_path)
+    low, high = model.attrs["model"]["dimension_range"]
+    assert 5 <= low <= model.manifold_dim <= high <= 15
+    assert f"{model.manifold_dim} of {low} to {high}" in warnings_of(model)
+
+
+@pytest.mark.parametrize("manifold_dim", [1, 2])
+def test_each_cell_has_the_dimension_of_its_part(manifold_dim):
+    curve = np.pad(datasets.circle(4000), [(0, 0), (0, 6)]) + 4
+    surface = np.pad(datasets.sphere(4000), [(0, 0), (0, 5)])
+    noise = np.random.default_rng(0).normal(0, 0.002, (8000, 8))
+    X = np.vstack([curve, surface]) + noise
+    model = fit(X, manifold_dim=manifold_dim, max_depth=7)
+    found = model.nodes.local_dim.values[model.assign(X, level=7)]
+    assert np.mean(found == np.repeat([1, 2], 4000)) > 0.95
