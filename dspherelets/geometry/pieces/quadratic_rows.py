@@ -49,21 +49,54 @@ def _search(y: Floats, patches: Patches, node: int, trials: Floats, work: Floats
         for i in range(0, y.shape[1], LANES):
             store(trials, a * TILE + i, load(y, a * y.shape[1] + i))
     for step in range(STEPS + 1):
-        # Surfaces get unrolled copies of the loop.
-        if d == 2 and r == 1:
-            _step(y, 2, 1, patches, node, step, trials, work)
-        elif d == 2 and r == 3:
-            _step(y, 2, 3, patches, node, step, trials, work)
+        if d != 2:
+            _step(y, patches, node, step, trials, work)
+        elif r == 1:  # The usual numbers of normals get unrolled copies of the loop.
+            _surface_step(y, 1, patches, node, step, trials)
+        elif r == 3:
+            _surface_step(y, 3, patches, node, step, trials)
         else:
-            _step(y, d, r, patches, node, step, trials, work)
+            _surface_step(y, r, patches, node, step, trials)
 
 
 @inlined_summing
-def _step(
-    y: Floats, d: int, r: int, patches: Patches, node: int, step: int, trials: Floats, work: Floats
+def _surface_step(
+    y: Floats, r: int, patches: Patches, node: int, step: int, trials: Floats
 ) -> None:
+    """Do what `_step` does for d = 2, in registers."""
+    offset, slope, hessian, extent = patches
+    n, zero, one = y.shape[1], splat(0.0), splat(1.0)
+    low_u, low_v = splat(-extent[node, 0]), splat(-extent[node, 1])
+    offset, slope, hessian = offset[node], slope[node], hessian[node]
+    for i in range(0, n, LANES):
+        trial = 3 * step * TILE + i
+        u, v = load(trials, trial), load(trials, trial + TILE)
+        held_u = zero - larger(zero - larger(u, low_u), low_u)
+        held_v = zero - larger(zero - larger(v, low_v), low_v)
+        beyond_u, beyond_v = u - 0.5 * held_u, v - 0.5 * held_v
+        pull_u, pull_v = load(y, i) - u, load(y, n + i) - v
+        square, uu, uv, vv = pull_u * pull_u + pull_v * pull_v, one, zero, one
+        for j in range(r):
+            bend_u = hessian[j, 0, 0] * held_u + hessian[j, 0, 1] * held_v
+            bend_v = hessian[j, 0, 1] * held_u + hessian[j, 1, 1] * held_v
+            flat = load(y, (2 + j) * n + i) - (offset[j] + slope[j, 0] * u + slope[j, 1] * v)
+            miss = flat - (bend_u * beyond_u + bend_v * beyond_v)
+            along_u, along_v = slope[j, 0] + bend_u, slope[j, 1] + bend_v
+            square += miss * miss
+            pull_u, pull_v = pull_u + along_u * miss, pull_v + along_v * miss
+            uu, uv, vv = uu + along_u * along_u, uv + along_u * along_v, vv + along_v * along_v
+        store(trials, trial + 2 * TILE, square)
+        if step < STEPS:
+            inverse = 1.0 / (uu * vv - uv * uv)
+            store(trials, trial + 3 * TILE, u + (vv * pull_u - uv * pull_v) * inverse)
+            store(trials, trial + 4 * TILE, v + (uu * pull_v - uv * pull_u) * inverse)
+
+
+@inlined_summing
+def _step(y: Floats, patches: Patches, node: int, step: int, trials: Floats, work: Floats) -> None:
     """Measure one trial, and find the next."""
     offset, slope, hessian, extent = patches
+    _, r, d = slope.shape
     n, zero, width = y.shape[1], splat(0.0), (d + 1) * LANES
     # Rows of `work`: t held within the box; r of (gradient, miss); d of the normal equations.
     gradients, system = width, (1 + r) * width
