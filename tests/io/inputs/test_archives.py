@@ -213,6 +213,8 @@ def test_a_folder_of_text_as_dask_writes_it(tmp_path):
 def test_paths_in_any_collection(tmp_path, collect):
     folder, _ = write_archive(tmp_path, "npy")
     assert_array_equal(rows_of(opened(collect(list(map(str, folder.iterdir()))))), X)
+    source = opened(one := collect([str(folder / "part1.npy")]))
+    assert_array_equal(like_input(one, source, rows_of(source), per_row=False), X[PARTS["part1"]])
 
 
 def test_labels_may_differ_between_files_by_rounding():

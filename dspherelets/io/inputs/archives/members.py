@@ -68,12 +68,12 @@ def members_of(data: Any, selection: Selection, like: Layout | None, options: Op
     """List the files or objects of an input, paths in natural order and objects in their own."""
     if _is_path(data):
         return _at_path(data, options)
+    if isinstance(data, list | tuple) and len(data) == 1 and _is_path(data[0]):
+        return _at_path(data[0], options)
     data = _as_paths(data) or data
     if not _is_list_of_inputs(data, selection, like):
         reader = readers.reader_of_object(data)
         return Members([Member(reader.name, reader, data)], reader.name, None, False, [])
-    if len(data) == 1 and _is_path(data[0]):
-        return _at_path(data[0], options)
     only_paths = all(map(_is_path, data))
     items = sorted(data, key=lambda path: natural(os.fspath(path))) if only_paths else data
 
