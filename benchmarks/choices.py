@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import real_data
 from tests.known_noise import REAL, SUBJECTS, outcome
 
-FIRST_SEED = 9000  # The rule's constants were chosen on other seeds.
+FIRST_SEED = 9100  # The rule's constants were chosen on other seeds.
 
 
 def span(values: list[float]) -> str:

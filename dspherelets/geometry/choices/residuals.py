@@ -115,6 +115,13 @@ class Residuals:
         held_out = self.total(np.nan_to_num(nodes.test_mse) * nodes.test_weight)
         return (predicted + held_out / nodes.test_weight[0]) / 2
 
+    def new_row_scatter(self) -> Floats:
+        """Return the variance of the change in that MSE from each level to the next."""
+        nodes = self.nodes
+        share = np.nan_to_num(nodes.test_mse) * nodes.test_weight / (nodes.test_weight[0] or 1) / 2
+        change = np.bincount(nodes.parent[1:], share[1:], len(share)) - share
+        return np.bincount(nodes.level, np.where(self.is_leaf, 0, change) ** 2)
+
 
 def divide(top: Array | float, bottom: Array) -> Floats:
     """Divide, with infinity where nothing is left to divide by."""

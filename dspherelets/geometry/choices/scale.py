@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Floats, Ints
+from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.choices.noise import FEW_PIECES, Floor, find_floor
 from dspherelets.geometry.choices.residuals import NodeErrors, Residuals, divide
 from dspherelets.geometry.choices.verdict import Verdict
@@ -24,8 +24,6 @@ SIDEWAYS = 1.25
 HIDDEN = 20
 #: Fewer pieces are preferred while their cost is within this factor.
 SLACK = 1.01
-#: A level is overfitted if new rows have this many times the error of a coarser one.
-OVERFITTED = 1.1
 #: Distances below this share of the data's diameter are rounding.
 ROUNDING = 1e-14
 #: The same for a cell's squared diameter, where the error includes a difference of squares.
@@ -55,7 +53,7 @@ def recommend(nodes: NodeErrors, coefficients: int | None = None) -> Recommendat
         return Recommendation(0, np.nan, "no-manifold", by_level(nodes.parent, nodes.level, 0))
 
     cost = _cost(left, floor)
-    risk = np.where(error <= OVERFITTED * np.minimum.accumulate(error), left.mean(cost), np.inf)
+    risk = np.where(_is_overfitted(left, error), np.inf, left.mean(cost))
     level, cut = (
         int(np.argmax(risk <= risk.min() + (SLACK - 1) * abs(risk.min()))),
         _prune(left, cost),
@@ -73,6 +71,17 @@ def _rounding(nodes: NodeErrors) -> Floats:
     """Return the MSE that rounding alone can give each node."""
     of_squares = ROUNDING_OF_SQUARES * (nodes.n_features > nodes.manifold_dim + 1)
     return 4 * (ROUNDING**2 * nodes.variance[0] + of_squares * nodes.variance)
+
+
+def _is_overfitted(left: Residuals, error: Floats) -> Array:
+    """Mark the levels that fit new rows worse than a coarser one, by over a standard error.
+
+    So a single wild piece does not rule out its whole level.
+    """
+    scatter = left.new_row_scatter()
+    best = [error[: level + 1].argmin() for level in range(len(error))]
+    doubt = np.sqrt([scatter[first:level].sum() for level, first in enumerate(best)])
+    return error - doubt > error[best]
 
 
 def _shows_no_manifold(left: Residuals) -> bool:

@@ -6,7 +6,13 @@ Verdict = Literal["exact", "noise-reached", "too-shallow", "too-few-rows", "no-m
 
 
 def explain(
-    verdict: str, *, level: int, noise: float | None, max_depth: int, manifold_dim: int
+    verdict: str,
+    *,
+    level: int,
+    noise: float | None,
+    max_depth: int,
+    manifold_dim: int,
+    n_features: int,
 ) -> str:
     """Return one or two sentences on a verdict, with keywords in backticks."""
     if verdict == "exact":
@@ -22,10 +28,10 @@ def explain(
             "left may be misfit and not noise. Raise `max_depth` for a closer fit."
         )
     if verdict == "too-few-rows":
+        other = ", or perhaps a higher `manifold_dim`" * (manifold_dim + 1 < n_features)
         return (
             "The cells run out of rows before the error reaches a floor, so what is left may be "
-            f"misfit and not noise. Use level {level}; a closer fit needs more rows, or perhaps a "
-            "higher `manifold_dim`."
+            f"misfit and not noise. Use level {level}; a closer fit needs more rows{other}."
         )
     return (
         f"No level has thin cells, so the rows show no manifold of dimension {manifold_dim}. "

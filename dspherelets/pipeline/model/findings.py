@@ -66,6 +66,7 @@ def advice(header: Header) -> str:
         noise=facts["noise"],
         max_depth=facts["max_depth"],
         manifold_dim=facts["manifold_dim"],
+        n_features=facts["n_features"],
     )
 
 
