@@ -19,6 +19,13 @@ def folder():
     return Path(os.environ.get("DSPHERELETS_SHARED", Path(__file__).parents[2] / "shared"))
 
 
+def lidar_scan(shared=None):
+    """All 110,000 points of the Autzen Stadium survey, with its trees: x, y, z in feet."""
+    import laspy
+
+    return laspy.read((shared or folder()) / "data/autzen_trim.laz").xyz
+
+
 def lidar_ground(shared=None):
     """The 26,107 ground points (class 2) of the Autzen Stadium survey: x, y, z in feet."""
     import laspy

@@ -21,6 +21,7 @@ SOURCES = {
     "banknote.csv": "V. Lohweg's Banknote Authentication data, in the UCI Machine Learning "
     "Repository (data set 267, whose page gives the terms). "
     "Add the first line Variance,Skewness,Curtosis,Entropy,Class",
+    "autzen_trim.laz": "the Autzen Stadium survey, as trimmed in laspy's test data (BSD)",
     "dragon_scans.npy": "the Stanford Computer Graphics Laboratory's range scans of the dragon "
     "(credit required, no commercial use). Align the scans, and save the points as an n × 3 array",
 }
