@@ -186,7 +186,7 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
 
 def with_own_coords(array: Any, data: Any) -> Any:
     """Put back the dates of other calendars, which `labelled` leaves as numbers."""
-    own = data.coords if isinstance(data, xr.DataArray | xr.Dataset) else {}
+    own: Any = data.coords if isinstance(data, xr.DataArray | xr.Dataset) else {}
     same = [name for name in own if name in array.coords and own[name].sizes == array[name].sizes]
     return array.assign_coords({n: own[n].variable for n in same if own[n].dtype.kind == "O"})
 

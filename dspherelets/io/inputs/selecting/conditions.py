@@ -118,8 +118,8 @@ def _condition(name: str, value: Any) -> Condition:
     if isinstance(value, slice):
         if value.step is not None and not (isinstance(value.step, int) and value.step > 0):
             raise SettingError(f"The step of {name!r} in `select` must be a positive integer.")
-        ends = (None if end is None else _label(name, end) for end in (value.start, value.stop))
-        return slice(*ends, value.step)
+        start, stop = (None if e is None else _label(name, e) for e in (value.start, value.stop))
+        return slice(start, stop, value.step)
     if hasattr(value, "__array__"):
         value = np.asarray(value)[()]
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):

@@ -89,7 +89,7 @@ class _Test:
     def __call__(self, values: Array) -> Array:
         labels = {low for low, high in self.spans if low is not None and low == high}
         if self._dtype.kind == "O" and len(labels) == len(self.spans):
-            return np.frompyfunc(labels.__contains__, 1, 1)(values).astype(bool)
+            return np.asarray(np.frompyfunc(labels.__contains__, 1, 1)(values), bool)
         passing = np.zeros(values.shape, bool)
         for span in self.spans:
             passing |= self.within(values, *span)
@@ -171,12 +171,12 @@ def places_along(name: str, field: Field, condition: Condition) -> tuple[Any, bo
     return index, is_dim and is_scalar and len(index) == 1
 
 
-def places_by_position(name: str, size: int, condition: Condition) -> tuple[Any, bool]:
+def places_by_position(name: str, size: int, condition: Any) -> tuple[Any, bool]:
     """Do as `places_along` for a dimension without labels, whose places count as in Python."""
     try:
         if isinstance(condition, tuple):
-            return np.array([range(size)[place] for place in condition]), False  # type: ignore[call-overload]
-        index = range(size)[condition]  # type: ignore[index]
+            return np.array([range(size)[place] for place in condition]), False
+        index = range(size)[condition]
     except (IndexError, TypeError):
         index = range(0)
     if isinstance(index, int):
