@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer, load_wine
 
 from dspherelets.geometry.rows.repeats import repeated_share
 from tests import real_data
@@ -50,3 +51,11 @@ def test_the_share_of_copies_is_estimated_from_a_sample(repeated, copies, sample
     training = rows[held:][: int(sampled * (n - held))]
     truth = np.isin(names[:held], names[held:]).mean()
     assert repeated_share(rows[:held], training, sampled) == pytest.approx(truth, rel=0.25)
+
+
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_a_far_row_is_found_in_a_small_skewed_table(load):
+    X = load().data
+    assert len(strays_of(X)) == 0
+    X[7] += 15 * np.ptp(X, axis=0).max()
+    assert list(strays_of(X)) == [7]

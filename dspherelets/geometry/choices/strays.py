@@ -273,7 +273,19 @@ def _extrapolate(falling: Floats, rows_for_each: float) -> float:
     # Each halving of the rows gives one slope. The edge of a cluster can make one of them steep.
     slopes = -np.diff(logs) / np.log(2)
     slope = min(slopes.mean(), 2 * np.median(slopes)) * (1 + 1 / far**0.5)
-    return float(falling[far] * max(GAP, (far * rows_for_each / RISK) ** min(slope, HEAVIEST)))
+    reach = falling[far] * max(GAP, (far * rows_for_each / RISK) ** min(slope, HEAVIEST))
+    steps = np.flatnonzero(falling[:far] > GAP * falling[1 : far + 1])
+    if len(steps) and m >= 4 * FEWEST:
+        # Skewed data may end long before its shoulder suggests. Before a step, its end is in view.
+        reach = min(reach, _end_reach(falling[steps[-1] + 1 :], max(far, FEWEST), rows_for_each))
+    return float(reach)
+
+
+def _end_reach(falling: Floats, n: int, rows_for_each: float) -> float:
+    """Return the same from Hill's slope of the n furthest, allowing for that slope's error."""
+    slope = np.log(falling[:n] / falling[n]).mean()
+    rise = slope * n * ((n * rows_for_each / RISK) ** (1 / n) - 1)
+    return float(max(GAP * falling[0], falling[n] * np.exp(rise)))
 
 
 def _follow(rising: Floats, reach: float) -> float:
