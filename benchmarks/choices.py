@@ -1,23 +1,19 @@
 """How good a fit's own choices are, on real data and on shapes. Nothing is timed.
 
-Run: python benchmarks/choices.py [PART ...] [--seeds K] [--rows N ...]. It needs the real data
+Run: python -m benchmarks.choices [PART ...] [--seeds K] [--rows N ...]. It needs the real data
 that tests/real_data.py loads.
 """
 
 import argparse
 import logging
-import sys
 from collections import Counter
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_digits
 
 import dspherelets
 from dspherelets import datasets
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import real_data
 from tests.known_noise import REAL, SUBJECTS, outcome
 

@@ -83,8 +83,14 @@ def study(
     folds : int
         Each row, or each group along `holdout_dim`, is held out in one of this many fits, at
         most 100. With 1 there is a single fit, which holds out a tenth as `fit` does.
-
-    The other keywords are those of `fit`.
+    kinds, max_depth, min_samples_leaf, holdout_dim, holdout_span, random_state
+        As for `fit`.
+    group, variables, sample_dims, sample_axes, select, weights, feature_weights
+        As for `fit`.
+    missing, missing_value, outliers, standardize
+        As for `fit`.
+    memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
+        As for `fit`.
 
     Returns
     -------
