@@ -82,6 +82,13 @@ def test_ply_vertices(tmp_path, form, layout):
     assert_array_equal(source.read((slice(0, 300),)).weights, CLASSES)
 
 
+@pytest.mark.parametrize("form", ["ascii", "<"])
+def test_a_ply_comment_may_be_in_any_script(tmp_path, form):
+    write_ply(path := tmp_path / "a.ply", form)
+    path.write_bytes(path.read_bytes().replace(b"element", "comment Zürich\nelement".encode(), 1))
+    assert_array_equal(rows_of(opened(path)), XYZ)
+
+
 def write_pcd(path, storage):
     head = "# .PCD v0.7|FIELDS x y z _ h|SIZE 8 8 8 1 4|TYPE F F F U F|COUNT 1 1 1 4 2|POINTS 300"
     points = np.zeros(300, [("xyz", "f8", 3), ("_", "u1", 4), ("h", "f4", 2)])

@@ -47,6 +47,9 @@ SAME = {
     "long preamble": "Notes\n" * 70 + CLEAN,
     "line break in a cell": CLEAN.replace("rosé", '"a,\nb"', 1),
     "pandas index": "\n".join([f",{HEADER}", *(f"{i},{row}" for i, row in enumerate(BODY))]),
+    "zero byte in a word": CLEAN.replace("rosé", '"ro\0sé"', 1),
+    "comments": with_line("# checked\n// 1,2,3,4") + "\n% the end\n",
+    "total": CLEAN + "{:.1f},{:.1f},{:.1f},Total\n".format(*X.sum(axis=0)),
     "dates": CLEAN.replace("rosé", "01.02.2024"),
     "labels with digits": CLEAN.replace("rosé", "1_2"),
 }
@@ -174,3 +177,50 @@ def test_a_large_table_is_spooled_to_a_file_that_goes_with_its_source(tmp_path, 
         opened(saved(tmp_path, gzip.compress(f"{content}\noops,1,1,x".encode()), "a.csv.gz"))
     gc.collect()
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("separator", " ,\t")
+@pytest.mark.parametrize("header", [[], ["x y z"]])
+def test_a_comment_after_the_first_row_loses_no_row(tmp_path, separator, header):
+    lines = [separator.join(map(str, row)) for row in X.tolist()]
+    lines[::7] = [f"{line} # checked, twice" for line in lines[::7]]
+    lines[:0] = [line.replace(" ", separator) for line in header]
+    assert_array_equal(rows_of(opened(saved(tmp_path, "\n".join(lines)))), X)
+
+
+# Longer than the top, which shows the form of a table. Arrow converts the numbers after that.
+LONG = "a;b;id;kind\n" + "1.25;2;3;plain\n" * 6000
+
+
+@pytest.mark.parametrize(
+    ("line", "row"),
+    [
+        (" 1e3 ;NA;4;x", [1000, np.nan]),
+        ('"-0.1";+7;4;x', [-0.1, 7]),
+        ("1.5D+02;−2;4;x", [150, -2]),
+        ("# 1;2;3;4\n;;;\n5;6;7;x # late", [5, 6]),
+    ],
+)
+def test_any_spelling_may_first_appear_far_down(tmp_path, line, row):
+    rows = rows_of(opened(saved(tmp_path, f"{LONG}{line}\n")), step=6000)
+    assert_array_equal(rows, [[1.25, 2]] * 6000 + [row])
+
+
+def test_a_late_fraction_shows_that_a_column_is_no_index(tmp_path):
+    source = opened(saved(tmp_path, LONG + "1;2;3;x\n" * 50 + "1;2;3.5;x\n"))
+    assert source.layout.feature_names() == ["a", "b", "id"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LONG + "1;lots;3;x\n", "'lots' on line 6,002"),
+        (LONG + "1;2,5;3;x\n", "'1.25' on line 2 while the table also has '2,5' on line 6,002"),
+        (LONG.replace(".", ",") + "1;2.000;3;x\n", "'2.000' on line 6,002"),
+        (LONG.replace(".", "") + "1;2.000;3;x\n1,5;2;3;x\n", "'2.000' on line 6,002"),
+    ],
+    ids=["word", "comma", "thousands", "both"],
+)
+def test_a_fault_far_down_is_refused_with_its_line(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        opened(saved(tmp_path, content))

@@ -28,6 +28,8 @@ from dspherelets.io.inputs.wording import first_line, listed
 
 plyfile = require("plyfile", "pointcloud")
 
+_HEADER_BYTES = 2**20
+
 
 def read_file(
     system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
@@ -56,11 +58,14 @@ def properties(system: AbstractFileSystem, path: str) -> dict[str, np.dtype[Any]
 
 
 def _header(file: IO[bytes]) -> Any:
+    # Comments name files and places in any script, but the library takes only ASCII.
+    start = io.BytesIO(file.read(_HEADER_BYTES).translate(bytes(range(128)) + b"?" * 128))
     try:
         # The library's public reader takes in the whole file, faces included.
-        header = plyfile.PlyData._parse_header(file)
+        header = plyfile.PlyData._parse_header(start)
     except (plyfile.PlyParseError, ValueError) as error:
         raise cut_short(f"its PLY header is faulty ({first_line(error)})") from error
+    file.seek(start.tell())
     if "vertex" not in header:
         elements = listed(element.name for element in header)
         raise InputError(f"The PLY file has no element named vertex; it has {elements}.")

@@ -36,6 +36,22 @@ class Form(NamedTuple):
         is_label = not self.numeric[0] and cells[0][mark.end() :][:1].strip()
         return not (is_label and len(cells) >= len(self.names) and any(map(is_number, cells)))
 
+    def without_comment(self, cells: list[str]) -> list[str]:
+        """Return a row's cells without a comment that follows the last column."""
+        last = len(self.names) - 1
+        end = " ".join(cells[last : last + 2])
+        if "#" not in end and "//" not in end:
+            return cells
+        if re.search(r"\s(#|//)(?![A-Z/0]+[!?]|N/A)", end):
+            cells = cells[: last + 1]
+        if self.numeric[last]:
+            return [
+                *cells[:last],
+                re.sub(r"(?<=\d)\s+(#|//).*", "", cells[last]),
+                *cells[last + 1 :],
+            ]
+        return cells
+
 
 def read_header(top: list[str], separator: str, notices: list[str]) -> Form:
     """Return the form of the table that starts within the lines `top`."""
@@ -55,7 +71,11 @@ def read_header(top: list[str], separator: str, notices: list[str]) -> Form:
     filled = max(len(_trimmed(cells)) for cells in sample)
     form = Form(separator, [""] * filled, numeric)
 
-    table = [row for row in rows if not form.is_comment(row.cells)] or rows
+    table = [
+        Row(form.without_comment(row.cells), row.lines) if any(map(is_number, row.cells)) else row
+        for row in rows
+        if not form.is_comment(row.cells)
+    ] or rows
     fitting = [
         Row(cells, row.lines)
         for row in table

@@ -104,7 +104,8 @@ def read_cells(cells: Any, lines: Any) -> Cells:
             tally.first[sort] = f"{cells[row].as_py().strip()[:40]!r} on line {lines[row]:,}"
 
     for sort, mark in _MARKS.items():
-        if (b"." if sort == "point" else b",") in text:
+        sign = b"." if sort == "point" else b","
+        if sign in text and re.search(re.escape(sign) + rb"\d", text):
             # The first few cells nearly always have one.
             for part in (cells[:32], cells):
                 if sort not in tally.first:
@@ -123,6 +124,23 @@ def read_cells(cells: Any, lines: Any) -> Cells:
     tally.numbers += len(values) - int(np.isnan(values).sum())
     tally.has_fractions = any((v > np.floor(v)).any() for v in (values[:32], values))
     return Cells(values, tally, summaries)
+
+
+def tally_numbers(values: Floats, places: list[int], lines: Array) -> dict[int, Tally]:
+    """Return the tallies of some columns of a matrix, whose cells were plain numbers or missing."""
+    if not places or not len(values):
+        return {place: Tally() for place in places}
+    gaps = np.isnan(values)
+    counts = len(values) - (gaps.sum(axis=0) if gaps.any() else np.zeros(values.shape[1], int))
+    fractions = values[:32] > np.floor(values[:32])
+    if not fractions.any(axis=0)[places].all():
+        fractions = values > np.floor(values)
+    rows, tallies = fractions.argmax(axis=0), {}
+    for place in places:
+        tallies[place] = tally = Tally(int(counts[place]), 0, bool(fractions[rows[place], place]))
+        if tally.has_fractions:
+            tally.first["point"] = f"'{values[rows[place], place]}' on line {lines[rows[place]]:,}"
+    return tallies
 
 
 def _cast(cells: Any) -> Floats | None:

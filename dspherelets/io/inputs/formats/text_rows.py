@@ -81,7 +81,7 @@ def find_separator(top: list[str]) -> str:
     sample = "".join(
         line.rstrip("\n")[:2000] + "\n" for line in lines[: 3 + 2**14 // len(lines[0])]
     )
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
+    dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=list(SEPARATORS))
     if dialect is None or dialect.delimiter not in SEPARATORS:
         raise InputError(
             f"Found no columns in the text that starts with {lines[0].strip()[:60]!r}. They must "

@@ -52,7 +52,8 @@ class Totals:
     def subtotals(self, values: Floats, labelled: Array, certain: Array) -> Array:
         """Return which labelled rows of the next block add up the rows, or those since the last."""
         found = certain.copy()
-        numbers = np.where(np.isfinite(values), values, 0)
+        finite = np.isfinite(values)
+        numbers = values if finite.all() and not labelled.any() else np.where(finite, values, 0)
         if labelled.any():
             numbers[labelled] = 0
             sums = self._sums + numbers.cumsum(axis=0)[labelled]
