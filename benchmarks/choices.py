@@ -17,7 +17,7 @@ from dspherelets import datasets
 from tests import real_data
 from tests.known_noise import REAL, SUBJECTS, outcome
 
-FIRST_SEED = 9100  # The rule's constants were chosen on other seeds.
+FIRST_SEED = 9200  # The rule's constants were chosen on other seeds.
 
 
 def span(values: list[float]) -> str:

@@ -20,8 +20,6 @@ STALL = 0.2
 FEW_PIECES = 32
 #: Cells have turned thick at this thickness, if it is also this many times their least.
 KNEE, RISE = 0.19, 1.4
-#: The same for a curve in the plane, where even cells of pure noise have only 0.16.
-PLANAR_KNEE = 0.15
 #: Stalled splits on the average row's path: enough to measure by, and enough to trust alone.
 SOME_STALLS, MANY_STALLS = 0.25, 2
 
@@ -96,7 +94,8 @@ def _at_knee(left: Residuals, error: Floats) -> float:
     It is near the noise: coarser pieces still miss the manifold, and finer ones follow the noise.
     """
     thickness, filled = left.level_thickness, left.is_filled
-    knee = PLANAR_KNEE if left.nodes.manifold_dim + left.normals == 2 else KNEE
+    # In the plane, even cells of pure noise stay under the usual knee.
+    knee = THIN if left.nodes.manifold_dim + left.normals == 2 else KNEE
     if not (filled & (thickness < knee)).any():
         return np.inf
     limit = max(knee, RISE * thickness[filled].min())
