@@ -7,6 +7,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats
 from dspherelets.geometry.density.conditioning import patterns_of
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.units import Rescaled
 
 #: Fewer held-out rows than these give no p-value below 0.05, and fewer than 100 none below 0.01.
 FEWEST_ROWS = 20
@@ -23,7 +24,7 @@ class Ranker:
     hidden. Other patterns are too many for that, and are compared by their number of gaps.
     """
 
-    def __init__(self, mixture: Mixture, held_out: Array) -> None:
+    def __init__(self, mixture: Mixture | Rescaled, held_out: Array) -> None:
         self.mixture, self.held_out = mixture, held_out
         self._known: dict[Any, Floats] = {}
         self._references(np.ones(held_out.shape[1], bool))

@@ -14,6 +14,8 @@ from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.noise import Denoiser, estimate_noise, safe_step
 from dspherelets.geometry.density.samples import covariances_of, serial
 from dspherelets.geometry.density.tuning import Fold
+from dspherelets.geometry.density.units import Rescaled, units_of
+from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.routing import Tree
 
 _SMALLEST_CELL = 4
@@ -43,13 +45,13 @@ class Density:
         self.held_out = held_out[np.random.default_rng(0).permutation(tuning.observed(held_out))]
 
     @cached_property
-    def mixture(self) -> Mixture:
+    def mixture(self) -> Mixture | Rescaled:
         """The mixture of greatest held-out likelihood: for `log_density` and `draw`."""
         return self._best(self._likeliest, tuning.surprise)
 
     @cached_property
-    def filling(self) -> Mixture:
-        """The mixture that best fills hidden values: for `fill` and `fill_variance`."""
+    def filling(self) -> Mixture | Rescaled:
+        """The mixture that best fills hidden values."""
         chosen = tuning.choose(self.folds, tuning.filling_error, self._likeliest)
         return self._best(chosen, tuning.filling_error)
 
@@ -96,14 +98,27 @@ class Density:
         start = Smoothing(level, parent=0.0 if cells.wide else 4.0)
         return tuning.choose(self.folds, tuning.surprise, start)
 
-    def _best(self, smoothing: Smoothing, loss: tuning.Loss) -> Mixture:
+    def _best(self, smoothing: Smoothing, loss: tuning.Loss) -> Mixture | Rescaled:
         """Return the cells' mixture or the filler. Filled rows look thinner than they are."""
-        mixture = self.cells.mixture(self.for_all_rows(smoothing))
+        tested = bool(self.folds) and self.folds[0].cells is self.cells
+        if self.filler is not None and not tested:
+            return self.filler
+        mixture = self._of_cells(smoothing, loss)
         if self.filler is None:
             return mixture
-        if not self.folds or self.folds[0].cells is not self.cells:
-            return self.filler
         return min(self.filler, mixture, key=lambda each: loss(each, self.folds[0].rows).sum())
+
+    def _of_cells(self, smoothing: Smoothing, loss: tuning.Loss) -> Mixture | Rescaled:
+        """Return the cells' mixture, with a unit for each feature if the folds bear that out."""
+        final = self.for_all_rows(smoothing)
+        if self.cells.wide:
+            unit, gain = units_of(self.cells, final.level, read_only(self.sample)), 0.0
+            for cells, rows, _ in self.folds:
+                gain += loss(cells.mixture(smoothing), rows).sum()
+                gain -= loss(Rescaled.of(cells, smoothing, unit), rows).sum()
+            if gain > 0:
+                return Rescaled.of(self.cells, final, unit)
+        return self.cells.mixture(final)
 
 
 def _fold(cells: Covariances, rows: Array) -> Fold:

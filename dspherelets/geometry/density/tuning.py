@@ -10,6 +10,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.units import Rescaled
 
 #: With fewer rows than these to test on, several folds are pooled.
 ENOUGH_ROWS = 500
@@ -33,7 +34,7 @@ class Fold(NamedTuple):
 
 
 #: Gives each row's loss under a mixture.
-Loss = Callable[[Mixture, Array], Floats]
+Loss = Callable[[Mixture | Rescaled, Array], Floats]
 
 
 def rows_to_test(n_features: int) -> int:
@@ -94,14 +95,14 @@ def choose(folds: Sequence[Fold], loss: Loss, start: Smoothing) -> Smoothing:
     return descend(summed, start, ladders_for([fold.cells for fold in folds]))
 
 
-def surprise(mixture: Mixture, rows: Array) -> Floats:
+def surprise(mixture: Mixture | Rescaled, rows: Array) -> Floats:
     """Return minus the log likelihood, in which a few far rows count only by their logarithm."""
     values = -mixture.log_density(rows)
     bound = np.median(values) + 10 * (rows.shape[1] + 10)
     return np.minimum(values, bound) + np.log1p(np.maximum(values - bound, 0))
 
 
-def filling_error(mixture: Mixture, rows: Array) -> Floats:
+def filling_error(mixture: Mixture | Rescaled, rows: Array) -> Floats:
     """Hide some of the observed values, and return the squared error of filling them."""
     keys = np.where(np.isfinite(rows), np.random.default_rng(0).random(rows.shape), np.nan)
     hidden = (keys <= np.maximum(np.nanmin(keys, axis=1), _HIDDEN)[:, None]) & (

@@ -44,12 +44,19 @@ class SphereletClassifier(ClassifierMixin, Predictor):
     >>> import dspherelets
     >>> ring = dspherelets.datasets.circle(500, noise=0.05)
     >>> X, y = np.vstack([ring, 2 * ring]), np.repeat(["inner", "outer"], 500)
-    >>> dspherelets.SphereletClassifier().fit(X, y).predict([[0, 1], [2, 0]]).tolist()
+    >>> classifier = dspherelets.SphereletClassifier().fit(X, y)
+    >>> classifier.predict([[0, 1], [2, 0]]).tolist()
     ['inner', 'outer']
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from X, of shape (n, p), dense or sparse, and its labels y, of shape (n,)."""
+        """Learn from X, of shape (n, p), dense or sparse, and its labels y, of shape (n,).
+
+        Examples
+        --------
+        >>> dspherelets.SphereletClassifier().fit(X, y).classes_.tolist()
+        ['inner', 'outer']
+        """
         X, y = validate_data(self, X, y, **ROWS)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -60,6 +67,16 @@ class SphereletClassifier(ClassifierMixin, Predictor):
         """Learn from these rows too. Memory does not grow with the number of calls.
 
         The first call needs `classes`, all the labels that will come.
+
+        Raises
+        ------
+        InputError
+            If `classes` is absent at first, changes later, or lacks a label of y.
+
+        Examples
+        --------
+        >>> dspherelets.SphereletClassifier().partial_fit(X, y, classes=["inner", "outer"])
+        SphereletClassifier()
         """
         X, y = validate_data(self, X, y, reset=self._is_new(), **ROWS)
         check_classification_targets(y)
@@ -73,7 +90,13 @@ class SphereletClassifier(ClassifierMixin, Predictor):
         return self
 
     def predict(self, X: Any) -> Array:
-        """Return each row's likeliest label, in shape (n,)."""
+        """Return each row's likeliest label, in shape (n,).
+
+        Examples
+        --------
+        >>> classifier.predict([[0, -2]]).tolist()
+        ['outer']
+        """
         likeliest = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -81,11 +104,23 @@ class SphereletClassifier(ClassifierMixin, Predictor):
         """Return each class's probability, in shape (n, classes).
 
         A row with nothing observed gets the classes' shares of the training rows.
+
+        Examples
+        --------
+        >>> classifier.predict_proba([[0, 1], [np.nan, np.nan]]).round(1)
+        array([[1. , 0. ],
+               [0.5, 0.5]])
         """
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Examples
+        --------
+        >>> classifier.predict_log_proba([[np.nan, np.nan]]).round(2)
+        array([[-0.69, -0.69]])
+        """
         batches, count, spread = self._batches(X), len(self.classes_), threads()
         densities = [log_densities(self._mixture, self._masked(X), count, spread) for X in batches]
         learned = self._learned

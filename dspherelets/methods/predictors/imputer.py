@@ -36,19 +36,37 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
     >>> import numpy as np
     >>> import dspherelets
     >>> x = np.linspace(-2, 2, 500)
-    >>> imputer = dspherelets.SphereletImputer().fit(np.column_stack([x, x**2]))
+    >>> X = np.column_stack([x, x**2])
+    >>> imputer = dspherelets.SphereletImputer().fit(X)
     >>> imputer.transform([[1.5, np.nan]]).round(2)
     array([[1.5 , 2.25]])
     """
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from the rows of X, of shape (n, p), dense or sparse. `y` is ignored."""
+        """Learn from the rows of X, of shape (n, p), dense or sparse. `y` is ignored.
+
+        Raises
+        ------
+        InputError
+            If all values are NaN, or a weight is negative.
+
+        Examples
+        --------
+        >>> dspherelets.SphereletImputer().fit(X).n_features_in_
+        2
+        """
         X = validate_data(self, X, **ROWS)
         self._fit(X, np.empty((X.shape[0], 0)), sample_weight)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from these rows too. Memory does not grow with the number of calls."""
+        """Learn from these rows too. Memory does not grow with the number of calls.
+
+        Examples
+        --------
+        >>> dspherelets.SphereletImputer().partial_fit(X[::2]).partial_fit(X[1::2])
+        SphereletImputer()
+        """
         X = validate_data(self, X, reset=self._is_new(), **ROWS)
         self._partial_fit(X, np.empty((X.shape[0], 0)), sample_weight)
         return self
@@ -57,6 +75,11 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
         """Return a dense copy of X, of shape (n, p), with its gaps filled.
 
         A row with nothing observed stays NaN, as do the gaps of a feature that `fit` never saw.
+
+        Examples
+        --------
+        >>> imputer.transform([[-1.0, np.nan]]).round(1)
+        array([[-1.,  1.]])
         """
         out = np.concatenate([self._filled(rows) for rows in self._batches(X)])
         if empty := int(np.isnan(out[:, self._seen]).all(axis=1).sum()):

@@ -8,12 +8,16 @@ from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.exceptions import InputError
 from dspherelets.geometry.density.learning import Learned, learn
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.units import Rescaled
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
 from dspherelets.methods.predictors.batches import Examples, dense
 
 # isort: split
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
+
+_FEWEST_TESTED, _MOST_TESTED = 40, 2048
+_WITHIN_TWO = 0.9545
 
 
 class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
@@ -37,31 +41,58 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
     >>> import dspherelets
     >>> rng = np.random.default_rng(0)
     >>> X = rng.uniform(0, 6, (5000, 1))
-    >>> regressor = dspherelets.SphereletRegressor().fit(X, rng.normal(np.sin(X[:, 0]), 0.1))
+    >>> y = rng.normal(np.sin(X[:, 0]), 0.1)
+    >>> regressor = dspherelets.SphereletRegressor().fit(X, y)
     >>> np.round(regressor.predict([[np.pi / 2]], return_std=True), 1)
     array([[1. ],
            [0.1]])
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from X, of shape (n, p), dense or sparse, and y, of shape (n,) or (n, targets)."""
+        """Learn from X, of shape (n, p), dense or sparse, and y, of shape (n,) or (n, targets).
+
+        Examples
+        --------
+        >>> round(dspherelets.SphereletRegressor().fit(X, y).score(X, y), 2)
+        0.98
+        """
         self._fit(*self._checked(X, y, reset=True), sample_weight)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from these rows too. Memory does not grow with the number of calls."""
+        """Learn from these rows too. Memory does not grow with the number of calls.
+
+        Raises
+        ------
+        InputError
+            If the number of targets changes.
+
+        Examples
+        --------
+        >>> dspherelets.SphereletRegressor().partial_fit(X[:100], y[:100])
+        SphereletRegressor()
+        """
         self._partial_fit(*self._checked(X, y, reset=self._is_new()), sample_weight)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """Return the expected targets, in the shape that `fit` was given them.
 
-        With `return_std`, also return each one's standard deviation, which includes the noise.
+        With `return_std`, also return each one's standard deviation, which includes the noise. It
+        is widened until 95% of the rows that `fit` left out lie within two of them.
+
+        Examples
+        --------
+        >>> regressor.predict([[1.0], [4.0]]).round(1)
+        array([ 0.8, -0.8])
         """
         spread = threads()
         parts = [spread(self._predicted, rows) for rows in self._batches(X)]
         mean, variance = (np.concatenate(each) for each in zip(*parts, strict=True))
-        mean, std = mean * self._unit + self._origin, np.sqrt(variance) * self._unit
+        mean, std = (
+            mean * self._unit + self._origin,
+            np.sqrt(variance) * self._unit * self._widening,
+        )
         shape = len(mean), *self._target_shape
         return (mean.reshape(shape), std.reshape(shape)) if return_std else mean.reshape(shape)
 
@@ -91,12 +122,24 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
         self._origin, deviation = rows.y.mean(axis=0), rows.y.std(axis=0)
         self._unit = np.where(deviation > 0, deviation, 1.0) * np.sqrt(count / features)
 
-        def error(mixture: Mixture, joined: Array) -> Floats:
-            hidden = np.where(np.arange(joined.shape[1])[::-1] < count, np.nan, joined)
-            return np.sum((mixture.fill(hidden) - joined)[:, -count:] ** 2, axis=1)
+        def hidden(joined: Array) -> Floats:
+            return np.where(np.arange(joined.shape[1])[::-1] < count, np.nan, joined)
 
-        joined = self._joined(rows.X, rows.y)
-        return learn(joined, rows.weights, self._rank(joined.shape[1]), error, spread)
+        def error(mixture: Mixture | Rescaled, joined: Array) -> Floats:
+            return np.sum((mixture.fill(hidden(joined)) - joined)[:, -count:] ** 2, axis=1)
+
+        joined, w = self._joined(rows.X, rows.y), rows.weights
+        rank, n = self._rank(joined.shape[1]), min(len(joined) // 10, _MOST_TESTED)
+        if n < _FEWEST_TESTED:
+            self._widening = np.ones(count)
+            return learn(joined, w, rank, error, spread)
+        # Cells that are small enough to predict well are too sure of themselves.
+        learned, tested = learn(joined[n:], w[n:], rank, error, spread), joined[:n]
+        mean, variance = (a[:, -count:] for a in learned.mixture().fill_variance(hidden(tested)))
+        misses = np.abs(mean - tested[:, -count:]) / np.sqrt(variance)
+        bound = np.quantile(misses, _WITHIN_TWO, axis=0, weights=w[:n], method="inverted_cdf")
+        self._widening = np.maximum(bound / 2, 1.0)
+        return learned.added(tested, w[:n], spread)
 
     def _added(self, rows: Examples, spread: Spread) -> Learned:
         return self._learned.added(self._joined(rows.X, rows.y), rows.weights, spread)
