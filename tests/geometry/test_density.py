@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, multivariate_t
 
 from dspherelets.geometry.density.conformal import Ranker
 from dspherelets.geometry.density.covariances import Smoothing
 from dspherelets.geometry.density.samples import Completed, covariances_of, serial
+from dspherelets.geometry.density.units import Rescaled, units_of
 
 FORMS = pytest.mark.parametrize(("p", "rank"), [(7, 0), (23, 5)], ids=["narrow", "wide"])
 
@@ -62,6 +63,33 @@ def test_answers_are_those_of_the_whole_mixture(p, rank):
     assert_allclose(mixture.denoise(X, 0.2), [textbook(mixture, x, 0.2)[1] for x in X], atol=1e-4)
 
 
+@FORMS
+def test_heavy_tails_are_students(p, rank):
+    mixture = covariances_of(curved(600, p), 2, 10, rank).mixture(Smoothing(2, tails=1 / 8))
+    for row in hide(3 * curved(6, p, 1), 0.3):
+        seen = np.isfinite(row)
+        logs = [
+            np.log(w) + multivariate_t(m[seen], c[np.ix_(seen, seen)] * 6 / 8, 8).logpdf(row[seen])
+            for w, m, c in components(mixture)
+        ]
+        assert_allclose(mixture.log_density(row[None]), logsumexp(logs), atol=1e-4)
+
+
+def test_wide_features_get_the_unit_of_their_own_noise():
+    rng, noise = np.random.default_rng(0), np.geomspace(0.1, 0.3, 200)
+    loadings = rng.normal(size=(2, 200))
+    truth = multivariate_normal(np.ones(200), loadings.T @ loadings + np.diag(noise**2))
+    X, fresh = truth.rvs(4000, 1), truth.rvs(200, 2)
+    cells = covariances_of(X, 1, 10, 2)
+    unit = units_of(cells, 0, X)
+    assert_allclose(unit, noise / np.sqrt(np.mean(noise**2)), rtol=0.1)
+    mixture = Rescaled.of(cells, Smoothing(0), unit)
+    assert abs(np.mean(mixture.log_density(fresh) - truth.logpdf(fresh))) < 0.5
+    assert_allclose(mixture.draw(4000, 0).std(axis=0), X.std(axis=0), rtol=0.1)
+    gappy = hide(fresh, 0.1)
+    assert np.std(((mixture.fill(gappy) - fresh) / noise)[np.isnan(gappy)]) < 1.05
+
+
 def test_the_root_is_the_weighted_gaussian_of_the_rows():
     X, w = curved(300, 5) + 1e6, np.random.default_rng(0).uniform(0.1, 3, 300)
     [(_, mean, covariance)] = components(covariances_of(X, 4, 5, 0, w).mixture(Smoothing(0)))
@@ -90,8 +118,9 @@ def test_the_beam_finds_what_the_whole_mixture_does():
 
 
 @FORMS
-def test_draws_have_the_mixtures_moments(p, rank):
-    mixture = covariances_of(curved(600, p), 2, 10, rank).mixture(Smoothing(2))
+@pytest.mark.parametrize("tails", [0, 1 / 8])
+def test_draws_have_the_mixtures_moments(p, rank, tails):
+    mixture = covariances_of(curved(600, p), 2, 10, rank).mixture(Smoothing(2, tails=tails))
     mean = sum(w * m for w, m, _ in components(mixture))
     second = sum(w * (c + np.outer(m, m)) for w, m, c in components(mixture))
     drawn = mixture.draw(40_000, 0)

@@ -84,12 +84,12 @@ class Wanted(NamedTuple):
 @kernel
 def condition(
     model: Gaussians, rows: Gappy, row: Ints, node: Ints, wanted: Wanted
-) -> tuple[Floats, Floats]:
-    """Return each pair's log of share × density, and the entropy left in its gaps."""
+) -> tuple[Floats, Floats, Floats]:
+    """Return each pair's log of share × peak density, entropy in its gaps, and squared distance."""
     means, matrices, spectrum, rests, log_dets, log_shares = model
     values, patterns, seen, features, counts = rows
     p, (_, rank, width), wide = features.shape[1], matrices.shape, spectrum.shape[1] > 0
-    score, entropy = np.empty(len(row)), np.empty(len(row))
+    score, entropy, distance = np.empty(len(row)), np.empty(len(row)), np.empty(len(row))
     t, y = np.zeros((LANES, width)), np.zeros((LANES, width))
     A, z, inverse = np.zeros((rank, rank, LANES)), np.zeros((rank, LANES)), np.zeros((0, 0, LANES))
     if len(wanted.variance) or len(wanted.doubt):
@@ -133,9 +133,8 @@ def condition(
             squares, gaps = splat(0.0), counts[pattern[lane]]
             for j in range(lane * width, (lane + 1) * width, LANES):
                 squares += load(t, j) * (load(t, j) if wide else load(y, j))
-            distance = max(total(squares) - explained[lane], 0.0) / rests[k]
-            spent = distance + log_det[lane] + (p - gaps) * _LOG_TAU
-            score[start + lane] = log_shares[k] - spent / 2
+            distance[start + lane] = max(total(squares) - explained[lane], 0.0) / rests[k]
+            score[start + lane] = log_shares[k] - (log_det[lane] + (p - gaps) * _LOG_TAU) / 2
             entropy[start + lane] = (log_dets[k] - log_det[lane] + gaps * (1 + _LOG_TAU)) / 2
         if len(wanted.expected):
             _solve_back(A, size, z, 0)
@@ -143,7 +142,7 @@ def condition(
         if len(inverse):
             _write_variances(rows, pattern[:count], inverse, wanted, start)
         start += count
-    return score, entropy
+    return score, entropy, distance
 
 
 @inlined

@@ -23,6 +23,7 @@ class Smoothing(NamedTuple):
     diagonal: float = 0.0  # towards independent features
     sphere: float = 0.0  # towards one variance in all directions
     floor: float = 0.0  # a variance that is added in all directions
+    tails: float = 0.0  # see Mixture
 
 
 class Covariances(NamedTuple):
@@ -103,7 +104,7 @@ class Covariances(NamedTuple):
         solve = _low_rank if self.wide else _precisions
         share = np.maximum(top.weight / top.weight[0], np.finfo(float).tiny)
         model = Gaussians(padded(top.mean), *solve(top, smoothing, least), np.log(share))
-        return Mixture(top.tree.parent, model, self.mean.shape[1])
+        return Mixture(top.tree.parent, model, self.mean.shape[1], smoothing.tails)
 
 
 def _level(tree: Tree, level: int) -> slice:

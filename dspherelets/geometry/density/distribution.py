@@ -47,13 +47,12 @@ class Density:
     @cached_property
     def mixture(self) -> Mixture | Rescaled:
         """The mixture of greatest held-out likelihood: for `log_density` and `draw`."""
-        return self._best(self._likeliest, tuning.surprise)
+        return self._best(tuning.surprise)
 
     @cached_property
     def filling(self) -> Mixture | Rescaled:
         """The mixture that best fills hidden values."""
-        chosen = tuning.choose(self.folds, tuning.filling_error, self._likeliest)
-        return self._best(chosen, tuning.filling_error)
+        return self._best(tuning.filling_error)
 
     @cached_property
     def ranker(self) -> Ranker:
@@ -92,24 +91,26 @@ class Density:
 
     @cached_property
     def _likeliest(self) -> Smoothing:
+        """The best Gaussians. Tweedie's formula needs those, and other choices start from them."""
         cells = self.folds[0].cells if self.folds else self.cells
         pieces = 2 ** tuning.usual_level(cells.rows[0], cells.matrix.shape[1])
         level = int(np.flatnonzero(np.bincount(cells.tree.level) <= pieces)[-1])
         start = Smoothing(level, parent=0.0 if cells.wide else 4.0)
         return tuning.choose(self.folds, tuning.surprise, start)
 
-    def _best(self, smoothing: Smoothing, loss: tuning.Loss) -> Mixture | Rescaled:
+    def _best(self, loss: tuning.Loss) -> Mixture | Rescaled:
         """Return the cells' mixture or the filler. Filled rows look thinner than they are."""
         tested = bool(self.folds) and self.folds[0].cells is self.cells
         if self.filler is not None and not tested:
             return self.filler
-        mixture = self._of_cells(smoothing, loss)
+        mixture = self._of_cells(loss)
         if self.filler is None:
             return mixture
         return min(self.filler, mixture, key=lambda each: loss(each, self.folds[0].rows).sum())
 
-    def _of_cells(self, smoothing: Smoothing, loss: tuning.Loss) -> Mixture | Rescaled:
+    def _of_cells(self, loss: tuning.Loss) -> Mixture | Rescaled:
         """Return the cells' mixture, with a unit for each feature if the folds bear that out."""
+        smoothing = tuning.choose(self.folds, loss, self._likeliest, tails=True)
         final = self.for_all_rows(smoothing)
         if self.cells.wide:
             unit, gain = units_of(self.cells, final.level, read_only(self.sample)), 0.0

@@ -1,5 +1,6 @@
 """The Gaussians of a tree's leaves as a mixture, searched from the root with a beam."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -35,6 +36,8 @@ class Mixture(NamedTuple):
     parent: Ints
     gaussians: Gaussians
     n_features: int
+    #: 1 / the degrees of freedom of Student's t with the same covariances. 0 leaves them Gaussian.
+    tails: float = 0.0
 
     def posteriors(self, X: Array) -> Iterator[Posterior]:
         """Yield the components of the rows of X (n, p) that have an observed feature."""
@@ -51,16 +54,30 @@ class Mixture(NamedTuple):
             rows = Gappy.of(X[place])
             order = np.lexsort((rows.pattern, rows.gaps[rows.pattern]))
             row, node = np.tile(order, len(top)), np.repeat(top, len(order))
-            score = condition(self.gaussians, rows, row, node, Wanted())[0]
+            score = self._scores(rows, row, node)[0]
             for _ in range(steps):
                 row, node = _children(
                     *_best(row, node, score, len(place), _BEAM)[:2], first, number
                 )
-                score = condition(self.gaussians, rows, row, node, Wanted())[0]
+                score = self._scores(rows, row, node)[0]
             row, node, score, best = _best(row, node, score, len(place), 4 * _BEAM)
             share = np.exp(score - best[row])
             whole = np.bincount(row, share)
             yield Posterior(place, rows, best + np.log(whole), row, node, share / whole[row])
+
+    def _scores(self, rows: Gappy, row: Ints, node: Ints) -> tuple[Floats, Floats]:
+        """Return each pair's log of share × density, and about the entropy left in its gaps."""
+        score, entropy, distance = condition(self.gaussians, rows, row, node, Wanted())
+        if not self.tails:
+            return score - distance / 2, entropy
+        nu, pattern, seen = 1 / self.tails, rows.pattern[row], self.n_features - rows.gaps
+        counts, place = np.unique(seen, return_inverse=True)
+        gammas = np.array([math.lgamma((nu + m) / 2) - math.lgamma(nu / 2) for m in counts])
+        score += (gammas[place] - seen / 2 * math.log(nu / 2 - 1))[pattern]
+        score -= (nu + seen[pattern]) / 2 * np.log1p(distance / (nu - 2))
+        # A row that is far out in what is seen of it is likely to be so in its gaps too.
+        widening = (nu - 2 + distance) / (nu - 2 + seen[pattern])
+        return score, entropy + rows.gaps[pattern] / 2 * np.log(widening)
 
     def log_density(self, X: Array) -> Floats:
         """Return the log density of each row's observed features; NaN if it has none."""
@@ -75,7 +92,7 @@ class Mixture(NamedTuple):
         for found in self.posteriors(X):
             out[found.place] = found.log_density
             if found.rows.gaps.any():
-                entropy = self.condition(found, Wanted())[1]
+                entropy = self._scores(found.rows, found.row, found.node)[1]
                 out[found.place] -= found.average(entropy[:, None])[:, 0]
         return out
 
@@ -89,7 +106,10 @@ class Mixture(NamedTuple):
         return out
 
     def fill_variance(self, X: Array) -> tuple[Array, Floats]:
-        """Return what `fill` does, and each value's variance, which is 0 where it is observed."""
+        """Return what `fill` does, and each value's variance, which is 0 where it is observed.
+
+        Like `denoise`, this is for Gaussian components only.
+        """
         out, gappy = _with_gaps(X)
         variance, p = np.where(np.isnan(out), np.nan, np.zeros(X.shape)), self.n_features
         for found in self.posteriors(X[gappy]):
@@ -113,12 +133,8 @@ class Mixture(NamedTuple):
         shape = len(found.row), found.rows.values.shape[1]
         spread = np.zeros(shape if variance else (0, 0))
         wanted = Wanted(np.zeros(shape), spread, noise_variance=float(noise) ** 2)
-        self.condition(found, wanted)
+        condition(self.gaussians, found.rows, found.row, found.node, wanted)
         return wanted
-
-    def condition(self, found: Posterior, wanted: Wanted) -> tuple[Floats, Floats]:
-        """Run the kernel of that name on a posterior's pairs."""
-        return condition(self.gaussians, found.rows, found.row, found.node, wanted)
 
     def draw(self, n: int, seed: int) -> Floats:
         """Return n random rows."""
@@ -136,6 +152,9 @@ class Mixture(NamedTuple):
                 offsets += rng.normal(size=(len(at), len(matrix))) @ matrix
             else:
                 offsets = np.linalg.solve(np.linalg.cholesky(matrix).T, offsets.T).T
+            if self.tails:
+                nu = 1 / self.tails
+                offsets *= np.sqrt((nu - 2) / rng.chisquare(nu, (len(at), 1)))
             out[at] = model.mean[k, :p] + offsets
         return out
 

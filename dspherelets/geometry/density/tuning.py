@@ -23,6 +23,8 @@ PULLS: Mapping[str, Sequence[float]] = {
     "sphere": (0.0, 1 / 64, 1 / 4, 2.0, 8.0, 32.0, 128.0, 512.0),
     "diagonal": (0.0, 1 / 4, 2.0, 8.0, 32.0, 128.0, 512.0),
 }
+#: Fewer than five degrees of freedom would leave draws without a steady covariance.
+_TAILS = (0.0, 1 / 64, 1 / 16, 1 / 8, 1 / 5)
 
 
 class Fold(NamedTuple):
@@ -58,9 +60,19 @@ def usual_level(rows: float, directions: int) -> int:
 def descend(
     loss: Callable[[Smoothing], float], start: Smoothing, ladders: Mapping[str, Sequence[float]]
 ) -> Smoothing:
+    """Return the settings of least loss that a few steps from `start` find."""
+    loss = cache(loss)
+    best = _descend(loss, start, ladders)
+    # Strong pulls make small cells nearly as good as one large one, which hides that it is better.
+    coarse = min((start._replace(level=level) for level in (0, best.level // 2)), key=loss)
+    return _descend(loss, coarse, ladders) if loss(coarse) < loss(best) else best
+
+
+def _descend(
+    loss: Callable[[Smoothing], float], best: Smoothing, ladders: Mapping[str, Sequence[float]]
+) -> Smoothing:
     """Move each setting along its ladder while the loss falls, and then the level once more."""
-    loss, best = cache(loss), start
-    for name in [*ladders, *(["level"] if "level" in ladders else [])]:
+    for name in [*ladders, "level"]:
         ladder = ladders[name]
         at = int(np.argmin(np.abs(np.subtract(ladder, getattr(best, name)))))
         for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
@@ -84,15 +96,18 @@ def ladders_for(cells: Sequence[Covariances]) -> dict[str, Sequence[float]]:
     return ladders
 
 
-def choose(folds: Sequence[Fold], loss: Loss, start: Smoothing) -> Smoothing:
-    """Return the smoothing with the least loss, summed over the folds."""
+def choose(
+    folds: Sequence[Fold], loss: Loss, start: Smoothing, *, tails: bool = False
+) -> Smoothing:
+    """Return the smoothing with the least loss over the folds, with heavy `tails` if allowed."""
     if not folds:
         return start
 
     def summed(smoothing: Smoothing) -> float:
         return math.fsum(w @ loss(cells.mixture(smoothing), rows) for cells, rows, w in folds)
 
-    return descend(summed, start, ladders_for([fold.cells for fold in folds]))
+    ladders = ladders_for([fold.cells for fold in folds])
+    return descend(summed, start, {"tails": _TAILS, **ladders} if tails else ladders)
 
 
 def surprise(mixture: Mixture | Rescaled, rows: Array) -> Floats:

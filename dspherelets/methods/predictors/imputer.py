@@ -35,7 +35,7 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
     --------
     >>> import numpy as np
     >>> import dspherelets
-    >>> x = np.linspace(-2, 2, 500)
+    >>> x = np.linspace(0, 2, 500)
     >>> X = np.column_stack([x, x**2])
     >>> imputer = dspherelets.SphereletImputer().fit(X)
     >>> imputer.transform([[1.5, np.nan]]).round(2)
@@ -78,8 +78,8 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
 
         Examples
         --------
-        >>> imputer.transform([[-1.0, np.nan]]).round(1)
-        array([[-1.,  1.]])
+        >>> imputer.transform([[np.nan, 1.0]]).round(1)
+        array([[1., 1.]])
         """
         out = np.concatenate([self._filled(rows) for rows in self._batches(X)])
         if empty := int(np.isnan(out[:, self._seen]).all(axis=1).sum()):

@@ -83,8 +83,8 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
 
         Examples
         --------
-        >>> regressor.predict([[1.0], [4.0]]).round(1)
-        array([ 0.8, -0.8])
+        >>> regressor.predict([[np.pi / 6], [1.5 * np.pi]]).round(1)
+        array([ 0.5, -1. ])
         """
         spread = threads()
         parts = [spread(self._predicted, rows) for rows in self._batches(X)]
