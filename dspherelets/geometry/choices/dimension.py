@@ -86,7 +86,7 @@ def estimate_dimension(sample: Array) -> Dimension:
         return trusted
 
     some = np.sort(rng.permutation(len(rows))[:SEARCHED])
-    growth = _growth(*((rows, some) if span < AXES else (sample, distinct[some])), rng)
+    growth = _growth(rows, some, rng) if span < AXES else _growth(sample, distinct[some], rng)
     counted = [int(k) for k in np.clip(np.round(growth), 1, span if flat else p - 1)]
     middle = sorted(counted)[len(counted) // 2]
     # Too few rows make the growth fall short of the dimension, but not by half.

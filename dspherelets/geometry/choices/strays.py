@@ -32,7 +32,7 @@ FEWEST = 16
 
 _NINES = [10.0**digits - last for digits in range(3, 11) for last in (1, 0.1, 0.01, 0.001)]
 _LIMITS = [2.0**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)]
-_CUSTOMARY = np.float32([99, 99.9, 99.99, 999.25, *_NINES, *_LIMITS])
+_CUSTOMARY = np.array([99, 99.9, 99.99, 999.25, *_NINES, *_LIMITS], np.float32)
 _HUGE = 1e15  # Fill values such as 1e20 and 9.97e36 are beyond it.
 _GLANCE_ROWS, _GLANCE_VALUES = 4096, 2**19
 
@@ -101,7 +101,7 @@ def place_fence(
         radius = offsets.radius()
     common = _common_reach(offsets, radius, n_rows)
     reach = np.full(p, common)
-    for j in np.flatnonzero((furthest > common) & ~flag):
+    for j in np.flatnonzero((furthest > common) & ~flag).tolist():
         reach[j] = _own_reach(offsets.feature(j), radius > common, common, n_rows)
     reach = np.where(flag, np.maximum(reach * unit, 1), reach * unit)
     low, high = np.fmax(center - reach, markers.low), np.fmin(center + reach, markers.high)
@@ -110,14 +110,14 @@ def place_fence(
 
 class _Ordered(NamedTuple):
     values: Floats  # (m, p): each feature in rising order, and then its NaN
-    count: Array  # (p,) of the values that are not NaN
+    known: Array  # (p,) the number of the values that are not NaN
 
     @classmethod
     def of(cls, rows: Floats) -> "_Ordered":
         return cls(np.sort(rows.T.copy()).T, np.sum(~np.isnan(rows), axis=0))
 
     def quantile(self, share: float) -> Floats:
-        at = np.round(share * np.maximum(self.count - 1, 0)).astype(int)
+        at = np.round(share * np.maximum(self.known - 1, 0)).astype(int)
         return self.values[at, np.arange(len(at))]
 
 

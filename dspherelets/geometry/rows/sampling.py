@@ -82,7 +82,7 @@ class Sample(NamedTuple):
 
     def take(self, chosen: Ints) -> "Sample":
         """Return the rows at these places."""
-        return Sample(*(field.take(chosen, axis=0) for field in self))
+        return Sample._make(field.take(chosen, axis=0) for field in self)
 
 
 @kernel

@@ -92,10 +92,10 @@ def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, l
     if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
         surveyed, screening = _with_filler(scan, trials, surveyed, screening)
     partitions = [_partition(scan, trial, surveyed) for trial in trials]
-    shown = surveyed.rows(shown_sample_size(p))
-    warn_of_unlike_scales(shown[1])
+    positions, shown = surveyed.rows(shown_sample_size(p))
+    warn_of_unlike_scales(shown)
     held_out = features.prepare(held.values), held.positions, held.weights
-    return Overview(counts, screening, *shown, *held_out, surveyed.strays), partitions
+    return Overview(counts, screening, positions, shown, *held_out, surveyed.strays), partitions
 
 
 def _with_filler(

@@ -1,6 +1,7 @@
 """The passes of sums: each block is grouped by every trial's tree, and added to its sums."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -66,7 +67,8 @@ class BlockIndex(NamedTuple):
     fills: Floats | None
 
 
-class Grouper(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Grouper:
     """Indexes a block: its rows by role and by their leaf in each tree."""
 
     screening: Screening

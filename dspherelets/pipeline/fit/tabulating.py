@@ -77,7 +77,7 @@ def all_tables(fitted: Fitted, judged: Mapping[str, Table], names: list[str]) ->
 def _errors_table(fitted: Fitted, depth: int) -> dict[str, Variable]:
     tree, cells, counts = fitted.partition.tree, fitted.cells, fitted.overview.counts
     levels = np.arange(max(tree.depth, depth) + 1)
-    cuts = [by_level(tree.parent, tree.level, level) for level in levels]
+    cuts = [by_level(tree.parent, tree.level, level) for level in levels.tolist()]
     scores = [score_cut(fitted.measured, cut, counts.held_out) for cut in cuts]
     score = Score(*map(np.array, zip(*scores, strict=True)))
     pieces = np.array([len(cut) for cut in cuts])
