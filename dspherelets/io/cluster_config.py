@@ -21,6 +21,9 @@ from dspherelets.extras import require
 JOB_QUEUES = ("slurm", "pbs", "sge", "lsf")
 TYPES = ("threads", "processes", "scheduler", *JOB_QUEUES)
 
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_PASTED = "it has a no-break space, as pasted text often does; type a plain one"
+
 # Turns the text of the key that it is given into a value, or raises ValueError.
 Reader = Callable[[str, Any], Any]
 
@@ -41,8 +44,11 @@ def read_cluster_config(path: str | os.PathLike[str]) -> ClusterConfig:
         raise SettingError(f"Cannot read the cluster file {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SettingError(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
+        mark, problem = error.problem_mark, error.problem
+        if mark and _NO_BREAK in re.sub("#.*", "", (mark.buffer or "")[: mark.pointer]):
+            problem = _PASTED
+        line = mark.line + 1 if mark else 1
+        raise SettingError(f"{path}, line {line}, is not valid YAML: {problem}.") from None
     except yaml.YAMLError:
         raise SettingError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except ValueError as error:
@@ -73,9 +79,8 @@ class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text: YAML would read 12:00:00 as 43200, and account 0123 as 83."""
 
     def construct_scalar(self, node: Any) -> Any:
-        if "\N{NO-BREAK SPACE}" in node.value:
-            problem = "it has a no-break space, as pasted text often does; type a plain one"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        if _NO_BREAK in node.value:
+            raise yaml.MarkedYAMLError(problem=_PASTED, problem_mark=node.start_mark)
         return super().construct_scalar(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:

@@ -24,10 +24,10 @@ Location = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-_WEB = ("http", "https")
+_WEB, _S3 = ("http", "https"), ("s3", "s3a")
 # The options in which each protocol's file system takes a user and a password.
 _LOGINS = {
-    **dict.fromkeys(("s3", "s3a"), ("key", "secret")),
+    **dict.fromkeys(_S3, ("key", "secret")),
     **dict.fromkeys(("ftp", "sftp", "ssh", "smb"), ("username", "password")),
 }
 
@@ -116,6 +116,11 @@ def filesystem(
 
             options |= options.pop(chain[0].protocol, {})
             system, inner = WebFileSystem(**options), urls[0]
+        elif len(chain) == 1 and chain[0].protocol in _S3:
+            from dspherelets.io.s3 import PatientS3FileSystem as S3
+
+            options |= options.pop(chain[0].protocol, {}) | S3._get_kwargs_from_urls(urls[0])
+            system, inner = S3(**options), S3._strip_protocol(urls[0])
         else:
             system, inner = fsspec.url_to_fs("::".join(urls), **options)
     except (ImportError, TypeError, ValueError) as error:
@@ -127,7 +132,7 @@ def filesystem(
 def _prepared(link: Link, options: dict[str, Any]) -> str:
     """Return a link as fsspec is to see it, and add to its `options` what it needs."""
     user, _, password = map(unquote, link.login.partition(":"))
-    if link.protocol in ("s3", "s3a"):
+    if link.protocol in _S3:
         require("s3fs", "s3")
     if link.protocol in _WEB:
         require("aiohttp", "http")

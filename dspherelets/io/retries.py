@@ -30,13 +30,16 @@ def may_pass(error: BaseException | None) -> bool:
     lasting = (UnavailableError, ssl.SSLCertVerificationError, socket.gaierror)
     if error is None or isinstance(error, lasting) or isinstance(error.__cause__, lasting):
         return False
-    aiohttp = sys.modules.get("aiohttp")
-    broken = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) if aiohttp else ()
-    return (
-        isinstance(error, (ConnectionError, TimeoutError, *broken))
-        or getattr(error, "status", None) in PASSING_STATUSES
-        or may_pass(error.__cause__)
-    )
+    broken: list[type[BaseException]] = [ConnectionError, TimeoutError]
+    status = getattr(error, "status", None)
+    if aiohttp := sys.modules.get("aiohttp"):
+        broken += [aiohttp.ClientConnectionError, aiohttp.ClientPayloadError]
+    if boto := sys.modules.get("botocore.exceptions"):
+        broken += [boto.ConnectionError, boto.HTTPClientError]
+        if isinstance(error, boto.ClientError):
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    is_passing = isinstance(error, tuple(broken)) or status in PASSING_STATUSES
+    return is_passing or may_pass(error.__cause__)
 
 
 async def retried(request: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:

@@ -35,13 +35,20 @@ def map_like_input(data: Any, source: Source, function: RowFunction, columns: Co
 def map_labelled(
     data: Any, source: Source, function: RowFunction, columns: Columns
 ) -> dict[str, Any]:
-    """Return these outputs of `function` as DataArrays, whatever the container of `data`."""
-    from dspherelets.io.inputs.objects.xarray_objects import labelled, with_own_coords
+    """Return these outputs of `function` as DataArrays, whatever the container of `data`.
+
+    One of them must have a single value for each row.
+    """
+    from dspherelets.io.inputs.objects.xarray_objects import labelled, with_labels_of
 
     values = map_rows(source, function, columns)
+    single = next(name for name, one in columns.items() if not one.features and not one.inner)
+    own = like_input(data, source, values[single], per_row=True)
     return {
-        name: with_own_coords(
-            labelled(source, values[name], per_row=not features, inner=inner and inner[0]), data
+        name: with_labels_of(
+            own,
+            labelled(source, values[name], per_row=not features, inner=inner and inner[0]),
+            source,
         )
         for name, (_, _, features, inner, _) in columns.items()
     }

@@ -19,7 +19,7 @@ class Server:
 
     def __init__(self, moto):
         self._moto, self._lock = moto, threading.Lock()
-        self.endpoint, self.signers = "", set()
+        self.endpoint, self.signed = "", set()
         self.fail({})
 
     def fail(self, errors):
@@ -34,7 +34,8 @@ class Server:
         with self._lock:  # moto's conditional writes are not atomic.
             self.paths.append(environ["PATH_INFO"])
             signature = environ.get("HTTP_AUTHORIZATION", "")
-            self.signers.update(re.findall(r"Credential=(\w+)", signature))
+            keys = re.findall(r"Credential=(\w+)", signature)
+            self.signed.update((key, environ["PATH_INFO"]) for key in keys)
             error = self._next_error(environ["REQUEST_METHOD"], environ["PATH_INFO"])
             if error in STATUS:
                 start_response(f"{STATUS[error]} {error}", [("Content-Type", "application/xml")])

@@ -77,6 +77,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("type: threads\n" + SLURM, "line 2.*type is set twice"),
         ("type: threads\n\tworkers: 2", "line 2, is not valid YAML"),
         ("type:\N{NO-BREAK SPACE}threads", "line 1.*no-break space"),
+        (SLURM + "queue:\N{NO-BREAK SPACE}a\njobs: 2", "no-break space"),
         ("type: threads\nworkers: 0", 'workers is "0".*1 or more'),
         ("type: threads\nworkers: [2]", "workers takes one value"),
         ("type: threads\nmemory_limit: 4000", "a unit"),

@@ -7,6 +7,8 @@ import uuid
 import fsspec
 import pytest
 
+from dspherelets.io import retries
+from dspherelets.io.results.folder import Folder
 from tests.cluster.jobs import (
     RESUMABLE,
     assert_only_the_interrupted_range_was_repeated,
@@ -93,12 +95,34 @@ def test_a_killed_job_resumes_on_the_same_input_and_shows_no_credentials(
     files.get(stores[1], str(tmp_path / "copy.zarr"), recursive=True)
     assert_same_result(tmp_path / "copy.zarr", expected)
 
-    assert {KEY, given["key"]} <= server.signers
+    assert {KEY, given["key"]} <= {key for key, _ in server.signed}
     written += [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
     shown = killed.finish()[1] + refused.output + log
     for secret in (KEY, SECRET, TOKEN, *given.values()):
         assert secret not in shown
         assert not any(secret.encode() in content for content in written)
+
+
+def test_a_server_that_has_answered_is_waited_for(server, stores, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0))
+    folder = Folder(stores[1], {"skip_instance_cache": True})
+    folder.put("note", b"first")
+    server.fail({("PUT", "note"): ["InternalError"] * 7})
+    with pytest.raises(OSError, match=r"result\.zarr.*failed 4 times"):
+        folder.put("note", b"second")
+    folder.put("note", b"third")
+    assert folder.get("note") == b"third"
+
+
+def test_the_input_and_the_output_have_their_own_credentials(server, stores):
+    server.signed.clear()
+    reader, writer = (json.dumps({"key": key, "secret": SECRET}) for key in ("READER", "WRITER"))
+    options = ("--storage-options", reader, "--output-storage-options", writer)
+    result = run("fit", *stores, "-d", 2, "--max-depth", 1, "--no-points", *options)
+    assert result.exit_code == 0, result.output
+    used = {(key, path.split("/")[2]) for key, path in server.signed if path.count("/") > 1}
+    assert used == {("READER", "roll.zarr"), ("WRITER", "result.zarr")}
 
 
 @pytest.mark.parametrize(

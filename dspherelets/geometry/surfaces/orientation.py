@@ -77,7 +77,9 @@ def _agreeing(sheet: Sheet, evidence: Evidence) -> tuple[Floats, Ints]:
     apart = np.linalg.norm(mean[a] - mean[b], axis=1) / reach
     gap = np.linalg.norm(foot - other_foot, axis=1) / reach
     rough = (noise[a] + noise[b]) / reach
-    linked = (np.abs(votes) > 0.5) & (apart < 2.5) & (gap < 0.45 + 2 * rough)
+    # Chance gaps between rows would break a curve, so pieces in line with each other link too.
+    near = (apart < 2.5) | ((np.abs(votes) > 1.8) & (gap < 0.1 * apart))
+    linked = (np.abs(votes) > 0.5) & near & (gap < 0.45 + 2 * rough)
     doubt = 3 - np.abs(votes) + 2 * (gap + rough) + apart / 10
     links = coo_array((doubt[linked], (a[linked], b[linked])), shape=(cells, cells))
     tree = minimum_spanning_tree(links).tocoo()

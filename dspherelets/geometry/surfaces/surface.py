@@ -166,9 +166,14 @@ class _Blended:
         cell = sheet.cell_of[leaf]
         # Away from the surface, the tree's cuts may lead to a distant part of it.
         far = np.linalg.norm(X - sheet.windows.mean[cell], axis=1) > _FAR * sheet.radius[cell]
-        cell[far] = self.means.query(X[far] * self.scale)[1]
-        feet = find_feet(X, cell, sheet.quadrics, self.scale**-2.0)[0]
-        leaf[far] = self.tree.route(read_only(feet[far]))
+        outside, metric = read_only(X[far]), self.scale**-2.0
+        cell[far] = self.means.query(outside * self.scale)[1]
+        for _ in range(2):  # The nearest mean's piece may lead into another cell.
+            leaf[far] = self.tree.route(
+                read_only(find_feet(outside, cell[far], sheet.quadrics, metric)[0])
+            )
+            cell[far] = sheet.cell_of[leaf[far]]
+        feet = find_feet(X, cell, sheet.quadrics, metric)[0]
         return feet, leaf
 
     def _normals(self, feet: Floats, leaf: Ints) -> Floats:

@@ -193,7 +193,7 @@ class _Made:
         _place(record, self.header, position[:, known], known)
         # A point must lie somewhere, so one without a position is marked as deleted.
         record["withheld"] = ~known
-        record["return_number"] = record["number_of_returns"] = np.ones(len(known), np.uint8)
+        record["return_number"] = record["number_of_returns"] = np.ones(len(record), np.uint8)
         for color in self._colors:
             record.array[color] = others[color].astype(np.uint16) << 8
         for name, new in self._names.items():

@@ -79,7 +79,8 @@ def _decoder(rows: StoredRows, series: Series) -> Callable[[Array], Any]:
         coder = xarray.coders.CFDatetimeCoder(use_cftime=as_text)
         found = coder.decode(xarray.Variable("row", numbers, series.attrs)).values
         if as_text:
-            found = np.where(np.isnan(numbers), None, [date.isoformat() for date in found])
+            found = np.array([date.isoformat() for date in found], object)
+            found[np.isnan(numbers)] = None
         return _column(found[places])
 
     # All blocks must have one type, and the earliest and latest times decide which.

@@ -90,7 +90,7 @@ class LasFile:
             array = np.frombuffer(data, self._format.dtype(), count, skipped * size)
         return laspy.ScaleAwarePointRecord(array, self._format, *self._scaling)
 
-    def _decompress(self, file: IO[bytes], rows: slice) -> tuple[bytearray, int]:
+    def _decompress(self, file: IO[bytes], rows: slice) -> tuple[bytes | bytearray, int]:
         """Decode whole chunks. The library's `seek` goes astray if their sizes vary, as in COPC."""
         first = np.searchsorted(self._starts, rows.start, "right") - 1
         span = slice(first, np.searchsorted(self._starts, rows.stop) + 1)

@@ -148,7 +148,7 @@ def read_file(
     system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
 ) -> Contents:
     """Return the selected columns of a Parquet file."""
-    groups, notices = RowGroups(system, path), []
+    groups, notices = RowGroups(system, path), list[str]()
     schema = groups.schema
     texts = [field.name for field in schema if _is_text(field.type)]
     if texts and selection.n_files == 1:
@@ -174,7 +174,7 @@ def _columns(groups: RowGroups, texts: list[str]) -> list[Column]:
         f.name for f in groups.schema if may_be_index(f.name) and _kind(f.type) == "numbers"
     ]
     wanted = texts + counters
-    sample = wanted and next(groups.batches(wanted, slice(0, groups.n_rows), SAMPLE_ROWS))
+    sample: Any = wanted and next(groups.batches(wanted, slice(0, groups.n_rows), SAMPLE_ROWS))
 
     def column(name: str, kind: Any) -> Column:
         if name in index:

@@ -1,6 +1,7 @@
 """What the readers of point clouds share: each point is a record of named numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -66,12 +67,9 @@ class _Dimensions(Stored):
         return inventory_of_files(self._cloud.system, [self._cloud.path])
 
 
-class _Records(NamedTuple):
-    values: RawValues
-
-    def __call__(self, rows: slice, names: list[str]) -> list[Array]:
-        records = self.values[rows,]
-        return [records[name] for name in names]
+def _load_records(values: RawValues, rows: slice, names: list[str]) -> list[Array]:
+    records = values[rows,]
+    return [records[name] for name in names]
 
 
 def binary_cloud(
@@ -79,7 +77,7 @@ def binary_cloud(
 ) -> Cloud:
     """Return points that lie one after another, from `offset` bytes into a file."""
     check_size(system, path, offset + n_points * record.itemsize)
-    records = _Records(RawValues(system, path, (n_points,), record, offset=offset))
+    records = partial(_load_records, RawValues(system, path, (n_points,), record, offset=offset))
     return Cloud(
         system, path, n_points, {name: record[name] for name in record.names or ()}, records
     )

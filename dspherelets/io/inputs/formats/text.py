@@ -85,7 +85,7 @@ class _Body:
             or (name in (selection.select or ()) and not form.numeric[place])
         }
         self._form, self._totals, self._rows = form, Totals(), 0
-        self._counts = Counter({"count": int(form.count.cells[0]) if form.count else 0})
+        self._counts = Counter({"count": int(form.count_line.cells[0]) if form.count_line else 0})
         self._counts["empty"] = sum(len(row.cells) > 1 and not any(row.cells) for row in above)
         self._examples: dict[str, Row] = {}
 
@@ -93,7 +93,7 @@ class _Body:
         """Yield the rows of each batch as numbers."""
         for values, lines, tallies, summaries, labels, odd in batches:
             for sort, row in odd:
-                is_count = sort == "count" and row != self._form.count
+                is_count = sort == "count" and row != self._form.count_line
                 self._counts[sort] += int(row.cells[0]) if is_count else sort != "count"
                 if sort not in self._examples or len(row.lines) > len(self._examples[sort].lines):
                     self._examples[sort] = row
@@ -113,7 +113,7 @@ class _Body:
 
     def finish(self, notices: list[str]) -> range:
         """Check the table as a whole, and return which of the rows that were yielded are data."""
-        rows, count = self._totals.data_rows(), self._form.count
+        rows, count = self._totals.data_rows(), self._form.count_line
         if count and self._counts["count"] != self._rows:
             raise InputError(
                 f"Line {count.lines[0]:,} does not fit the table. It seems to announce "

@@ -97,7 +97,7 @@ def _has_plain_quotes(data: bytes, ends: Array, separator: str) -> bool:
     quotes = np.flatnonzero(codes == _QUOTE)
     outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
     is_whole = np.isin(outside, [_NEWLINE, _QUOTE, ord(separator)]).all()
-    return is_whole and not (np.searchsorted(quotes, ends) % 2).any()
+    return bool(is_whole) and not (np.searchsorted(quotes, ends) % 2).any()
 
 
 def _parse_block(
@@ -158,13 +158,14 @@ def _split_block(data: bytes, form: Form, nulls: list[str], typed: Collection[in
 
 def _hides_odd_rows(data: bytes, columns: list[Any], batch: Batch) -> bool:
     """Say whether a line that has the right number of cells may be a comment, or empty."""
+    may_be_empty = np.isnan(batch.values[:, 0]) & np.isnan(batch.values[:, len(columns) // 2])
     checks = [(0, r"^\s*([#%!]|//)"), (-1, r"\d\s+(#|//)")]
     return any(
         "stray" in batch.tallies[place].first
         and any(mark in data for mark in b"#%!/")
         and pc.any(pc.match_substring_regex(columns[place], pattern)).as_py()
         for place, pattern in checks
-    ) or bool(np.isnan(batch.values[np.isnan(batch.values[:, -1])]).all(axis=1).any())
+    ) or bool(np.isnan(batch.values[may_be_empty]).all(axis=1).any())
 
 
 def _parse_rows(rows: Iterable[Row], form: Form, labelled: Collection[int]) -> Batch:
@@ -175,7 +176,7 @@ def _parse_rows(rows: Iterable[Row], form: Form, labelled: Collection[int]) -> B
             odd += [("empty", row)] * (len(cells) > 1)
         elif form.is_comment(cells) or re.fullmatch(r"[-=_]{3,}(\W+[-=_]+)*", " ".join(cells)):
             odd.append(("comment", row))
-        elif form.count and is_count(cells, width):
+        elif form.count_line and is_count(cells, width):
             odd.append(("count", row))
         elif len(cells) >= width and not any((own := form.without_comment(cells))[width:]):
             kept.append(Row(own, row.lines))

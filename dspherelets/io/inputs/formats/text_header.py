@@ -27,7 +27,7 @@ class Form(NamedTuple):
     named: bool = True
     start: int = 1  # the line on which the data start
     trailing: int = 0  # separators at the end of each row, beyond the columns
-    count: Row | None = None  # a line above the data that should hold the number of rows
+    count_line: Row | None = None  # a line above the data that should hold the number of rows
 
     def is_comment(self, cells: list[str]) -> bool:
         """Tell a comment from a row whose label is, say, #12."""
@@ -129,7 +129,7 @@ def _glued(cells: list[str], separator: str, width: int) -> list[str]:
 
 
 def _is_numbers(cells: list[str]) -> bool:
-    return 2 * count_numbers(cells) > len(_trimmed(cells)) and is_number(cells[0])
+    return 2 * count_numbers(cells) > len(_trimmed(cells)) and bool(is_number(cells[0]))
 
 
 def _is_names(cells: list[str]) -> bool:
@@ -207,10 +207,12 @@ def _is_axis(columns: list[tuple[str, ...]]) -> bool:
         return False
     with np.errstate(invalid="ignore"):
         steps = np.diff(values, axis=0)
-    ordered = (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
+    ordered = np.asarray((steps > 0).all(axis=0) | (steps < 0).all(axis=0))
     low, high = body.min(axis=1), body.max(axis=1)
     is_far = (np.maximum(low - first, first - high) > high - low).filled(False).mean() > 0.5
-    is_whole = all(c[0].isdecimal() for c in columns) and (body % 1 > 0).filled(True).mean() > 0.8
+    is_whole = (
+        all(c[0].isdecimal() for c in columns) and np.ma.filled(body % 1 > 0, True).mean() > 0.8
+    )
     is_ordered = ordered[0] and len(first) > 2
     is_alone = is_ordered and len(first) > 7 and not ordered[1:].any()
     return sum([is_far, is_whole and len(first) > 3, is_ordered, is_alone]) > 1

@@ -96,7 +96,8 @@ class Cells(NamedTuple):
 def read_cells(cells: Any, lines: Any) -> Cells:
     """Read a list or an Arrow array of texts, which stand on the given lines."""
     cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
-    tally, summaries = Tally(), False
+    tally = Tally()
+    summaries: Any = False
     text = bytes(cells.buffers()[2] or b"")
 
     def note(sort: str, row: int) -> None:
@@ -113,7 +114,7 @@ def read_cells(cells: Any, lines: Any) -> Cells:
     spelled = pc.utf8_trim_whitespace(cells) if b" " in text or not text.isascii() else cells
     values = _cast(spelled)
     if values is None:
-        trimmed = spelled = pc.utf8_trim_whitespace(spelled)
+        trimmed = spelled = pc.utf8_trim_whitespace(cells) if spelled is cells else spelled
         for old, new in _RESPELLED.items():
             if old.encode() in text and _matches(trimmed[:32], r"^[^\pL]").any():
                 spelled = pc.replace_substring(spelled, old, new)
@@ -133,7 +134,7 @@ def tally_numbers(values: Floats, places: list[int], lines: Array) -> dict[int, 
     gaps = np.isnan(values)
     counts = len(values) - (gaps.sum(axis=0) if gaps.any() else np.zeros(values.shape[1], int))
     fractions = values[:32] > np.floor(values[:32])
-    if not fractions.any(axis=0)[places].all():
+    if not fractions[:, places].any(axis=0).all():
         fractions = values > np.floor(values)
     rows, tallies = fractions.argmax(axis=0), {}
     for place in places:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from dspherelets.io.inputs.fields import Contents, Field
@@ -184,11 +185,15 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
     return xr.DataArray(xr.Variable(dims, values), coords, attrs=dict(layout.attrs))
 
 
-def with_own_coords(array: Any, data: Any) -> Any:
-    """Put back the dates of other calendars, which `labelled` leaves as numbers."""
-    own: Any = data.coords if isinstance(data, xr.DataArray | xr.Dataset) else {}
-    same = [name for name in own if name in array.coords and own[name].sizes == array[name].sizes]
-    return array.assign_coords({n: own[n].variable for n in same if own[n].dtype.kind == "O"})
+def with_labels_of(own: Any, array: Any, source: Source) -> Any:
+    """Add what `labelled` loses of a per-row container: a frame's index, and other calendars."""
+    dims = source.layout.sample_dims
+    if isinstance(own, pd.Series):
+        return array.assign_coords({dims[0]: (dims[0], own.index.to_flat_index())})
+    if isinstance(own, xr.DataArray) and own.dims == dims:
+        objects = {name: c.variable for name, c in own.coords.items() if c.dtype.kind == "O"}
+        return array.assign_coords({n: c for n, c in objects.items() if n in array.coords})
+    return array
 
 
 def _by_sample(layout: Layout, values: Any, coords: Any, inner: str | None) -> Any:
