@@ -58,7 +58,7 @@ def _findings(folder: Any, header: Mapping[str, Any]) -> Callable[..., None] | N
         from dspherelets.methods.mixture.posterior import Posterior
 
         return partial(print_mixture, Posterior.read(folder))
-    print_errors = {"fit": print_fit, "study": print_study}.get(header["dspherelets"])
+    print_errors: Any = {"fit": print_fit, "study": print_study}.get(header["dspherelets"])
     return partial(print_errors, header, read_table(folder, "errors")) if print_errors else None
 
 

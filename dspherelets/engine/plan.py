@@ -140,13 +140,11 @@ def _keeping(plan: Plan, source: Source, demand: Demand, granted: int | None, ro
     share = min(layout.n_rows, 3 * layout.n_rows // (2 * workers.processes))
     row_bytes = layout.n_features * source.dtype.itemsize + 8 * source.weighted
     blocks, indices = share * row_bytes, share * _INDEX_BYTES
-    if workers.remote:
-        to_be_had = granted or 0
-    else:
-        to_be_had = min(granted or math.inf, free_memory() // workers.processes)
+    free_here = free_memory() // workers.processes
+    to_be_had = (granted or 0) if workers.remote else min(granted or free_here, free_here)
     # An input of one block is all in memory during every pass anyway.
     spare = blocks + indices if len(plan.grid) == 1 else _SPARE_BYTES
-    spare = max(spare, _KEEPING_SHARE * to_be_had - plan.worker_bytes)
+    spare = max(spare, int(_KEEPING_SHARE * to_be_had) - plan.worker_bytes)
     free = room - plan.worker_bytes
     keep = blocks + indices <= min(free, spare)
     # A lost worker's indices would come back only by repeating a finished pass. On threads they

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def summary(errors: Table) -> dict[str, list[str]]:
         level = np.quantile(table["recommended_level"][i, j], 0.5, method="lower")
         mse, error = table["cv_mse"][i, j, level], table["cv_mse_se"][i, j, level, best]
         noise = np.sort(table["noise"][i, j])[len(table["fold"]) // 2]  # NaN sorts last.
-        line = {
+        line: dict[str, Any] = {
             "d": str(table["manifold_dim"][i]),
             "split": table["split"][j],
             "level": str(level),

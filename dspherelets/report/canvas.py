@@ -101,7 +101,8 @@ def _on_grid(rows: StoredRows, across: str, up: str) -> Canvas:
     spans = sorted(np.ptp(side.edges) for side in sides)
     where = "on the input's grid" + (f", over all of {', '.join(others)}" if others else "")
     is_timed = any("since" in side.label for side in sides)
-    return Canvas(sides[0], sides[1], pixels, spans[1] < 6 * spans[0] and not is_timed, where)
+    is_map = bool(spans[1] < 6 * spans[0]) and not is_timed
+    return Canvas(sides[0], sides[1], pixels, is_map, where)
 
 
 def _grid_side(rows: StoredRows, dim: str, size: int, step: int) -> Side:

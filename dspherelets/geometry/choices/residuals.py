@@ -115,7 +115,7 @@ class Residuals:
         held_out = self.total(np.nan_to_num(nodes.test_mse) * nodes.test_weight)
         return (predicted + held_out / nodes.test_weight[0]) / 2
 
-    def new_row_scatter(self) -> Floats:
+    def new_row_scatter(self) -> Array:
         """Return the variance of the change in that MSE from each level to the next."""
         nodes = self.nodes
         share = np.nan_to_num(nodes.test_mse) * nodes.test_weight / (nodes.test_weight[0] or 1) / 2

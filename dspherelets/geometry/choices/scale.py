@@ -46,7 +46,9 @@ def recommend(nodes: NodeErrors, coefficients: int | None = None) -> Recommendat
     if (exact := error <= left.mean(rounding)).any():
         level = int(exact.argmax())
         rough = (nodes.train_mse > rounding) & (nodes.level < level)
-        return Recommendation(level, 0.0, "exact", by_tolerance(nodes.parent, 1.0 * rough, 0))
+        return Recommendation(
+            level, 0.0, "exact", by_tolerance(nodes.parent, rough.astype(float), 0)
+        )
 
     shapeless, floor = _shows_no_manifold(left), find_floor(left)
     if shapeless and not floor.variance[0] and _is_one_blob(left):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Floats, Ints, Spread
+from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.learning import SMALLEST_CELL, one_gaussian
 from dspherelets.geometry.density.mixture import Mixture
@@ -91,7 +91,7 @@ def learn_classes(X: Floats, labels: Ints, weights: Floats, rank: int, spread: S
     start = start._replace(floor=1 / 2 if rank else 1 / 32)
     depth = start.level + (1 if rank else 3)
 
-    def grown(mask: Floats, depth: int) -> dict[int, Covariances]:
+    def grown(mask: Array, depth: int) -> dict[int, Covariances]:
         parts = {k: np.flatnonzero(mask & (labels == k)) for k in np.unique(labels[mask]).tolist()}
         return {k: _grown(X[at], weights[at], depth, rank, spread) for k, at in parts.items()}
 

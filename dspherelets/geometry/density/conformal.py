@@ -33,11 +33,8 @@ class Ranker:
         """Return the p-value of each row of X (n, p); NaN if it has no observed feature."""
         score, seen = self.mixture.typicality(X), np.isfinite(X)
         first, pattern = patterns_of(seen)
-        kinds, p = (
-            np.where(_simple(seen[first]), -1 - first, self._step(seen[first])),
-            np.full(len(X), np.nan),
-        )
-        kind = kinds[pattern]
+        kind = np.where(_simple(seen[first]), -1 - first, self._step(seen[first]))[pattern]
+        p = np.full(len(X), np.nan)
         order = np.argsort(kind, kind="stable")
         for at in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1):
             if len(at) and seen[at[0]].any():
@@ -52,11 +49,11 @@ class Ranker:
     def _references(self, seen: Array) -> Floats:
         """Return the sorted scores that rows with this pattern are ranked among."""
         simple = _simple(seen[None])[0]
-        key = seen.tobytes() if simple else int(self._step(seen))
+        gaps = int(np.sum(~seen) if simple else self._step(seen))
+        key = seen.tobytes() if simple else gaps
         if (known := self._known.get(key)) is None:
             known = self._score(
-                self._with_pattern(seen) if simple else self._with_count(key),
-                int(np.sum(~seen)) if simple else key,
+                self._with_pattern(seen) if simple else self._with_count(gaps), gaps
             )
             if len(self._known) < _REMEMBERED:
                 self._known[key] = known
@@ -64,7 +61,8 @@ class Ranker:
 
     def _with_pattern(self, seen: Array) -> Array:
         own = np.isfinite(self.held_out)
-        near = self._nearest(np.sum(own & ~seen, axis=1), np.sum(~own & seen, axis=1), seen.all())
+        hidden, lacking = np.sum(own & ~seen, axis=1), np.sum(~own & seen, axis=1)
+        near = self._nearest(hidden, lacking, bool(seen.all()))
         return np.where(seen, self.held_out[near], np.nan)
 
     def _with_count(self, gaps: int) -> Array:

@@ -51,9 +51,8 @@ class Covariances(NamedTuple):
             out[tree.leaves()] = values
             return out
 
-        rows, weight = (
-            tree.sum_upwards(at_leaves(a)) for a in (moments.rows[:, 0], moments.weight)
-        )
+        count = tree.sum_upwards(at_leaves(moments.rows[:, 0]))
+        weight = tree.sum_upwards(at_leaves(moments.weight))
         origin, some = moments.mean[0], np.maximum(weight, np.finfo(float).tiny)
         mean = tree.sum_upwards(at_leaves(moments.weight[:, None] * (moments.mean - origin)))
         mean = origin + mean / some[:, None]
@@ -66,7 +65,7 @@ class Covariances(NamedTuple):
             within = scatter[nodes] + pull[nodes, :, None] * pull[nodes, None, :]
             scatter[above] = np.add.reduceat(within, starts)
         scatter /= some[:, None, None]
-        return cls(tree, rows, weight, mean, np.einsum("kjj->k", scatter).clip(0), scatter)
+        return cls(tree, count, weight, mean, np.einsum("kjj->k", scatter).clip(0), scatter)
 
     @property
     def wide(self) -> bool:
@@ -95,7 +94,7 @@ class Covariances(NamedTuple):
     def down_to(self, level: int) -> "Covariances":
         """Return the nodes of this level and above."""
         stop, tree = _level(self.tree, level).stop, self.tree
-        top = Tree(*(field[:stop] for field in tree[:4]), *tree[4:])
+        top = Tree._make([*(field[:stop] for field in tree[:4]), *tree[4:]])
         return Covariances(top, *(field[:stop] for field in self[1:]))
 
     def mixture(self, smoothing: Smoothing, least: float = 0.0) -> Mixture:
@@ -103,7 +102,7 @@ class Covariances(NamedTuple):
         top = self.down_to(smoothing.level)
         solve = _low_rank if self.wide else _precisions
         share = np.maximum(top.weight / top.weight[0], np.finfo(float).tiny)
-        model = Gaussians(padded(top.mean), *solve(top, smoothing, least), np.log(share))
+        model = Gaussians._make([padded(top.mean), *solve(top, smoothing, least), np.log(share)])
         return Mixture(top.tree.parent, model, self.mean.shape[1], smoothing.tails)
 
 
@@ -158,7 +157,7 @@ def _precisions(cells: Covariances, smoothing: Smoothing, least: float) -> tuple
     return precision, np.empty((len(trace), 0)), np.ones(len(trace)), log_det
 
 
-def _cholesky(covariance: Floats) -> Floats:
+def _cholesky(covariance: Floats) -> Array:
     try:
         return np.linalg.cholesky(covariance)
     except np.linalg.LinAlgError:  # Rounding in the sums can leave a scatter slightly indefinite.

@@ -66,7 +66,8 @@ def moments_of(X: Array, slot: Ints, slots: int, rank: int, weights: Floats) -> 
             offsets = np.linalg.qr(offsets @ basis.T)[0].T @ offsets
         factor[k, : len(offsets)] = leading_eigenpairs(offsets @ offsets.T, rank)[1] @ offsets
     rows = np.column_stack([size, np.zeros_like(size)])
-    return LeafMoments(rows, np.bincount(slot, weights, slots), mean, squares, scatter, factor)
+    weight: Array = np.bincount(slot, weights, slots)
+    return LeafMoments(rows, weight, mean, squares, scatter, factor)
 
 
 class Completed(NamedTuple):
@@ -126,6 +127,6 @@ class Completed(NamedTuple):
         elif gaps.any():
             wanted = Wanted(doubt=moments.scatter, target=slot, weight=weight)
             condition(model, rows, self.row, self.node, wanted)
-        counts = np.bincount(slot, self.share, slots)[:, None] * [1, 0]
+        counts: Array = np.bincount(slot, self.share, slots)[:, None] * [1, 0]
         moments = moments._replace(rows=counts, weight=np.maximum(moments.weight, 1e-100))
         return Covariances.of(tree, moments, spread)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def _descend(
 ) -> Smoothing:
     """Move each setting along its ladder while the loss falls, and then the level once more."""
     for name in [*ladders, "level"]:
-        ladder = ladders[name]
+        ladder: Sequence[Any] = ladders[name]
         at = int(np.argmin(np.abs(np.subtract(ladder, getattr(best, name)))))
         for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
             before = best

@@ -46,7 +46,7 @@ def inlined_summing(function: F) -> F:
 
 def _compile(function: F, **options: Any) -> F:
     options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = _Entry(function, options)
+    compiled: Any = _Entry(function, options)
     compiled.inner = _Inner(function, options | {"no_cpython_wrapper": True})
     return cast(F, compiled)
 

@@ -45,10 +45,7 @@ def in_wide_frames(X: Array, groups: Groups, tile: int, path: WidePath) -> Float
     out = path.out[: own.size + beyond.size].reshape(levels, height + further, n)
     for level in range(levels):
         for j in range(height + further):
-            if q <= j < q + further:
-                source = beyond[level, j - q]
-            else:
-                source = own[level, j if j < q else q]
+            source = beyond[level, j - q] if q <= j < q + further else own[level, min(j, q)]
             target = out[level, j]
             for i in range(n):
                 target[i] = source[i]

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial import KDTree
 
-from dspherelets.arrays import Floats, Ints
+from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.surfaces.quadrics import find_feet
 from dspherelets.geometry.surfaces.scales import Evidence
@@ -45,7 +45,7 @@ def sides(sheet: Sheet, evidence: Evidence, sample: Floats, cell: Ints) -> Float
     share = (area / np.bincount(cell))[cell] + np.finfo(float).tiny
     share /= np.bincount(part[cell], share)[part[cell]]
 
-    def mean(values: Floats) -> Floats:
+    def mean(values: Floats) -> Array:
         return np.bincount(part[cell], share * values)
 
     offsets = points - np.column_stack([mean(column) for column in points.T])[part[cell]]

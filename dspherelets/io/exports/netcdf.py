@@ -51,7 +51,7 @@ def _allowed(name: str) -> str:
 def _create(file: Any, rows: StoredRows, name: str, names: Mapping[str, str]) -> Any:
     array, dims = rows.arrays[name], rows.dims_of(name)
     kind = array.dtype.kind
-    code = array.dtype.str[1:] if kind in "biuf" else str
+    code: Any = array.dtype.str[1:] if kind in "biuf" else str
     is_packed = bool(dims) and kind in "biuf"
     variable = file.createVariable(
         names[name],

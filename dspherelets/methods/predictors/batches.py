@@ -37,7 +37,7 @@ class Examples(NamedTuple):
         """
         keys = np.concatenate([_hashes(np.hstack([X, self.y[at]]), seed) for at, X in cut(self.X)])
         _, rows, copies = np.unique(keys, return_index=True, return_inverse=True)
-        weights = np.bincount(copies, self.weights)
+        weights: Array = np.bincount(copies, self.weights)
         rows, weights = rows[weights > 0], weights[weights > 0]
         starts = np.arange(first, len(rows), batch_rows(self.X.shape[1]))
         for at, w in zip(np.split(rows, starts), np.split(weights, starts), strict=True):

@@ -229,5 +229,5 @@ def publish(work: StartedJob, result: FitResult, settings: Settings) -> FitResul
             query = Query(result, noise=settings.noise, dense=dense, holdout=holdout)
             write_points(work.scan, output, query, outputs)
     found = {name: value for name, value in result.header.items() if name not in work.header}
-    result.header, result.folder = work.finish(found), output and output.folder
+    result.header, result.folder = work.finish(found), output.folder if output else None
     return result

@@ -8,6 +8,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.features import Features, complete_rows, read_only
 from dspherelets.geometry.tree.cuts import by_level, covering
@@ -23,7 +24,7 @@ class Projector(NamedTuple):
     pieces: NodePieces
     cover: Ints  # (nodes,)
     searches: bool = False  # whether a row may take a neighbouring cell's piece
-    filler: Mixture | None = None  # gives a place to rows with gaps
+    filler: Mixture | Rescaled | None = None  # gives a place to rows with gaps
 
     def nodes(self, leaf: Ints) -> Ints:
         """Return each leaf's node in the cut, and -1 for -1."""

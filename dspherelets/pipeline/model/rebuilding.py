@@ -42,7 +42,8 @@ def rebuild(query: Query, folder: Folder) -> Any:
     """Return the approximation at the query's cut, as a lazy DataArray in the input's shape."""
     result, layout = query.result, query.result.last_layout
     compact = result.header["settings"]["points"] == "compact"
-    if compact and not np.array_equal(*(result.nodes(c, query.kind) for c in (query.cut, Cut()))):
+    asked, stored = (result.nodes(cut, query.kind) for cut in (query.cut, Cut()))
+    if compact and not np.array_equal(asked, stored):
         raise SettingError(
             'With `points="compact"` only the default cut is stored. Leave the cut out, '
             "or call project on the data."

@@ -10,6 +10,7 @@ from dspherelets.exceptions import SettingError, StoreError
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.density.distribution import Density
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.registry import families_for, kinds_of
 from dspherelets.geometry.tree import cuts
@@ -75,7 +76,7 @@ class FitResult:
         return Density(self.tree, moments, self.manifold_dim, held_out, sample, self._own_filler)
 
     @property
-    def filler(self) -> Mixture | None:
+    def filler(self) -> Mixture | Rescaled | None:
         """What fills a row's gaps before it is placed, if the fit filled gaps."""
         if self.header["settings"]["missing"] != "fill":
             return None

@@ -150,7 +150,7 @@ def plan_update(
         passes=[*PASSES, "write"] if columns else PASSES,
         columns=columns,
         other_output_bytes=sum(tables.values()),
-        also_reads=old.folder and old.folder.name,
+        also_reads=old.folder.name if old.folder else None,
     )
     return Update(job, old, settings)
 
