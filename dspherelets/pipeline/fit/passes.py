@@ -12,6 +12,7 @@ from dspherelets.geometry.cells.frames import Cells
 from dspherelets.geometry.cells.moments import Anchors, MomentSums, add_moments
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.kernels.groups import LEFT_OUT, Groups, group_rows
 from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, measure_by_projecting
 from dspherelets.geometry.pieces.scores import ErrorSums
@@ -27,7 +28,7 @@ class Screening(NamedTuple):
     holdout: Holdout
     has_gaps: bool
     fence: Fence
-    filler: Mixture | None = None  # in fitted coordinates; without one, rows with gaps are left out
+    filler: Mixture | Rescaled | None = None  # without one, rows with gaps are left out
     keeps_fills: bool = False  # whether all the filled values are few enough to stay in memory
 
     def prepare(self, rows: Rows, fills: Floats | None = None) -> tuple[Array, Array | None]:
