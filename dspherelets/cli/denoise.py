@@ -6,9 +6,10 @@ import click
 
 from dspherelets import defaults
 from dspherelets.cli import options, shared
+from dspherelets.cli.help import Grouped
 
 
-@click.command()
+@click.command(cls=Grouped)
 @options.input_and_output
 @shared.neighborhoods(defaults.Denoise)
 @options.with_default("--n-iter", defaults.Denoise.N_ITER, "N", "How often each row is moved.")

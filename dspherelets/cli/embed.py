@@ -7,9 +7,10 @@ import click
 
 from dspherelets import defaults
 from dspherelets.cli import options, shared
+from dspherelets.cli.help import Grouped
 
 
-@click.command()
+@click.command(cls=Grouped)
 @options.input_and_output
 @shared.neighborhoods(defaults.Embed)
 @options.with_default("--n-components", defaults.Embed.N_COMPONENTS, "C", "Coordinates: 1, 2 or 3.")

@@ -7,6 +7,7 @@ import click
 
 from dspherelets import defaults
 from dspherelets.cli import options, shared
+from dspherelets.cli.help import Grouped
 
 if TYPE_CHECKING:
     from dspherelets.methods.mixture.posterior import Posterior
@@ -19,7 +20,7 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
         raise click.BadParameter("it must be like noise_shape=2,weight_shape=0.01.") from None
 
 
-@click.command()
+@click.command(cls=Grouped)
 @options.input_and_output
 @options.with_default(
     "-d --manifold-dim", defaults.Mixture.MANIFOLD_DIM, "D", "The spheres' dimension."

@@ -7,9 +7,10 @@ import click
 
 from dspherelets import defaults
 from dspherelets.cli import options, shared
+from dspherelets.cli.help import Grouped
 
 
-@click.command()
+@click.command(cls=Grouped)
 @options.input_and_output
 @click.option(
     "-d",
