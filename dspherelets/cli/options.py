@@ -106,7 +106,10 @@ selection = together(
         help="The dimensions that count rows; the others are features.",
     ),
     click.option(
-        "--sample-axes", type=Listed(click.INT), metavar="I,J", help="The same by position."
+        "--sample-axes",
+        type=Listed(click.INT),
+        metavar="I,J",
+        help="The dimensions that count rows, by position.",
     ),
     click.option(
         "--select",
@@ -256,7 +259,7 @@ running = together(
     ),
     click.option("--checkpoint-rows", type=int, metavar="N", help="Rows between checkpoints."),
     storage_options,
-    _json_option("--output-storage-options", "The same for results, where they differ."),
+    _json_option("--output-storage-options", "The storage options of results, if they differ."),
     click.option("--overwrite", is_flag=True, help="Replace the result in OUTPUT."),
     click.option("--dry-run", is_flag=True, help="Print the plan, and read no rows."),
     as_json,

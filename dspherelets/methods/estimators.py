@@ -10,6 +10,7 @@ from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.extras import require
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
+from dspherelets.methods.batches import Examples
 from dspherelets.methods.seeds import seed_from
 from dspherelets.pickling import ByPublicName
 from dspherelets.pipeline import checks
@@ -62,7 +63,7 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         """
         checks.choice("kind", self.kind, kinds_of(FAMILIES))
         rows = validate_data(self, X, ensure_min_samples=3, ensure_min_features=2, **_ROWS)
-        self.model_ = self._model(rows, _weights(sample_weight))
+        self.model_ = self._model(rows, _weights(rows, sample_weight))
         self._describe()
         return self
 
@@ -80,10 +81,8 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         """
         if not hasattr(self, "model_"):
             return self.fit(X, y, sample_weight)
-        rows, weights = self._checked(X), _weights(sample_weight)
-        self.model_ = added(
-            self.model_, rows, np.ones(rows.shape[0]) if weights is None else weights
-        )
+        rows = self._checked(X)
+        self.model_ = added(self.model_, rows, _examples(rows, sample_weight).weights)
         self._describe()
         return self
 
@@ -136,8 +135,13 @@ class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         return tags
 
 
-def _weights(sample_weight: ArrayLike | None) -> Floats | None:
-    return None if sample_weight is None else np.asarray(sample_weight, dtype=float)
+def _examples(X: Array, sample_weight: ArrayLike | None) -> Examples:
+    return Examples.of(X, np.empty((X.shape[0], 0)), sample_weight)
+
+
+def _weights(X: Array, sample_weight: ArrayLike | None) -> Floats | None:
+    weights = _examples(X, sample_weight).weights
+    return None if np.all(weights == 1) else weights
 
 
 class SphericalPCA(_Projection):
@@ -246,6 +250,12 @@ class Spherelets(_Projection):
     def _model(self, X: Array, weights: Floats | None) -> Model:
         cut = Cut(self.level, self.tolerance, self.pieces)
         depth = cut.level and min(cut.level, MAX_DEPTH)
+        # The tree counts rows and not weights, so copies become one row of their summed weight.
+        rows, summed = _examples(X, weights).distinct(defaults.RANDOM_STATE)
+        if np.any(summed != 1) or len(rows) < X.shape[0]:
+            least = self.manifold_dim if isinstance(self.manifold_dim, int) else 1
+            if len(rows) >= max(2 * (least + 2), self.min_samples_leaf or 0):
+                X, weights = X[rows], summed
         return fit(
             X,
             weights=weights,

@@ -107,7 +107,7 @@ def test_a_terminal_gets_bars(source):
     arguments = command("fit", source, "out.zarr", "-d", 2)
     process = subprocess.Popen(arguments, stderr=terminal, stdout=subprocess.PIPE, env=environment)
     shown = b""
-    while b"write" not in shown and process.poll() is None:
+    while b"errors" not in shown and process.poll() is None:
         shown += os.read(screen, 4096)
     assert b"best/pca" in process.communicate()[0]
     assert "━".encode() in shown
@@ -163,13 +163,14 @@ def test_a_dry_run_gives_the_notices(source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("limit", "remedy"), [("--max-depth=0", "--max-depth"), ("--min-samples-leaf=1500", "leaf")]
+    ("limit", "remedy"),
+    [("--max-depth=0", "Raise --max-depth"), ("--min-samples-leaf=1500", "--min-samples-leaf")],
 )
 def test_the_advice_names_what_stopped_the_tree(source, limit, remedy):
     options = "--max-depth=3", limit, "--pieces=1000000", "--no-points"
-    advice = run("fit", source, "out.zarr", "-d", 2, *options).stdout.splitlines()[-1]
-    assert f"{remedy}, or more rows" in advice
-    assert advice.endswith("--pieces 1000000.")
+    advice = run("fit", source, "out.zarr", "-d", 2, *options).stdout
+    assert remedy in " ".join(advice.split())
+    assert "--pieces 1000000." in advice
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(source):

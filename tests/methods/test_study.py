@@ -111,7 +111,7 @@ def test_dimensions_and_splits_share_their_reads(monkeypatch):
     monkeypatch.setattr("dspherelets.pipeline.fit.stages._KEPT_GROUPS_BYTES", 0)
     reads.clear()
     table = dspherelets.study(array, **COMPARED, folds=2, max_depth=2, checkpoint_rows=1000)
-    assert reads.count("c/1/0") == 1 + 4 * 2  # The first read fingerprints the input.
+    assert reads.count("c/1/0") == 2 + 4 * 2  # The first and the last read fingerprint the input.
     monkeypatch.undo()
     xr.testing.assert_allclose(table, dspherelets.study(X, **COMPARED, folds=2, max_depth=2))
 

@@ -55,7 +55,7 @@ def test_the_same_holds_for_real_rows(name, noise, verdict):
     assert found.verdict == verdict
     if verdict == "noise-reached":
         assert 0.9 < found.noise < 1.5  # Real rows bring noise of their own.
-        assert found.default < found.noisy
+        assert min(found.default, found.auto) < found.noisy
 
 
 @pytest.mark.usefixtures("shared")

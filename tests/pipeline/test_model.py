@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets import datasets
+from dspherelets.io.inputs import Inventory
 from tests import oracle
 
 X = oracle.embedded(datasets.swiss_roll(3000), 5, noise=0.1)
@@ -121,8 +122,7 @@ def test_reads_counted_at_the_store(depth, free, reads, tmp_path, monkeypatch):
 
     rows = oracle.embedded(datasets.torus(50_000), 4)
     array = zarr.create_array(Counting(), data=rows, chunks=(7000, 2))
-    monkeypatch.setattr("dspherelets.io.inputs.source.inventory_of", lambda _: ({}, []))
-    monkeypatch.setattr("dspherelets.io.inputs.source.combined", lambda _: ({}, []))
+    monkeypatch.setattr("dspherelets.io.inputs.source.inventory_of", lambda _: Inventory({}, []))
     fetched.clear()
     dspherelets.fit(array, tmp_path, manifold_dim=2, max_depth=depth)
     counts = np.unique([key for key in fetched if key.startswith("c/")], return_counts=True)[1]

@@ -52,7 +52,7 @@ def test_tangents_are_the_principal_directions(torus):
     assert np.abs(np.sum(frames[:, 1] * around, axis=1)).min() > 0.98
 
 
-@pytest.mark.parametrize("height", [-0.5, 0.1, 1.0])
+@pytest.mark.parametrize("height", [-0.5, 0.1, 1.0, 1.5])
 def test_rows_off_the_surface_get_their_distance(torus, height):
     X, model = torus
     normal = known.torus(X)[0]

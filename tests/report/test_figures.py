@@ -145,8 +145,10 @@ def test_the_finding_says_who_wins(X, phrase):
     assert phrase in headline(dspherelets.fit(X, manifold_dim=1))
 
 
-def test_remarks_give_the_noise(spiral):
-    assert "about 0.1 in each feature" in remarks(spiral)[0]
+def test_remarks_say_where_spheres_gain_most(spiral):
+    mse = spiral.errors.test_mse.sel(level=slice(spiral.recommended_level))
+    level = (mse.sel(kind="best") / mse.sel(kind="pca")).argmin("level").item()
+    assert f"Spheres gain most at level {level} " in remarks(spiral)[0]
 
 
 def test_bad_options_are_refused(spiral, ax):

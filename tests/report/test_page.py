@@ -69,7 +69,7 @@ def test_the_page_holds_the_table_and_the_settings(page, store):
 
 
 def test_the_page_loads_nothing(page):
-    assert len(images(page)) == 10
+    assert len(images(page)) == 11
     assert not {"script", "link", "iframe", "a", "b"} & {tag for tag, _ in page.tags}
     for image in images(page):
         assert set(re.findall(rb'href="\s*(.)', image)) <= {b"#", b"d"}

@@ -13,6 +13,7 @@ def explain(
     max_depth: int,
     manifold_dim: int,
     n_features: int,
+    large_leaves: bool,
 ) -> str:
     """Return one or two sentences on a verdict, with keywords in backticks."""
     if verdict == "exact":
@@ -28,7 +29,8 @@ def explain(
             "left may be misfit and not noise. Raise `max_depth` for a closer fit."
         )
     if verdict == "too-few-rows":
-        other = ", or perhaps a higher `manifold_dim`" * (manifold_dim + 1 < n_features)
+        other = ", or a lower `min_samples_leaf`" * large_leaves
+        other += ", or perhaps a higher `manifold_dim`" * (manifold_dim + 1 < n_features)
         return (
             "The cells run out of rows before the error reaches a floor, so what is left may be "
             f"misfit and not noise. Use level {level}; a closer fit needs more rows{other}."

@@ -57,7 +57,7 @@ def _find_feet(
     X: Array, p: int, cell: Ints, quadrics: Quadrics, metric: Floats, feet: Floats, normals: Floats
 ) -> None:
     point, normal, bend = quadrics
-    start, aim, turn = np.empty(p), np.empty(p), np.empty(p)
+    start, aim, turn, change = np.empty(p), np.empty(p), np.empty(p), np.empty(p)
     for i in range(len(X)):
         at, value = cell[i], 0.0
         for j in range(p):
@@ -68,7 +68,7 @@ def _find_feet(
             aim[j], feet[i, j], normals[i, j] = start[j], point[at, j], normal[at, j]
 
         # Go from the row along the gradient at the last foot; turn less if that led away.
-        least, share = np.inf, 1.0
+        least = np.inf
         for _ in range(_STEPS):
             slope = curve = length = 0.0
             for j in range(p):
@@ -87,13 +87,24 @@ def _find_feet(
                     normals[i, j] = start[j] - step * turn[j]
                 if square >= least * (1 - 1e-6):
                     break
-                least = square
-            elif square <= least * (1 + 1e-6):
+                least, size, stiffness = square, 0.0, 0.0
+                for j in range(p):
+                    change[j] = normals[i, j] - aim[j]
+                for j in range(p):
+                    size += metric[j] * change[j] ** 2
+                    for k in range(p):
+                        stiffness += metric[j] * change[j] * bend[at, j, k] * metric[k] * change[k]
+                # Far outside a bend, a whole turn would overshoot.
+                share = size / (size + step * stiffness) if step * stiffness > 0 else 1.0
+                for j in range(p):
+                    change[j] *= share
+                    aim[j] += change[j]
+            elif square <= least * (1 + 1e-6) or least == np.inf:
                 break
             else:
-                share /= 2
-            for j in range(p):
-                aim[j] = share * normals[i, j] + (1 - share) * start[j]
+                for j in range(p):
+                    change[j] /= 2
+                    aim[j] -= change[j]
         length = 0.0
         for j in range(p):
             length += normals[i, j] ** 2

@@ -16,7 +16,7 @@ from dspherelets.geometry.density.classes import Classes
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.learning import Learned, rank_for, rows_to_learn
 from dspherelets.geometry.tree.routing import Tree
-from dspherelets.methods.predictors.batches import Examples, cut
+from dspherelets.methods.batches import Examples, cut
 from dspherelets.methods.seeds import seed_from
 from dspherelets.pickling import ByPublicName
 from dspherelets.pipeline import checks
@@ -24,7 +24,7 @@ from dspherelets.pipeline import checks
 require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator  # noqa: E402
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 ROWS: dict[str, Any] = {
     "accept_sparse": "csr",
@@ -74,12 +74,12 @@ class Predictor(ByPublicName, BaseEstimator, ABC):
         return not hasattr(self, "_learned")
 
     def _fit(self, X: Any, y: Floats, sample_weight: Any) -> None:
-        self._absorb(_examples(X, y, sample_weight), anew=True)
+        self._absorb(Examples.of(X, y, sample_weight), anew=True)
         self._kept: Examples | None = None
 
     def _partial_fit(self, X: Any, y: Floats, sample_weight: Any) -> None:
         """Keep the first rows, and grow the trees again each time that their number has doubled."""
-        rows = _examples(X, y, sample_weight)
+        rows = Examples.of(X, y, sample_weight)
         if self._is_new():
             self._kept, self._grown_on = rows.take(np.arange(0)), 0
         if self._kept is None:
@@ -132,18 +132,6 @@ def threads() -> Callable[..., tuple[Array, ...]]:
 def varying(X: Floats) -> Array:
     """Return which features take more than one value."""
     return np.fmin.reduce(X) < np.fmax.reduce(X)
-
-
-def _examples(X: Any, y: Floats, sample_weight: Any) -> Examples:
-    if sample_weight is None:
-        return Examples(X, y, np.ones(len(y)))
-    weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (len(y),):
-        raise InputError(f"sample_weight has the shape {weights.shape}, but X has {len(y)} rows.")
-    if weights.min() < 0 or not weights.any():
-        raise InputError("sample_weight cannot be negative, nor can every weight be zero.")
-    return Examples(X, y, weights)
 
 
 def _plain(value: Any) -> Any:

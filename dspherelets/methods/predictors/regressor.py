@@ -9,8 +9,8 @@ from dspherelets.exceptions import InputError
 from dspherelets.geometry.density.learning import Learned, learn
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
+from dspherelets.methods.batches import Examples, dense
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
-from dspherelets.methods.predictors.batches import Examples, dense
 
 # isort: split
 from sklearn.base import MultiOutputMixin, RegressorMixin

@@ -67,6 +67,7 @@ def advice(header: Header) -> str:
         max_depth=facts["max_depth"],
         manifold_dim=facts["manifold_dim"],
         n_features=facts["n_features"],
+        large_leaves=facts["min_samples_leaf"] > 4 * (facts["manifold_dim"] + 2),
     )
 
 

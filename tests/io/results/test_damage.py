@@ -33,7 +33,7 @@ def write(folder, version, *, overwrite=True, stop=False):
     with open_output(folder, header, overwrite=overwrite) as output:
         if output:
             for group in GROUPS[version]:
-                output.checkpoints.stage(group, None, lambda g=group: output.write_table(g, table))
+                output.checkpoints.stage(group, lambda g=group: output.write_table(g, table))
             if stop:
                 raise KeyboardInterrupt
             output.finish({})

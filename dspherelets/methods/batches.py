@@ -1,4 +1,4 @@
-"""Dense or sparse rows as dense batches of bounded size."""
+"""The estimators' rows, dense or sparse, as dense batches of bounded size."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dspherelets.arrays import Array, Floats
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.exceptions import InputError
 
 _BATCH_VALUES = 2**22
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -19,6 +20,23 @@ class Examples(NamedTuple):
     y: Floats  # (n, targets)
     weights: Floats
 
+    @classmethod
+    def of(cls, X: Any, y: Floats, sample_weight: Any) -> "Examples":
+        """Return rows with the weights that scikit-learn's `sample_weight` stands for."""
+        if sample_weight is None:
+            return cls(X, y, np.ones(len(y)))
+        weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
+        weights = np.asarray(weights, float)
+        if weights.shape != (len(y),):
+            raise InputError(
+                f"sample_weight has the shape {weights.shape}, but X has {len(y)} rows."
+            )
+        if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
+            raise InputError(
+                "sample_weight must be finite and not negative, nor can every weight be zero."
+            )
+        return cls(X, y, weights)
+
     def take(self, at: Array) -> "Examples":
         """Return some of the rows, dense."""
         return Examples(dense(self.X[at]), self.y[at], self.weights[at])
@@ -29,8 +47,8 @@ class Examples(NamedTuple):
             *(np.concatenate([dense(a), dense(b)]) for a, b in zip(self, other, strict=True))
         )
 
-    def shuffled(self, seed: int, first: int) -> Iterator["Examples"]:
-        """Yield the distinct rows with their summed weights: `first` of them, and then batches.
+    def distinct(self, seed: int) -> tuple[Ints, Floats]:
+        """Return the places of the distinct rows, shuffled, and their summed weights.
 
         A row's place depends on its values alone. So a weight of 2 is the same as two copies, and
         no copy of a row can be tested against another.
@@ -38,7 +56,11 @@ class Examples(NamedTuple):
         keys = np.concatenate([_hashes(np.hstack([X, self.y[at]]), seed) for at, X in cut(self.X)])
         _, rows, copies = np.unique(keys, return_index=True, return_inverse=True)
         weights: Array = np.bincount(copies, self.weights)
-        rows, weights = rows[weights > 0], weights[weights > 0]
+        return rows[weights > 0], weights[weights > 0]
+
+    def shuffled(self, seed: int, first: int) -> Iterator["Examples"]:
+        """Yield the distinct rows: `first` of them, and then batches."""
+        rows, weights = self.distinct(seed)
         starts = np.arange(first, len(rows), batch_rows(self.X.shape[1]))
         for at, w in zip(np.split(rows, starts), np.split(weights, starts), strict=True):
             yield self.take(at)._replace(weights=w)
