@@ -88,7 +88,7 @@ def learn_classes(X: Floats, labels: Ints, weights: Floats, rank: int, spread: S
     """Choose the smoothing and the temperature by the Brier score of rows that are left out."""
     count, largest = labels.max() + 1, np.bincount(labels).max()
     start = Smoothing(usual_level(largest, rank or X.shape[1]), 0.0 if rank else 4.0)
-    start = start._replace(floor=1 / 2 if rank else 1 / 32)
+    start = start._replace(floor=1 / 2, rest=0.0) if rank else start._replace(floor=1 / 32)
     depth = start.level + (1 if rank else 3)
 
     def grown(mask: Array, depth: int) -> dict[int, Covariances]:
@@ -110,7 +110,10 @@ def learn_classes(X: Floats, labels: Ints, weights: Floats, rank: int, spread: S
         return scores
 
     ladders: dict[str, Sequence[float]] = {"floor": _FLOORS, "level": range(depth + 1)}
-    if not rank:
+    if rank:
+        # A cell's own rest counts in hundreds of directions, and can drown all other evidence.
+        ladders["rest"] = 0.0, 1.0
+    else:
         ladders |= {name: PULLS[name] for name in ("parent", "diagonal")}
     best = descend(lambda smoothing: briers(smoothing).min(), start, ladders)
     temperature = float(_TEMPERATURES[briers(best).argmin()])

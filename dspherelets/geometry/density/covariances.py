@@ -24,6 +24,7 @@ class Smoothing(NamedTuple):
     sphere: float = 0.0  # towards one variance in all directions
     floor: float = 0.0  # a variance that is added in all directions
     tails: float = 0.0  # see Mixture
+    rest: float = 1.0  # the share that a wide cell keeps of its variance outside its directions
 
 
 class Covariances(NamedTuple):
@@ -184,7 +185,7 @@ def _low_rank(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[F
     rest /= np.maximum(1 - rank / np.maximum(cells.rows, 1), 0.25) ** 2
     pull = smoothing.sphere / (cells.rows + smoothing.parent + smoothing.sphere + 1e-9)
     added = pull * trace / p + _THINNEST * trace + _SMALLEST * trace[0] + smoothing.floor
-    rest = np.maximum(rest * (1 - pull) + added, least)
+    rest = np.maximum(smoothing.rest * rest * (1 - pull) + added, least)
     spectrum = np.maximum(values * (1 - pull)[:, None] + added[:, None], rest[:, None])
     factor *= np.sqrt((spectrum - rest[:, None]) / np.where(values > 0, values, 1.0))[:, :, None]
     log_det = np.log(spectrum).sum(axis=1) + (p - rank) * np.log(rest)
