@@ -7,9 +7,6 @@ from typing import Any
 
 import click
 from dask.utils import format_bytes
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from dspherelets.cli.messages import harmless, worded
 
@@ -44,6 +41,10 @@ def _described(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print right-aligned columns. Text is never cut, or read as markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for heading in headings:
         table.add_column(harmless(heading), justify="right" if heading else "left", no_wrap=True)

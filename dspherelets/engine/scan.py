@@ -1,6 +1,7 @@
 """Passes over the input: fold blocks in tasks, merge in a tree, and checkpoint by ranges."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial, reduce
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 S = TypeVar("S")
 
 _RETRIES = 2
+# What a pass's sums are solved for is saved moments later, so large ones are not worth writing.
+_LARGEST_LAST_SUMS = 2**24
 
 
 class Graph(NamedTuple):
@@ -74,7 +77,9 @@ class Scan:
                 part = self._run(node, batches, progress)
                 sums = part if sums is None else fold.merge(sums, part)
                 del part
-                self.checkpoints.save(f"{name}.sums", (grid.block_shape, batches[-1].stop, sums))
+                stop = batches[-1].stop
+                most = _LARGEST_LAST_SUMS if stop == len(grid) else math.inf
+                self.checkpoints.save(f"{name}.sums", (grid.block_shape, stop, sums), most)
         assert sums is not None
         return sums
 

@@ -1,5 +1,6 @@
 """Who does the work: the active Dask client, or this process's threads."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -94,6 +95,8 @@ def serial_blas() -> Iterator[None]:
 
 @cache
 def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  Kernels use SciPy's own BLAS, which must be loaded to be seen.
+    # Some kernels use SciPy's own BLAS. It is slow to load, but cannot be limited before that.
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        import scipy.linalg  # noqa: F401
 
     return ThreadpoolController().select(user_api="blas")

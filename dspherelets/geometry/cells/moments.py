@@ -11,6 +11,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather, gather_weights
 from dspherelets.geometry.kernels.jit import summing_kernel
+from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
 from dspherelets.geometry.kernels.subspace import centred, leading_subspace, orthonormal
 from dspherelets.geometry.tree.routing import Tree
 
@@ -127,12 +128,15 @@ def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Ancho
     shared = np.empty((0, sample.shape[1]))
     if rank and len(leaves) > 1:
         some = np.arange(0, len(sample), -(-sample.size // _SHARED_VALUES))
-        shared = leading_subspace(centred(sample, some)[1], _SHARED_PROBES, 1)
+        room = np.empty((len(some), sample.shape[1]))
+        shared = leading_subspace(centred(sample, some, room)[1], _SHARED_PROBES, 1)
+        del room
 
     def anchor(part: Ints) -> tuple[Floats, Floats]:
         p = sample.shape[1]
         origin, probes = np.zeros((len(part), p)), np.zeros((len(part), rank, p))
-        _anchor(sample, order, part, shared if rank else None, origin, probes)
+        room = np.empty((np.ptp(part, axis=1).max(), p))
+        _anchor(sample, order, part, shared if rank else None, room, origin, probes)
         return origin, probes
 
     return Anchors(slot, *spread(anchor, cells))
@@ -140,10 +144,16 @@ def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Ancho
 
 @summing_kernel
 def _anchor(
-    sample: Array, order: Ints, cells: Ints, shared: Floats | None, origin: Floats, probes: Floats
+    sample: Array,
+    order: Ints,
+    cells: Ints,
+    shared: Floats | None,
+    room: Floats,
+    origin: Floats,
+    probes: Floats,
 ) -> None:
     for cell in range(len(cells)):
-        mean, offsets = centred(sample, order[cells[cell, 0] : cells[cell, 1]])
+        mean, offsets = centred(sample, order[cells[cell, 0] : cells[cell, 1]], room)
         _add_to(origin[cell], mean)
         if shared is not None:
             own = leading_subspace(offsets, probes.shape[1] - len(shared), 1)
@@ -157,15 +167,15 @@ def add_moments(
     """Add a block's rows to `sums`."""
     _, rank, p = anchors.probes.shape
     buffer, w = np.empty((TILE, p + 2)), np.empty(TILE)
-    probes, sketched = np.zeros((rank + 2, p + 2)), np.empty((TILE, rank + 2))
+    probes, sketched = np.zeros((rank + 2, p + 2)), np.empty(TILE * (rank + 2))
     probes[rank, p] = probes[rank + 1, p + 1] = 1.0
-    product = np.empty(sums.products.shape[1:])
+    product, strip = np.empty(sums.products.shape[1:]), np.empty((p + 2, STRIP))
     for tile in range(len(groups.leaf)):
         slot, n = anchors.slot[groups.leaf[tile]], groups.start[tile + 1] - groups.start[tile]
         sums.rows[slot, min(groups.role[tile], 1)] += n
         if groups.role[tile] != TRAINING:
             continue
-        rows = left = gather(X, groups, tile, anchors.origin[slot], buffer)[:n]
+        rows = gather(X, groups, tile, anchors.origin[slot], buffer)[:n]
         if len(weights):
             gather_weights(weights, groups, tile, w)
             for i in range(n):
@@ -177,8 +187,10 @@ def add_moments(
                 probe, own = probes[j], anchors.probes[slot, j]
                 for k in range(p):
                     probe[k] = own[k]
-            left = np.dot(rows, probes.T, sketched[:n])
-        np.dot(left.T, rows, product)
+            left = sketched[: (rank + 2) * n].reshape(rank + 2, n)
+            multiply(multiply_transposed(probes, rows, strip, left), rows, product)
+        else:
+            multiply(rows.T, rows, product)
         _add_to(sums.products[slot].ravel(), product.ravel())
 
 

@@ -9,6 +9,7 @@ from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.kernels.groups import TILE, Groups, gather
 from dspherelets.geometry.kernels.jit import inlined_summing, kernel, summing_kernel
+from dspherelets.geometry.kernels.products import STRIP, multiply_transposed
 from dspherelets.geometry.kernels.simd import LANES, load, splat, store, total
 
 
@@ -18,6 +19,7 @@ class Path(NamedTuple):
     nodes: Ints  # (levels,) the node whose frame is at each level
     stack: Floats  # (levels, height, p + 2), acting on the rows that `gather` returns
     rows: Floats  # (TILE, p + 2)
+    strip: Floats  # (p + 2, STRIP) some of them, transposed
     columns: Floats  # (3, TILE) rows of R³, transposed
     out: Floats  # (levels × height × TILE,)
     leaf: Ints  # (2,) the leaf that the stack is centred on, and the length of its path
@@ -30,8 +32,8 @@ def new_path(frames: Frames, *, with_distance: bool) -> Path:
     while node >= 0:  # The last node is on the deepest level.
         levels, node = levels + 1, frames.parent[node]
     stack, out = _aligned(levels, height, p + 2), _aligned(levels * height * TILE)
-    rows, columns = _aligned(TILE, p + 2), _aligned(3, TILE)
-    return Path(np.full(levels, -1), stack, rows, columns, out, np.full(2, -1))
+    rows, strip = _aligned(TILE, p + 2), _aligned(p + 2, STRIP)
+    return Path(np.full(levels, -1), stack, rows, strip, _aligned(3, TILE), out, np.full(2, -1))
 
 
 def _aligned(*shape: int) -> Floats:
@@ -54,13 +56,13 @@ def in_frames(X: Array, groups: Groups, tile: int, frames: Frames, path: Path) -
     if X.shape[1] == 3 and frames.basis.shape[1] == 3:
         _product_in_space(stack, rows, path.columns, out)
     else:
-        np.dot(stack, rows.T, out)
+        multiply_transposed(stack, rows, path.strip, out)
     return out.reshape(levels, height, n)
 
 
 @inlined_summing
 def _product_in_space(stack: Floats, rows: Floats, columns: Floats, out: Floats) -> None:
-    """Set out = stack · rowsᵀ for surfaces in R³, where BLAS would mostly move memory about."""
+    """Set out = stack · rowsᵀ for surfaces in R³, where a product has too few terms to pay."""
     n = len(rows)
     for i in range(n):
         columns[0, i], columns[1, i], columns[2, i] = rows[i, 0], rows[i, 1], rows[i, 2]

@@ -15,9 +15,10 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import inlined, kernel
-from dspherelets.geometry.kernels.simd import LANES, larger, load, splat, store, total
+from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, larger, load, splat, store, total
 
 _FARTHEST = 1e100  # Squares of larger values would overflow.
+_TOGETHER = 4  # rows that `_dots` takes
 _LOG_TAU = float(np.log(2 * np.pi))
 
 
@@ -65,7 +66,7 @@ def patterns_of(seen: Array) -> tuple[Ints, Ints]:
 def padded(values: Array) -> Floats:
     """Return a float64 copy whose last axis is filled up to whole lanes with zeros."""
     p = values.shape[-1]
-    out = np.zeros((*values.shape[:-1], p + -p % LANES))
+    out = np.zeros((*values.shape[:-1], p + -p % MOST_LANES))
     out[..., :p] = values
     return out
 
@@ -108,7 +109,8 @@ def condition(
             for j in range(0, width, LANES):
                 offset = load(values, i * width + j) - load(means, k * width + j)
                 store(t, lane * width + j, offset * load(seen, patterns[i] * width + j))
-        _dots(t, 0, matrices, k * rank * width, rank, width, y, 0)
+        for lane in range(0, count, _TOGETHER):
+            _dots(t, lane * width, matrices, k * rank * width, rank, width, y, lane)
         if stale:
             known = k
             if wide:
@@ -204,8 +206,8 @@ def _latent_systems(
                     line[j] = source[np.uint64(columns[j])]
                 for j in range(len(columns), width):
                     line[j] = 0.0
-            for a in range(0, rank, LANES):
-                _dots(taken, a * width, taken, 0, min(a + LANES, rank), width, gram, a)
+            for a in range(0, rank, _TOGETHER):
+                _dots(taken, a * width, taken, 0, min(a + _TOGETHER, rank), width, gram, a)
         for a in range(rank):
             for b in range(a + 1):
                 A[a, b, lane] = -gram[a, b] if few else gram[a, b]

@@ -18,6 +18,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -85,6 +86,11 @@ class _Cache(FunctionCache):
         super().__init__(function)
         stamp = numba.__version__, _digest(function.__module__)
         self._cache_file = _Files(self.cache_path, self._impl.filename_base + role, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import all that it can compile, a quarter of a second's work.
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Four float64 lanes as one value inside kernels, with + − × / and the functions below.
+"""Several float64 lanes as one value inside kernels, with + − × / and the functions below.
 
 The compiler vectorises simple loops by itself, but not the fused ones that the hot passes need.
 """
@@ -8,13 +8,18 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 4
+# These features are part of the key of Numba's cache, so cached code has the same width.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+#: Arrays that travel between machines are padded to the most.
+MOST_LANES = 8
+LANES = MOST_LANES if "+avx512f" in _FEATURES else 4
 
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INDEX = ir.IntType(32)
 
 
@@ -24,25 +29,26 @@ class _LanesType(types.Type):
 
 
 _LANES = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
 def _shuffled(builder: Any, lanes: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(lanes, lanes, ir.VectorType(_INDEX, LANES)(order))
 
 
-def _widened(builder: Any, value: Any) -> Any:
-    """Return lanes as they are, and a float64 repeated in every lane."""
-    if value.type == _VECTOR:
+def widened(builder: Any, value: Any) -> Any:
+    """Return lanes as they are, and a number repeated in every lane."""
+    if value.type == VECTOR:
         return value
-    return _shuffled(builder, builder.insert_element(_VECTOR(None), value, _INDEX(0)), [0] * LANES)
+    empty = ir.VectorType(value.type, LANES)(None)
+    return _shuffled(builder, builder.insert_element(empty, value, _INDEX(0)), [0] * LANES)
 
 
 def _define(symbols: tuple[Callable[..., Any], ...], instruction: str) -> None:
     pairs = [(_LANES, _LANES), (_LANES, types.float64), (types.float64, _LANES)]
 
     def generate(_: Any, builder: Any, __: Any, operands: Any) -> Any:
-        return getattr(builder, instruction)(*(_widened(builder, value) for value in operands))
+        return getattr(builder, instruction)(*(widened(builder, value) for value in operands))
 
     for symbol in symbols:
         type_callable(symbol)(lambda _: lambda a, b: _LANES if (a, b) in pairs else None)
@@ -62,7 +68,8 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     return builder.bitcast(builder.gep(start, [offset]), stored.as_pointer()), stored
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Return the result of one of LLVM's own functions."""
     shape = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
 
@@ -72,29 +79,29 @@ def _larger(builder: Any, first: Any, second: Any) -> Any:
 
 
 def _across(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    for order in ([2, 3, 0, 1], [1, 0, 3, 2]):
-        lanes = combine(lanes, _shuffled(builder, lanes, order))
+    for apart in (4, 2, 1)[LANES < MOST_LANES :]:
+        lanes = combine(lanes, _shuffled(builder, lanes, [k ^ apart for k in range(LANES)]))
     return builder.extract_element(lanes, _INDEX(0))
 
 
-def _primitive(function: Callable[..., Any]) -> Callable[..., Any]:
+def primitive(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function of argument types into one that kernels call with values."""
     return intrinsic(function)
 
 
-@_primitive
+@primitive
 def load(_: Any, array: Any, offset: Any) -> Any:
     """Return array.flat[offset : offset + LANES] of a C-ordered float32 or float64 array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, stored = _address(context, builder, signature.args[0], *arguments)
         lanes = builder.load(address, align=1)
-        return lanes if stored == _VECTOR else builder.fpext(lanes, _VECTOR)
+        return lanes if stored == VECTOR else builder.fpext(lanes, VECTOR)
 
     return _LANES(array, types.intp), generate
 
 
-@_primitive
+@primitive
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """Set array.flat[offset : offset + LANES] of a C-ordered float64 array."""
 
@@ -106,7 +113,7 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, _LANES), generate
 
 
-@_primitive
+@primitive
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading array.flat[offset] into the cache."""
 
@@ -114,38 +121,38 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         address = _address(context, builder, signature.args[0], *arguments)[0]
         hints = _INDEX(0), _INDEX(3), _INDEX(1)  # to read, into every cache, as data
         target = builder.bitcast(address, cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), target, *hints)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), target, *hints)
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate
 
 
-@_primitive
+@primitive
 def splat(_: Any, value: Any) -> Any:
     """Return a number in every lane."""
-    return _LANES(types.float64), lambda _, builder, __, values: _widened(builder, *values)
+    return _LANES(types.float64), lambda _, builder, __, values: widened(builder, *values)
 
 
-@_primitive
+@primitive
 def root(_: Any, lanes: Any) -> Any:
     """Return each lane's square root."""
     name = f"llvm.sqrt.v{LANES}f64"
-    return _LANES(_LANES), lambda _, builder, __, values: _call(builder, name, _VECTOR, *values)
+    return _LANES(_LANES), lambda _, builder, __, values: call(builder, name, VECTOR, *values)
 
 
-@_primitive
+@primitive
 def larger(_: Any, first: Any, second: Any) -> Any:
     """Return the larger value in each lane."""
     return _LANES(_LANES, _LANES), lambda _, builder, __, values: _larger(builder, *values)
 
 
-@_primitive
+@primitive
 def total(_: Any, lanes: Any) -> Any:
     """Return the sum of the lanes, in a fixed order."""
     return types.float64(_LANES), lambda _, b, __, values: _across(b, values[0], b.fadd)
 
 
-@_primitive
+@primitive
 def largest(_: Any, lanes: Any) -> Any:
     """Return the largest of the lanes."""
 

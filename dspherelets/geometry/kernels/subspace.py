@@ -5,13 +5,17 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.hashing import AXIS_STREAM, mix, unit
 from dspherelets.geometry.kernels.jit import summing_kernel
+from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
 
 
 @summing_kernel
-def centred(sample: Array, rows: Ints) -> tuple[Floats, Floats]:
-    """Return the mean of sample[rows], and those rows less their mean, in float64."""
+def centred(sample: Array, rows: Ints, room: Floats) -> tuple[Floats, Floats]:
+    """Return the mean of sample[rows], and those rows less their mean at the start of `room`.
+
+    Let NumPy make the room. It asks for large pages, which are several times quicker to touch.
+    """
     p = sample.shape[1]
-    first, shift, out = rows[0], np.empty(p), np.empty((len(rows), p))
+    first, shift, out = rows[0], np.empty(p), room[: len(rows)]
     for k in range(p):
         shift[k] = 0.0
     for i in range(len(rows)):
@@ -40,16 +44,17 @@ def leading_subspace(rows: Floats, rank: int, steps: int) -> Floats:
         for i in range(len(rows)):
             mixtures[j, i] = unit(mix(state, j * len(rows) + i))
     vectors = np.empty((rank, rows.shape[1]))
-    basis = orthonormal(np.dot(mixtures, rows, vectors))
+    basis = orthonormal(multiply(mixtures, rows, vectors))
     for _ in range(steps):
-        basis = orthonormal(np.dot(coordinates(basis, rows), rows, vectors[: len(basis)]))
+        basis = orthonormal(multiply(coordinates(basis, rows), rows, vectors[: len(basis)]))
     return basis
 
 
 @summing_kernel
 def coordinates(basis: Floats, rows: Floats) -> Floats:
     """Return basis · rowsᵀ."""
-    return np.dot(basis, rows.T, np.empty((len(basis), len(rows))))
+    strip, out = np.empty((rows.shape[1], STRIP)), np.empty((len(basis), len(rows)))
+    return multiply_transposed(basis, rows, strip, out)
 
 
 @summing_kernel

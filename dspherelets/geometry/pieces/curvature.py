@@ -8,6 +8,7 @@ from dspherelets.geometry.cells.moments import Anchors, MomentSums
 from dspherelets.geometry.cells.paths import Path, add_gram, in_frames, symmetric
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_weights
 from dspherelets.geometry.kernels.jit import summing_kernel
+from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.kernels.simd import LANES, load, root, splat, store
 from dspherelets.geometry.pieces.spheres import Pieces, fit_spheres, planes, side_by_side
 from dspherelets.geometry.tree.routing import Tree
@@ -67,7 +68,7 @@ def _carry_up(leaves: Ints, origin: Floats, products: Floats, frames: Frames, gr
                 for j in range(p):
                     lift[j + 1, k] = frames.basis[node, j, k]
                     lift[j + 1, p] += frames.basis[node, j, k] * gap
-            np.dot(lift, products[slot], half)
+            multiply(lift, products[slot], half)
             for a in range(p + 2):
                 for b in range(a + 1):
                     for k in range(p + 2):

@@ -61,11 +61,17 @@ class Sample(NamedTuple):
         stays[np.argpartition(keys, size - 1)[:size]] = True
         places = np.append(np.flatnonzero(~stays[:held]), np.arange(held, size))
         incoming = offered[stays[held:]]
-        both = self if in_place and size == held else self._copied(size)
+        both = self._grown(size) if in_place else self._copied(size)
         both.keys[places], both.positions[places] = other.keys[incoming], other.positions[incoming]
         both.weights[places] = other.weights[incoming]
         _copy_rows(read_only(other.values), incoming, both.values, places)
         return both
+
+    def _grown(self, size: int) -> "Sample":
+        if size > len(self.keys):
+            for field in self:  # A large array grows without being copied.
+                field.resize((size, *field.shape[1:]), refcheck=False)
+        return self
 
     def _copied(self, size: int) -> "Sample":
         copy = Sample.empty(size, self.values.shape[1], self.values.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import inlined, kernel
-from dspherelets.geometry.kernels.simd import LANES, load, splat, total
+from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, load, splat, total
 
 
 class Tree(NamedTuple):
@@ -86,13 +86,14 @@ def ordered_dot(left: Array, i: int, right: Floats, j: int, p: int) -> float:
 
     The last bits of BLAS vary with the block's shape, which could move a row across a split.
     """
-    whole = p - p % (2 * LANES)
+    whole = p - p % MOST_LANES
     dot = -0.0
     if whole:
         a, b, even, odd = np.int64(i) * p, np.int64(j) * p, splat(0.0), splat(0.0)
-        for k in range(0, whole, 2 * LANES):
+        for k in range(0, whole, MOST_LANES):
             even += load(left, a + k) * load(right, b + k)
-            odd += load(left, a + k + LANES) * load(right, b + k + LANES)
+            if LANES < MOST_LANES:  # Two halves then add up in the order of one whole.
+                odd += load(left, a + k + LANES) * load(right, b + k + LANES)
         dot = total(even + odd)
     for k in range(whole, p):
         dot += left[i, np.uint64(k)] * right[j, np.uint64(k)]

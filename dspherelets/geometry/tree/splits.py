@@ -5,6 +5,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.hashing import mix, unit
 from dspherelets.geometry.kernels.jit import kernel, summing_kernel
+from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.kernels.subspace import centred, coordinates, leading_subspace, transposed
 from dspherelets.geometry.tree.routing import ordered_dot
 
@@ -40,7 +41,8 @@ def split_cells(
     steps = (1 if two_means else 12) if wide else None
     lopsided = _LOPSIDED if two_means else None
     cuts = np.zeros((len(cells), p)), np.full(len(cells), np.inf), np.zeros(len(cells), np.int64)
-    _split_cells(sample, order, cells, smallest, cube, most_rows, steps, lopsided, *cuts)
+    room = np.empty((min(np.ptp(cells, axis=1).max(), most_rows or 0), p))
+    _split_cells(sample, order, cells, smallest, cube, most_rows, steps, lopsided, room, *cuts)
     cuts[0][np.isinf(cuts[1])] = 0.0
     return cuts
 
@@ -55,6 +57,7 @@ def _split_cells(
     most_rows: int | None,
     subspace_steps: int | None,
     lopsided: float | None,
+    room: Floats,
     normal: Floats,
     threshold: Floats,
     first_size: Ints,
@@ -71,13 +74,14 @@ def _split_cells(
             taken = np.empty(-(-len(rows) // stride), np.int64)
             for i in range(len(taken)):
                 taken[i] = rows[i * stride]
-            mean, offsets = centred(sample, taken)
+            mean, offsets = centred(sample, taken, room)
             if subspace_steps is None:
-                columns = transposed(offsets)
+                columns, reduced = transposed(offsets), offsets
             if subspace_steps is not None:
                 basis = leading_subspace(offsets, _SUBSPACE_RANK, subspace_steps)
                 columns = coordinates(basis, offsets)
-            direction = _first_axis(columns)
+                reduced = transposed(columns)
+            direction = _first_axis(columns, reduced)
             if lopsided is not None:  # NaN asks for the median.
                 cut = _lloyd(columns, direction, max(smallest // stride, lopsided * len(offsets)))
             if subspace_steps is not None:
@@ -114,9 +118,10 @@ def _combination(weights: Floats, rows: Floats) -> Floats:
 
 
 @summing_kernel
-def _first_axis(columns: Floats) -> Floats:
+def _first_axis(columns: Floats, rows: Floats) -> Floats:
     # Squaring the scatter until it has rank 1 is several times faster than all its eigenvectors.
-    power, width = coordinates(columns, columns), len(columns)
+    width = len(columns)
+    power = multiply(columns, rows, np.empty((width, width)))
     squared, longest = np.empty((width, width)), 0
     for _ in range(_SQUARINGS):
         trace = 0.0
@@ -130,7 +135,7 @@ def _first_axis(columns: Floats) -> Floats:
             for k in range(width):
                 power[j, k] /= trace
                 size += power[j, k] ** 2
-        power, squared = np.dot(power, power, squared), power
+        power, squared = multiply(power, power, squared), power
         if size > 1 - 1e-9:
             break
     axis = power[longest]

@@ -35,11 +35,13 @@ class Checkpoints:
         self._running: list[str] = []
         self._since = time.perf_counter()
 
-    def save(self, name: str, record: Any) -> None:
-        """Keep a record, in place of any that has this name."""
+    def save(self, name: str, record: Any, most_bytes: float = np.inf) -> None:
+        """Keep a record, in place of any that has this name, unless it is too large."""
         if self.claim:
             arrays: dict[str, Any] = {}
             archive, structure = io.BytesIO(), json.dumps(_describe(record, arrays))
+            if sum(array.nbytes for array in arrays.values()) > most_bytes:
+                return
             np.savez(archive, allow_pickle=False, structure=structure, **arrays)
             self.claim.check()
             self.claim.folder.put(f"{self.prefix}/{name}.npz", archive.getbuffer())
