@@ -2,13 +2,16 @@
 
 Usage: python benchmarks/run.py [SECTION ...] [--data FOLDER] [--scale SHARE]
 
-Inputs are generated once into the data folder, and take 20 GB at full scale.
+Inputs are generated once into the data folder, and take 25 GB at full scale.
 """
 
 import argparse
+import os
 import random
+import tempfile
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from timing import Run, fastest, run
 from workloads import WORKLOADS
@@ -92,10 +95,14 @@ class Benchmark:
             row(name, f"{added:.1f}", f"{bare:.1f}", f"{added / bare:.2f}", round(full.peak_mb))
 
     def rows(self) -> None:
-        """Time and memory as the rows grow, at one depth."""
+        """Time and memory as the rows grow, at one depth and with --memory-limit 1GB."""
         table("workload", "rows", "seconds", "ns a row, start-up aside", "peak MB")
-        for name, share in (("narrow", 1), ("narrow", 10), *(("medium", s) for s in (0.1, 1, 10))):
-            own = self.fit(name, share=share)
+        for name, share in (
+            ("narrow", 1),
+            ("narrow", 10),
+            *(("medium", s) for s in (0.3, 1, 3, 10)),
+        ):
+            own = self.fit(name, "--memory-limit", "1GB", share=share)
             n, inside = own.result["rows"]["total"], sum(own.result["seconds"].values())
             row(name, f"{n:,}", f"{own.seconds:.1f}", round(inside / n * 1e9), round(own.peak_mb))
 
@@ -138,6 +145,28 @@ class Benchmark:
         rate = run(HERE / "probes.py", "projection", self.store("narrow")).result["rows_per_second"]
         row("Model.project on narrow, one core", f"{rate / 1e6:.1f} million rows a second")
 
+    def first(self) -> None:
+        """The first fit after an installation, which compiles, against importing the libraries."""
+        imports = fastest("-c", "import dask.array, numba, scipy.linalg, zarr", repeats=3).seconds
+        table("workload", "seconds", "times the imports")
+        for name in MAIN:
+            with (
+                tempfile.TemporaryDirectory() as empty,
+                patch.dict(os.environ, NUMBA_CACHE_DIR=empty),
+            ):
+                work, store = WORKLOADS[name], self.store(name, 0.002)
+                command = ("fit", store, self.output, "-d", work.manifold_dim, "--overwrite")
+                seconds = run("-m", "dspherelets", *command).seconds
+            row(name, f"{seconds:.1f}", f"{seconds / imports:.1f}")
+
+    def answers(self) -> None:
+        """What a fitted model says of rows in memory."""
+        table("workload", "method", "first call: seconds", "rows a second")
+        for name in MAIN:
+            found = run(HERE / "probes.py", "answers", name, self.store(name)).result
+            for method, (first, rate) in found.items():
+                row(name, method, f"{first:.2f}", f"{rate:,.0f}")
+
     def cluster(self) -> None:
         """An input of over 8 times the workers' memory, and the plan for a far larger one."""
         limit = 790_000_000
@@ -153,7 +182,18 @@ class Benchmark:
         row("planning 10^10 × 32", f"{plan.seconds:.1f} s, {plan.peak_mb:.0f} MB, {graphs}")
 
 
-SECTIONS = ("peers", "points", "rows", "workers", "width", "depth", "latency", "cluster")
+SECTIONS = (
+    "peers",
+    "points",
+    "rows",
+    "workers",
+    "width",
+    "depth",
+    "latency",
+    "first",
+    "answers",
+    "cluster",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
