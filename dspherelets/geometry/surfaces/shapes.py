@@ -16,10 +16,13 @@ class Shapes(Protocol):
     def quadrics(self) -> Quadrics:
         """Return each node's piece as a zero set. This needs p = d + 1."""
 
-    def derivatives(self, X: Array, node: Ints) -> tuple[Floats, Floats, Floats]:
-        """Return a chart's derivatives at each row's nearest point.
+    def axes(self, nodes: Ints) -> Floats:
+        """Return the m directions (nodes, m, p) that each piece lies within."""
 
-        The first are (n, d, p). The second are a product: (n, r, d, d) along r axes (n, r, p).
+    def derivatives(self, X: Array, node: Ints) -> tuple[Floats, Floats, Floats]:
+        """Return a chart's derivatives at each row's nearest point, along the node's `axes`.
+
+        The first are (n, d, m). The second are a product: (n, r, d, d) along r vectors (n, r, m).
         """
 
 
@@ -41,6 +44,9 @@ class SphereShapes(NamedTuple):
         bend = arrays["curvature"][:, None, None] * np.eye(mean.shape[1])
         return Quadrics(mean + point, -inward, bend)
 
+    def axes(self, nodes: Ints) -> Floats:
+        return self.pieces.frames.basis[nodes]
+
     def derivatives(self, X: Array, node: Ints) -> tuple[Floats, Floats, Floats]:
         (_, mean, basis), arrays = self.pieces.frames, self.pieces.arrays
         basis, curvature = basis[node], arrays["curvature"][node, None]
@@ -49,7 +55,7 @@ class SphereShapes(NamedTuple):
         length = np.linalg.norm(inward, axis=1, keepdims=True)
         inward = np.divide(inward, length, out=arrays["normal"][node], where=length > 0)
         second = curvature[..., None, None] * np.eye(y.shape[1] - 1)
-        return across(inward) @ basis, second, inward[:, None] @ basis
+        return across(inward), second, inward[:, None]
 
 
 class PatchShapes(NamedTuple):
@@ -66,10 +72,17 @@ class PatchShapes(NamedTuple):
         bend = -along.swapaxes(1, 2) @ hessian[:, 0] @ along
         return Quadrics(mean + offset * up, gradient / length, bend / length[:, None])
 
+    def axes(self, nodes: Ints) -> Floats:
+        return np.hstack([self.pieces.frames.basis[nodes], self.pieces.arrays["patch_axes"][nodes]])
+
     def derivatives(self, X: Array, node: Ints) -> tuple[Floats, Floats, Floats]:
         _, slope, hessian, extent = (field[node] for field in patches_of(self.pieces.arrays))
-        basis, further = self.pieces.frames.basis[node], self.pieces.arrays["patch_axes"][node]
         t = np.clip(self.pieces.encode(X, node), -extent, extent)
         gradient = slope + np.einsum("njab,nb->nja", hessian, t)
-        axes = np.hstack([basis[:, -1:], further])
-        return basis[:, :-1] + gradient.swapaxes(1, 2) @ axes, hessian, axes
+        n, r, d = gradient.shape
+        along, normal = np.split(np.eye(d + r), [d])
+        return (
+            along + gradient.swapaxes(1, 2) @ normal,
+            hessian,
+            np.broadcast_to(normal, (n, r, d + r)),
+        )

@@ -1,12 +1,13 @@
 """A model's tangents, normals, curvatures and signed distances at given rows."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.kernels.jit import kernel
+from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.quadratic import Quadratics
 from dspherelets.geometry.rows.features import read_only
@@ -85,27 +86,41 @@ class Surface:
         return out
 
 
-class _Cellwise(NamedTuple):
+class _Cellwise:
     """Measures a manifold with several normal directions on the piece of each row's cell."""
 
-    shapes: Shapes
-    scale: Floats
-    direction: Ints  # each leaf's node in the cut for tangents
-    curvature: Ints
+    def __init__(self, shapes: Shapes, scale: Floats, direction: Ints, curvature: Ints) -> None:
+        """`direction` and `curvature` give each leaf's node in those cuts."""
+        self.shapes, self.direction, self.curvature = shapes, direction, curvature
+        self.nodes = np.union1d(direction, curvature).clip(0)
+        # In an orthonormal basis of its piece's span, a row takes a few numbers and not p.
+        basis, triangle = np.linalg.qr((shapes.axes(self.nodes) * scale).mT)
+        self.basis, self.stretch = np.ascontiguousarray(basis.mT), triangle.mT
 
     def __call__(self, X: Floats, leaf: Ints, names: Collection[str]) -> dict[str, Floats]:
         found = {}
         if "tangents" in names:
-            first = self.shapes.derivatives(X, self.direction[leaf])[0] * self.scale
-            found["tangents"] = _orthonormal(first)[0]
+            node = self.direction[leaf]
+            slot = np.searchsorted(self.nodes, node)
+            first = _orthonormal(self.shapes.derivatives(X, node)[0] @ self.stretch[slot])[0]
+            found["tangents"] = out = np.empty((*first.shape[:2], X.shape[1]))
+            _combine(np.ascontiguousarray(first), self.basis, slot, out)
         if "mean_curvature" in names:
-            first, second, axes = self.shapes.derivatives(X, self.curvature[leaf])
-            tangents, change = _orthonormal(first * self.scale)
+            node = self.curvature[leaf]
+            stretch = self.stretch[np.searchsorted(self.nodes, node)]
+            first, second, axes = self.shapes.derivatives(X, node)
+            tangents, change = _orthonormal(first @ stretch)
             trace = np.einsum("njab,nab->nj", second, change.swapaxes(1, 2) @ change)
-            vector = trace[:, None] @ axes * self.scale / first.shape[1]
+            vector = trace[:, None] @ axes @ stretch / first.shape[1]
             vector -= vector @ tangents.swapaxes(1, 2) @ tangents
             found["mean_curvature"] = np.linalg.norm(vector[:, 0], axis=1)
         return found
+
+
+@kernel
+def _combine(weights: Floats, basis: Floats, slot: Ints, out: Floats) -> None:
+    for i in range(len(out)):
+        multiply(weights[i], basis[slot[i]], out[i])
 
 
 def _orthonormal(vectors: Floats) -> tuple[Floats, Floats]:

@@ -111,9 +111,7 @@ def as_geometry(arrays: Mapping[str, Any], attrs: Mapping[str, str]) -> Any:
     samples = arrays["mean_curvature"].dims
     tangents = xr.concat(each, "manifold_axis", coords="minimal", compat="override")
     found = {**arrays, "tangents": tangents.transpose(*samples, "manifold_axis", ...)}
-    described = {
-        name: found[name].drop_attrs(deep=False).assign_attrs(long_name=quantity.meaning)
-        for name, quantity in QUANTITIES.items()
-        if name in found
-    }
-    return xr.Dataset(described, attrs=dict(attrs))
+    dataset = xr.Dataset({name: found[name] for name in QUANTITIES if name in found}, attrs=attrs)
+    for name, variable in dataset.data_vars.items():
+        variable.attrs = {"long_name": QUANTITIES[str(name)].meaning}
+    return dataset
