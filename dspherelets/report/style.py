@@ -56,7 +56,7 @@ def finish_chart(ax: "Axes", xlabel: str, ylabel: str) -> "Axes":
     for axis in (ax.xaxis, ax.yaxis):
         if axis.get_scale() == "log":
             _tidy_log_ticks(axis)
-    ax.legend(fontsize="small", frameon=False, labelspacing=0.3)
+    ax.legend(fontsize="small", edgecolor="none", framealpha=0.85, labelspacing=0.3)
     return ax
 
 

@@ -14,7 +14,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # These features are part of the key of Numba's cache, so cached code has the same width.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 #: Arrays that travel between machines are padded to the most.
 MOST_LANES = 8
 LANES = MOST_LANES if "+avx512f" in _FEATURES else 4
