@@ -44,6 +44,10 @@ class Coordinate:
         else:
             self.dtype = stored.newbyteorder("=")
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def __getitem__(self, key: Any) -> Array:
         given = [] if key is ... else list(key) if isinstance(key, tuple) else [key]
         given += [slice(None)] * (len(self.shape) - len(given))

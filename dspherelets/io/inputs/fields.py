@@ -117,7 +117,11 @@ class Contents:
     location
         Where an object that was passed in reads its values from, if that is known.
     added
-        The coordinates that are not the input's own.
+        The coordinates that are not the input's own, or that a table gives unasked.
+    time
+        The coordinate that holds a table's times, by which its files are ordered.
+    crs
+        The coordinate system of points, if the input states one.
     """
 
     features: list[Field]
@@ -130,6 +134,8 @@ class Contents:
     location: str | None = None
     notices: list[str] = field(default_factory=list)
     added: tuple[str, ...] = ()
+    time: str | None = None
+    crs: str | None = None
 
     def mapped(self, change: Callable[[Field], Field]) -> "Contents":
         """Return the contents with every array changed."""

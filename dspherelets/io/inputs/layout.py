@@ -16,7 +16,7 @@ from dspherelets.io.inputs.wording import listed
 
 _LONGEST_PLAIN_LIST = 1000
 # Recorded only where they are used, so that a job of an earlier version is still the same job.
-_OPTIONAL = ("select", "missing_value", "other_labels")
+_OPTIONAL = ("select", "row_select", "part_select", "missing_value", "other_labels", "units", "crs")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,13 @@ class Layout:
         The conditions that chose the features, as JSON, and the values taken for missing.
     other_labels
         Further labels of each feature, in the input's own order, or one for a scalar coordinate.
+    row_select, part_select
+        The conditions that chose the rows: those on what a row is, such as its class, and those
+        that name a part of this one input, by time, file or position.
+    units
+        Of each variable, and each coordinate of a feature dimension, that states them.
+    crs
+        The coordinate system of points.
     """
 
     dims: tuple[str, ...]
@@ -59,6 +66,10 @@ class Layout:
     select: Mapping[str, Any] | None = None
     missing_value: tuple[float, ...] | None = None
     other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    row_select: Mapping[str, Any] = field(default_factory=dict)
+    part_select: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    crs: str | None = None
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -21,6 +21,7 @@ from dspherelets.io.inputs.selecting.feature_weights import feature_weights, par
 from dspherelets.io.inputs.selecting.labels import with_other_labels
 from dspherelets.io.inputs.selecting.matching import check_same_variable, match_notices, matched
 from dspherelets.io.inputs.selecting.selection import Selection
+from dspherelets.io.inputs.selecting.units import unit_notices, units_of
 from dspherelets.io.inputs.selecting.weights import weights_field
 from dspherelets.io.inputs.source import Source
 from dspherelets.io.paths import Options
@@ -33,6 +34,7 @@ def open_source(
     selection: Selection = _EVERYTHING,
     *,
     like: Layout | None = None,
+    adding: bool = False,
     storage_options: Options = None,
 ) -> Source:
     """Open a path, a URL, a pattern, a Python object or a list of these as rows.
@@ -44,6 +46,8 @@ def open_source(
     like
         The layout of a fit. Its selection is used where `selection` is silent,
         and the features are matched with its own and put in its order.
+    adding
+        Whether the rows are to join the fit's. Its conditions on what a row is then hold too.
     storage_options
         For the fsspec file system of a URL.
 
@@ -56,6 +60,8 @@ def open_source(
     [[6.0, 7.0], [8.0, 9.0]]
     """
     _check_alignment(data, selection.weights)
+    if like and adding:
+        like = replace(like, select={**(like.select or {}), **like.row_select})
     marks = selection.missing_value
     marks = like.missing_value if marks is None and like else marks
     given = members_of(data, selection, like, storage_options)
@@ -73,15 +79,19 @@ def open_source(
         # Weights from Python may be those of all rows, or only of the selected ones.
         with suppress(InputError):
             contents.weights = weights_field(selection.weights, contents, arrange(contents)[0])
-    contents, cuts, select = cut(contents, selection.select, like)
+    contents, cuts, chosen = cut(contents, selection.select, like)
     layout, coords = arrange(contents)
     layout = with_other_labels(layout, contents)
-    layout, notices = replace(layout, select=select, missing_value=marks or None), contents.notices
+    layout = replace(
+        layout, missing_value=marks or None, units=units_of(contents), crs=contents.crs, **chosen
+    )
+    notices = contents.notices
     if like is not None:
         if not selection.variables:
             check_same_variable(layout, like)
         layout = matched(layout, like)
-        notices = notices + match_notices(layout, like)
+        notices = notices + unit_notices(layout, like, given.name, adding=adding)
+        notices += match_notices(layout, like)
     weights = weights_field(selection.weights, contents, layout)
     source = Source(
         replace(contents, coords=coords, weights=weights, notices=notices), layout, given.name
@@ -89,6 +99,7 @@ def open_source(
     source.feature_weights, source.cuts = feature_weights(weighing, contents, layout), cuts
     if given.joined:
         source.locations = [member.name for member in members if member.system]
+        source.file = coords.get(contents.added[-1])
         places = {id(member): place for place, member in enumerate(given.each)}
         source.order = [places[id(member)] for member in members]
     return source

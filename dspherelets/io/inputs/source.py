@@ -8,7 +8,7 @@ import numpy as np
 from dspherelets.arrays import Box, Floats, Variable
 from dspherelets.io.inputs.coordinates import as_variable
 from dspherelets.io.inputs.decoding import Block, Decoder
-from dspherelets.io.inputs.fields import Contents
+from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.inventory import (
     Inventory,
     combined,
@@ -36,6 +36,10 @@ class Source:
         The same of each file, in the order of the rows, if the input is joined from files.
     order, cuts : list
         The places in a list of the items that were joined, and what `select` kept.
+    added : tuple of str
+        The coordinates that were neither the input's own nor asked for, such as `file`.
+    file : Field or None
+        The coordinate that names each row's file, if the input is joined.
     feature_weights : ndarray of shape (p,) or None
     notices : list of str
         What the user should know about how the input was understood.
@@ -54,12 +58,13 @@ class Source:
 
     def __init__(self, contents: Contents, layout: Layout, name: str) -> None:
         features, weights, notices = contents.features, contents.weights, contents.notices
-        self._features, self._coords, self._added = features, contents.coords, contents.added
+        self._features, self._coords, self.added = features, contents.coords, contents.added
         self._fields = [*features, weights] if weights else features
         self.layout, self.name, self.location = layout, name, contents.location
         self.locations: list[str] = []
         self.order: list[int] = []
         self.cuts: list[Any] = []
+        self.file: Field | None = None
         self.feature_weights: Floats | None = None
         self.notices = notices + [notice for field in self._fields for notice in field.notices]
         self.decode = Decoder(features, weights, layout)
@@ -101,6 +106,14 @@ class Source:
         """Return the rows in `box`, with NaN for missing values."""
         return self.decode(self.fetch(box), box)
 
+    def file_of(self, position: int) -> str:
+        """Return the name of the file that a row is from, or of the input if it is not joined."""
+        if self.file is None:
+            return self.name
+        place = np.unravel_index(position, self.layout.sample_shape)
+        box = {d: slice(i, i + 1) for d, i in zip(self.layout.sample_dims, place, strict=True)}
+        return str(np.ravel(self.file.take(box))[0])
+
     def coords(self) -> dict[str, Variable]:
         """Return the input's coordinates on the dimensions of the output."""
         return {name: as_variable(field) for name, field in self._coords.items()}
@@ -123,7 +136,7 @@ class Source:
             "shape": " × ".join(map(str, (*layout.sample_shape, layout.n_features))),
             "metadata": token((meaning, layout.sample_dims, layout.labels, layout.order)),
         }
-        own = {n: as_variable(c) for n, c in self._coords.items() if n not in self._added}
+        own = {n: as_variable(c) for n, c in self._coords.items() if n not in self.added}
         short = {n: c for n, c in own.items() if isinstance(c.values, np.ndarray)}
         described["coordinates"] = token([(n, c.values.tolist()) for n, c in sorted(short.items())])
         with remote_errors(self.location):

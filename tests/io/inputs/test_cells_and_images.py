@@ -145,3 +145,14 @@ def test_older_images_have_pixels_as_rows_and_channels_by_name(tmp_path, axes, i
     fit = opened(save("fit", np.s_[:]))
     assert_array_equal(rows_of(fit), X)
     assert_array_equal(rows_of(opened(save("new", np.s_[::-1]), fit.layout)), X)
+
+
+@pytest.mark.parametrize("form", ["object", "h5ad", "zarr"])
+def test_a_column_of_var_weighs_the_features(tmp_path, form):
+    genes = pd.DataFrame({"fw": [1.0, 2, 3]}, index=list("abc"))
+    data = anndata.AnnData(np.arange(30.0).reshape(10, 3), var=genes)
+    if form != "object":
+        getattr(data, f"write_{form}")(path := tmp_path / f"a.{form}")
+        data = path
+    source = opened(data, variables="X", feature_weights="fw")
+    assert source.feature_weights.tolist() == [1, 2, 3]

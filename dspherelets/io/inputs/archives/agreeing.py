@@ -1,6 +1,5 @@
 """Bring the files of an input to one order of variables and labels, or name the one at fault."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -12,19 +11,9 @@ from dspherelets.io.inputs.archives.stacking import time_units
 from dspherelets.io.inputs.coordinates import Coordinate, labels_of
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.selecting.labels import respelled
+from dspherelets.io.inputs.selecting.units import other_system, units_differ
 from dspherelets.io.inputs.views import taken
 from dspherelets.io.inputs.wording import listed
-
-# Units that are surely different from each other. Others that differ may be two spellings.
-_UNITS = {
-    "K": "k|kelvin",
-    "°C": "c|celsius",
-    "°F": "f|fahrenheit",
-    "m": "m|meters?|metres?",
-    "Pa": "pa",
-    "hPa": "hpa|mbar|millibars?",
-    "ft": "ft|feet",
-} | {unit: unit for unit in ("km", "cm", "mm", "dbar", "kg", "g")}
 
 
 class _MismatchError(Exception):
@@ -48,6 +37,12 @@ def agreeing(
                 f"{members[0].name} has {theirs}."
             ) from None
     notices += [f"{doubt}. Nothing is converted." for doubt in doubts.values()]
+    systems: dict[str, str] = {}
+    for member, part in zip(members, parts, strict=True):
+        if part.crs:
+            systems.setdefault(part.crs, member.name)
+    stated = [(name, crs) for crs, name in systems.items()]
+    notices += [other_system(*own, *stated[0]) for own in stated[1:]]
     return agreed
 
 
@@ -130,16 +125,9 @@ def _differing_units(part: Contents, model: Contents) -> list[tuple[str, str]]:
     found = []
     for own, theirs in pairs:
         units = [str(field.attrs.get("units", "")) for field in (own, theirs)]
-        if all(units) and units[0] != units[1] and not time_units(own.attrs):
-            known = [_known_unit(unit) for unit in units]
+        if (differ := units_differ(*units)) is not False and not time_units(own.attrs):
             texts = f"{own.name or 'values'} in {units[0]}", f"it in {units[1]}"
-            if not all(known):
-                found.append(texts)
-            elif known[0] != known[1]:
+            if differ:
                 raise _MismatchError(*texts)
+            found.append(texts)
     return found
-
-
-def _known_unit(text: str) -> str | None:
-    bare = re.sub(r"^(deg(rees?)?|°)[_ ]?", "", text.strip().lower())
-    return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, bare)), None)

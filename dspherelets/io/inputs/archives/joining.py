@@ -26,6 +26,7 @@ from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.selecting.arranging import unused_name
 from dspherelets.io.inputs.selecting.choosing import choose_samples
 from dspherelets.io.inputs.selecting.selection import Selection
+from dspherelets.io.inputs.times import is_date
 from dspherelets.io.inputs.views import conformed
 from dspherelets.io.inputs.wording import listed
 
@@ -33,6 +34,7 @@ from dspherelets.io.inputs.wording import listed
 FILE = "file"
 _LONGEST_READ_WHOLE = 2**12
 _MOST_NOTICES = 8
+_NOT_A_TIME = np.int64(-(2**63))
 
 
 def join(
@@ -49,6 +51,12 @@ def join(
     parts = agreeing(members, parts, dim, notices)
     stack = Stack(members, dim, [part.features[0].sizes[dim] for part in parts])
     order = _order(parts, stack, notices)
+    if given.keeps_order and order != sorted(order):
+        order.sort()
+        notices.append(
+            "The files of a Parquet folder are read in the order of their names, which is not that "
+            "of their times. A pattern, such as 'folder/*.parquet', reads them in order of time."
+        )
     members, parts = [members[k] for k in order], [parts[k] for k in order]
     in_files = all(member.system and not member.is_store for member in given.each)
     inventory = partial(_inventory, given.each) if in_files else None
@@ -73,7 +81,8 @@ def join(
         weights=stacked_values(weights, stack) if weights else None,
         location=given.location,
         notices=own + notices,
-        added=(name,),
+        added=(*(label for label in parts[0].added if label in coords), name),
+        crs=next((part.crs for part in parts if part.crs), None),
     )
     return joined, members
 
@@ -147,15 +156,21 @@ def _order(parts: list[Contents], stack: Stack, notices: list[str]) -> list[int]
     """Return the order of the dimension's coordinate, or the given one if that shows none."""
     order, coords = list(range(len(parts))), parts[0].coords
     times = [name for name, c in coords.items() if c.dims == (stack.dim,) and _is_time(c)]
-    # In a table a column of times is a coordinate only when it is asked for.
+    # A table's other columns of times are coordinates only when they are asked for.
     name = times[0] if times and parts[0].named and stack.dim not in times else stack.dim
+    if time := parts[0].time:
+        name, times = time, [time]
     fields = [part.coords[name] for part in parts if name in part.coords]
-    if len(fields) < len(parts) or any(
-        field.dims != (stack.dim,) or field.values.dtype.kind not in "iufmM" for field in fields
-    ):
+    # A table's dates may be ISO text, which sorts as they do.
+    kinds = {field.values.dtype.kind for field in fields}
+    if not (kinds <= set("iuf") or len(kinds) == 1 if time else kinds <= set("iufmM")):
+        return order
+    if len(fields) < len(parts) or any(field.dims != (stack.dim,) for field in fields):
         return order
     joined, starts = Coordinate(stacked_coordinate(fields, stack)), np.cumsum([0, *stack.lengths])
     seen = [_ends(joined, int(starts[k]), int(starts[k + 1])) for k in order]
+    if not all(map(len, seen)):
+        return order
     falling = any(len(v) > 1 for v in seen) and all((v[1:] < v[:-1]).all() for v in seen)
     spans = [(values.min(), values.max()) for values in seen]
     ranked = sorted(order, key=lambda k: spans[k][0])
@@ -179,8 +194,12 @@ def _order(parts: list[Contents], stack: Stack, notices: list[str]) -> list[int]
 def _ends(coordinate: Coordinate, start: int, stop: int) -> Array:
     """Return one file's values of a coordinate, or its first and last if they are many."""
     if stop - start <= _LONGEST_READ_WHOLE:
-        return coordinate[slice(start, stop)]
-    return np.concatenate([coordinate[slice(at, at + 1)] for at in (start, stop - 1)])
+        values = coordinate[slice(start, stop)]
+    else:
+        values = np.concatenate([coordinate[slice(at, at + 1)] for at in (start, stop - 1)])
+    if values.dtype.kind == "O":
+        return np.array([text for text in values if is_date(text[:10])], object)
+    return values[(values == values) & (values != _NOT_A_TIME)]
 
 
 def _coordinates(parts: list[Contents], stack: Stack, notices: list[str]) -> dict[str, Field]:
@@ -197,7 +216,9 @@ def _coordinates(parts: list[Contents], stack: Stack, notices: list[str]) -> dic
         fields = [field for field in given if field]
         forms = {frozenset((field.sizes | {stack.dim: 0}).items()) for field in fields}
         first = fields[0]
-        if len(fields) < len(parts) or len(forms) > 1:
+        # A label that nobody asked for is no reason to refuse the files.
+        is_mixed = name in parts[0].added and len(set(map(_is_time, fields))) > 1
+        if len(fields) < len(parts) or len(forms) > 1 or is_mixed:
             left_out += [name] if first.sizes.keys() <= sizes.keys() else []
         elif first.dims is None and first.shape:
             coords[name] = first

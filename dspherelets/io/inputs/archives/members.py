@@ -62,6 +62,8 @@ class Members(NamedTuple):
     location: str | None
     joined: bool
     notices: list[str]
+    #: True for a folder of Parquet files. It is one table, whose rows follow the files' names.
+    keeps_order: bool = False
 
 
 def members_of(data: Any, selection: Selection, like: Layout | None, options: Options) -> Members:
@@ -137,6 +139,7 @@ def _at_path(location: Any, options: Options) -> Members:
             # Only now, since a file may have a bracket or a star in its name.
             if not glob.has_magic(path.partition("?")[0] if "http" in system.protocol else path):
                 raise
+            is_table = False
             if not (found := matching(system, path, notices)):
                 raise FileNotFoundError(
                     f"The input {name} does not exist, and as a pattern it matches no data file."
@@ -144,8 +147,9 @@ def _at_path(location: Any, options: Options) -> Members:
         else:
             if reader is None:
                 found = in_folder(system, path, notices)
+                is_table = any(readers.reader_of_suffix(p) is readers.PARQUET for p in found)
             elif reader.marks and hasattr(reader.load(), "list_files"):
-                found = dict.fromkeys(reader.load().list_files(system, path))
+                found, is_table = dict.fromkeys(reader.load().list_files(system, path)), True
             else:
                 member = Member(name, reader, path, system, bool(reader.marks))
                 return Members([member], name, name, False, notices)
@@ -157,7 +161,7 @@ def _at_path(location: Any, options: Options) -> Members:
         )
         for p, store in found.items()
     ]
-    return Members(each, name, name, True, notices)
+    return Members(each, name, name, True, notices, is_table)
 
 
 def read_all(

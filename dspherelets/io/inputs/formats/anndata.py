@@ -60,15 +60,22 @@ def choose_matrices(
     like: Layout | None,
 ) -> Contents:
     """Return the selected contents, given how to find a frame's index and columns, or None."""
-    variables, coords = dict(matrices), {}
-    for name in names_asked(selection, like):
-        for dim in ("var", "obs") if name not in matrices else ():
-            if (values := column(dim, name.removeprefix(f"{dim}/"))) is not None:
-                variables[name] = Field(name, values, (dim,))
+    variables, coords = dict(matrices), dict[str, Field]()
     used = selection.variables or (like and like.variables) or ()
     # The raw counts keep the genes that were later filtered out, so they have their own names.
     is_raw = used and all(name.startswith(("raw/", "raw.")) for name in used)
-    for dim, frame in (("obs", "obs"), ("var", "raw/var" if is_raw else "var")):
+    frames = {"obs": "obs", "var": "raw/var" if is_raw else "var"}
+
+    def columns(name: Any, *dims: str) -> dict[str, Field]:
+        for dim in dims if isinstance(name, str) and name not in matrices else ():
+            if (values := column(frames[dim], name.removeprefix(f"{dim}/"))) is not None:
+                return {name: Field(name, values, (dim,))}
+        return {}
+
+    for name in names_asked(selection, like):
+        variables |= columns(name, "obs", "var")
+    coords |= columns(selection.feature_weights, "var")
+    for dim, frame in frames.items():
         if (names := index(frame)) is not None:
             coords[dim] = Field(dim, names, (dim,))
     for field in matrices.values():

@@ -1,8 +1,10 @@
 """LAS files of laser scans, and LAZ, which is the same in compressed chunks."""
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -13,14 +15,21 @@ from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.io.inputs.fields import Contents
 from dspherelets.io.inputs.formats.point_clouds import Cloud, check_size, cut_short
+from dspherelets.io.inputs.inventory import token
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.selecting.choosing import names_selected
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.wording import first_line
 
 laspy, lazrs = require("laspy", "pointcloud"), require("lazrs", "pointcloud")
 
-# The size of what precedes an extended record's content, and where that holds the content's size.
-_RECORD_HEAD = struct.Struct("<20xQ32x")
+# What precedes an extended record's content: its owner, its number and the content's size.
+_RECORD_HEAD = struct.Struct("<2x16sHQ32x")
+# The owner of the records of a coordinate system, and their numbers.
+_PROJECTION, _WKT, _GEO_KEYS, _GEO_NUMBERS = "LASF_Projection", 2112, 34735, 34736
+# GeoTIFF's keys, and two of their values.
+_PROJECTED, _GEOGRAPHIC, _VERTICAL, _UNIT_KEYS = 3072, 2048, 4096, (3076, 4099)
+_METRE, _USER_DEFINED = 9001, 32767
 
 
 class LasFile:
@@ -45,10 +54,16 @@ class LasFile:
                 end = self._find_chunks(file, header.vlrs.get("LasZipVlr")[0].record_data)
             check_size(system, path, end)
             end = header.start_of_first_evlr
+            own = (record for record in header.vlrs if record.user_id == _PROJECTION)
+            records = {record.record_id: record.record_data_bytes() for record in own}
             for _ in range(header.number_of_evlrs):
                 file.seek(end)
-                end += _RECORD_HEAD.size + _RECORD_HEAD.unpack(file.read(_RECORD_HEAD.size))[0]
+                owner, number, size = _RECORD_HEAD.unpack(file.read(_RECORD_HEAD.size))
+                end += _RECORD_HEAD.size + size
+                if owner.startswith(_PROJECTION.encode()):
+                    records[number] = file.read(min(size, 2**20))
             check_size(system, path, end if header.number_of_evlrs else 0)
+        self.crs = _wkt_system(records) or _geotiff_system(records)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[bytes]]:
@@ -131,11 +146,37 @@ class LasFile:
         return [found[name] for name in names]
 
 
+def _wkt_system(records: dict[int, bytes]) -> str | None:
+    """Return the EPSG code of the whole system, or else its name and a digest."""
+    text = records.get(_WKT, b"").decode(errors="replace").strip("\0")
+    if not (name := re.search(r'\[\s*"([^"]*)"', text)):
+        return None
+    bare = re.sub(r"\s", "", text)
+    code = re.search(r'(?:AUTHORITY|ID)\["EPSG","?(\d+)"?\]\]$', bare)
+    return f"EPSG:{code[1]}" if code else f"{name[1][:80]!r} (digest {token(bare)[:6]})"
+
+
+def _geotiff_system(records: dict[int, bytes]) -> str | None:
+    """Return the EPSG codes and any units but metres, or a digest if there are no codes."""
+    data = records.get(_GEO_KEYS, b"")
+    entries = np.frombuffer(data, "<u2", len(data) // 8 * 4).reshape(-1, 4)[1:].tolist()
+    keys = {key: value for key, elsewhere, _, value in entries if value and not elsewhere}
+    if not (code := keys.get(_PROJECTED) or keys.get(_GEOGRAPHIC)):
+        return None
+    if code == _USER_DEFINED:
+        digest = token((sorted(keys.items()), records.get(_GEO_NUMBERS)))
+        return f"'user-defined' (digest {digest[:6]})"
+    height = f"+{keys[_VERTICAL]}" if _VERTICAL in keys else ""
+    units = [keys.get(key, _METRE) for key in _UNIT_KEYS]
+    stated = "" if set(units) == {_METRE} else f" (in the EPSG units {units[0]} and {units[1]})"
+    return f"EPSG:{code}{height}{stated}"
+
+
 def read_file(
     system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
 ) -> Contents:
     """Return the selected dimensions of the points."""
     # The standard counts withheld points as deleted.
-    las = LasFile(system, path, withheld="withheld" in (selection.select or ()))
+    las = LasFile(system, path, withheld="withheld" in names_selected(selection, like))
     cloud = Cloud(system, path, las.n_points, las.dtypes(), las.load, las.chunk_rows)
-    return cloud.contents(selection, like)
+    return replace(cloud.contents(selection, like), crs=las.crs)

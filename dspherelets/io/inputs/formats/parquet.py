@@ -116,15 +116,17 @@ class ParquetValues(Stored):
 
 
 class ParquetColumn(Stored):
-    """One column as numbers, as times or else as text."""
+    """One column as numbers, as times or else as text. If `exact`, it has integers and no gaps."""
 
-    def __init__(self, groups: RowGroups, name: str) -> None:
+    def __init__(self, groups: RowGroups, name: str, *, exact: bool = False) -> None:
         self._groups, self._name, self.shape = groups, name, (groups.n_rows,)
         kind = groups.schema.field(name).type
-        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        if _is_date(kind):
             self._type, self.dtype = pa.timestamp("us"), np.dtype("M8[us]")
         elif _kind(kind) in ("text", "lists"):
             self._type, self.dtype = None, np.dtype(object)
+        elif exact:
+            self._type, self.dtype = pa.int64(), np.dtype(np.int64)
         else:
             self._type = pa.float32() if _is_narrow(_item_type(kind)) else pa.float64()
             self.dtype = np.dtype(self._type.to_pandas_dtype())
@@ -156,13 +158,20 @@ def read_file(
         if count := closing_summaries(ParquetColumn(groups, texts[0])[last,].tolist(), notices):
             groups.n_rows -= count
     columns = _columns(groups, texts)
+    # Dask's own index only counts the rows of each file.
+    index = [p for p, c in enumerate(columns) if c.kind == "index" and "__null_dask" not in c.name]
+    dates = [place for place, field in enumerate(schema) if _is_date(field.type)]
+    described = (schema.pandas_metadata or {}).get("columns", [])
+    whole = {each.get("field_name") for each in described if each.get("numpy_type") == "int64"}
 
     def read(places: Any) -> Stored:
         if isinstance(places, int):
-            return ParquetColumn(groups, schema.names[places])
+            name = schema.names[places]
+            return ParquetColumn(groups, name, exact=places in index and name in whole)
         return ParquetValues(groups, [schema.names[place] for place in places])
 
-    contents = Table(columns, read, chunk_rows=groups.largest).contents(selection, like)
+    table = Table(columns, read, chunk_rows=groups.largest, dates=dates, saved_index=index)
+    contents = table.contents(selection, like)
     contents.notices[:0] = notices
     return contents
 
@@ -187,6 +196,10 @@ def _columns(groups: RowGroups, texts: list[str]) -> list[Column]:
         return Column(name, _kind(kind))
 
     return [column(field.name, field.type) for field in groups.schema]
+
+
+def _is_date(kind: Any) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
 def _is_text(kind: Any) -> bool:

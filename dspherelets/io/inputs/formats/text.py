@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from fsspec import AbstractFileSystem
 
-from dspherelets.arrays import Floats
+from dspherelets.arrays import Array, Box, Floats
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Categorical, Contents, NoRowsError
 from dspherelets.io.inputs.formats.spool import Spool
 from dspherelets.io.inputs.formats.text_blocks import Batch, read_batches
 from dspherelets.io.inputs.formats.text_header import Form, read_header
-from dspherelets.io.inputs.formats.text_numbers import Tally, categories
+from dspherelets.io.inputs.formats.text_numbers import Tally, categories, read_dates
 from dspherelets.io.inputs.formats.text_rows import (
     SEPARATORS,
     Row,
@@ -24,6 +24,7 @@ from dspherelets.io.inputs.formats.text_rows import (
 )
 from dspherelets.io.inputs.inventory import inventory_of_files
 from dspherelets.io.inputs.layout import Layout
+from dspherelets.io.inputs.selecting.choosing import names_selected
 from dspherelets.io.inputs.selecting.columns import Table
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.selecting.totals import Totals
@@ -52,8 +53,9 @@ def read_file(
             notices.append(f"Read as {file.encoding} text, separated by {SEPARATORS[separator]}.")
         above: list[str] = []
         form = read_header(top, separator, above)
-        body = _Body(form, selection, split_rows(top[: form.start - 1], separator, 1))
-        batches = read_batches("".join(top[form.start - 1 :]), file, form, list(body.labels))
+        body = _Body(form, selection, like, split_rows(top[: form.start - 1], separator, 1))
+        labelled = list({*body.labels, *body.dates})
+        batches = read_batches("".join(top[form.start - 1 :]), file, form, labelled)
         spool = Spool(body.follow(batches), inventory, selection.n_files)
     rows = body.finish(notices)
     notices += above
@@ -64,26 +66,43 @@ def read_file(
         values = spool.columns(places, rows)
         if isinstance(places, int) and places in body.labels:
             return Categorical(values, categories(list(body.labels[places])))
-        return values
+        return _Dates(values) if places in body.dates else values
 
     columns = [t.column(n, decimal_comma) for t, n in zip(body.tallies, form.names, strict=True)]
-    contents = Table(columns, read, form.named).contents(selection, like)
+    contents = Table(columns, read, form.named, dates=body.dates).contents(selection, like)
     contents.notices[:0] = notices
     return contents
+
+
+class _Dates:
+    """Times that the parsed rows hold as microseconds."""
+
+    dtype = np.dtype("M8[us]")
+
+    def __init__(self, values: Any) -> None:
+        self._values, self.shape = values, values.shape
+
+    def __getitem__(self, box: Box) -> Array:
+        return self._values[box].astype(self.dtype)
 
 
 class _Body:
     """What the rows of a table have shown so far."""
 
-    def __init__(self, form: Form, selection: Selection, above: Iterable[Row]) -> None:
+    def __init__(
+        self, form: Form, selection: Selection, like: Layout | None, above: Iterable[Row]
+    ) -> None:
         self.tallies = [Tally() for _ in form.names]
         #: For each column of labels, the number that stands for each in the parsed rows.
         self.labels: dict[int, dict[str, int]] = {
             place: {}
             for place, name in enumerate(form.names)
             if name == selection.label
-            or (name in (selection.select or ()) and not form.numeric[place])
+            or (name in names_selected(selection, like) and not form.numeric[place])
         }
+        #: The only column of dates, if there is one.
+        self.dates = [place for place in form.dates if not form.numeric[place]]
+        self.dates *= len(self.dates) == 1
         self._form, self._totals, self._rows = form, Totals(), 0
         self._counts = Counter({"count": int(form.count_line.cells[0]) if form.count_line else 0})
         self._counts["empty"] = sum(len(row.cells) > 1 and not any(row.cells) for row in above)
@@ -105,9 +124,13 @@ class _Body:
             certain = summaries & np.isnan(values[:, 0]) & ("summary" in tallies[0].first)
             totals = self._totals.subtotals(values, summaries, certain & self._form.numeric[0])
             for place, cells in labels.items():
-                known = self.labels[place]
-                codes = [known.setdefault(text, len(known)) for text in cells.dictionary.tolist()]
-                values[:, place] = np.array(codes)[cells.indices.to_numpy()]
+                if place in self.labels:
+                    known, texts = self.labels[place], cells.dictionary.tolist()
+                    codes: Any = np.array([known.setdefault(text, len(known)) for text in texts])
+                elif (codes := read_dates(cells.dictionary)) is None:
+                    self.dates = []  # Such as 30 February, in a model's calendar.
+                    continue
+                values[:, place] = codes[cells.indices.to_numpy()]
             self._rows += len(values)
             yield values[~totals] if totals.any() else values
 

@@ -10,6 +10,7 @@ import numpy as np
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.formats.text_numbers import (
     count_numbers,
+    is_iso_date,
     is_missing,
     is_number,
     read_cells,
@@ -28,6 +29,7 @@ class Form(NamedTuple):
     start: int = 1  # the line on which the data start
     trailing: int = 0  # separators at the end of each row, beyond the columns
     count_line: Row | None = None  # a line above the data that should hold the number of rows
+    dates: tuple[int, ...] = ()  # the columns that start with ISO dates
 
     def is_comment(self, cells: list[str]) -> bool:
         """Tell a comment from a row whose label is, say, #12."""
@@ -103,7 +105,20 @@ def read_header(top: list[str], separator: str, notices: list[str]) -> Form:
         notices.append("The table has no header: its first line is read as data.")
     named, names = bool(names), names or [f"column{place + 1}" for place in range(width)]
     start = first.lines.stop if has_header else first.lines.start
-    return Form(separator, names, numeric, named, start, width - len(names), count)
+    if has_header and _is_units(after, first, body):
+        notices.append(f"Skipped line {after.lines[0]:,}, which has only dashes, as one of units.")
+        start = after.lines.stop
+    columns = zip(*(cells[: len(names)] for cells in sample), strict=True)
+    dates = tuple(place for place, cells in enumerate(columns) if any(map(is_iso_date, cells)))
+    return Form(separator, names, numeric, named, start, width - len(names), count, dates)
+
+
+def _is_units(row: Row, header: Row, body: list[list[str]]) -> bool:
+    """Say whether dashes just under the header mean "no unit", and not a row of gaps."""
+    if row.lines.start != header.lines.stop or set(row.cells) - {""} != {"-"}:
+        return False
+    # A row of gaps has its labels, or is like other rows of gaps.
+    return "" in row.cells or not any("-" in cells for cells in body[1:])
 
 
 def is_count(cells: list[str], width: int) -> bool:

@@ -22,6 +22,7 @@ _NUMBER_LIKE = (
     r"^[\pS\pP]{0,2} ?[.,]?\p{Nd}[\p{Nd}.,;'’\s\pZ]*([eEdD]?[-+]?\d+)?( ?[\pS\pP]| [^\d\s]{1,4})?$"
 )
 _DATE = r"^(\d\d?\.\d\d?\.\d\d(\d\d)?|\d{4}\.\d\d\.\d\d|\d+-\d+)$"
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d|$)"
 _MARKS = {
     "point": r"\.\d",
     "comma": r",\d",
@@ -31,6 +32,21 @@ _MARKS = {
 _RESPELLED = {",": ".", "−": "-", "D": "e", "d": "e"}
 
 is_number = re.compile(_NUMBER).fullmatch
+is_iso_date = re.compile(_ISO_DATE).match
+
+
+def read_dates(cells: Any) -> Floats | None:
+    """Return ISO dates as microseconds in UTC, with NaN for other text. None if one is invalid."""
+    times = np.full(len(cells), np.nan)
+    is_date = _matches(cells, _ISO_DATE)
+    has_zone = _matches(cells, r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$")
+    cells = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
+    for chosen, zone in ((is_date & has_zone, "UTC"), (is_date & ~has_zone, None)):
+        try:
+            times[chosen] = cells.filter(chosen).cast(pa.timestamp("us", zone)).cast(pa.int64())
+        except pa.ArrowInvalid:
+            return None
+    return times
 
 
 def count_numbers(cells: Iterable[str]) -> int:

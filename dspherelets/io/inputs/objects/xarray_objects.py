@@ -28,6 +28,7 @@ from dspherelets.io.inputs.selecting.choosing import (
 )
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.source import Source
+from dspherelets.io.inputs.times import is_time
 from dspherelets.io.paths import local_path, public_name
 
 
@@ -175,8 +176,20 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
     """Return values as a DataArray with the coordinates of an input that is in files."""
     layout = source.layout
     dims = layout.sample_dims if per_row else layout.dims
+
+    def held(name: str, dims: Any, labels: Any, attrs: Any) -> Any:
+        if name not in source.added or isinstance(labels, np.ndarray) or dims == (name,):
+            return with_decoded_times(xr.Variable(dims, np.asarray(labels), attrs))
+        import dask.array
+
+        # A lazy answer must not hold a label for every row.
+        meta = np.empty((0,) * len(labels.shape), labels.dtype)
+        lazy = dask.array.from_array(labels, 2**20, name=False, meta=meta, fancy=False)
+        # The readers of tables give dates in microseconds.
+        return xr.Variable(dims, lazy.astype("M8[us]") if is_time(attrs) else lazy)
+
     coords = {
-        name: with_decoded_times(xr.Variable(coord.dims, np.asarray(coord.values), coord.attrs))
+        name: held(name, *coord)
         for name, coord in source.coords().items()
         if set(coord.dims) <= set(dims)
     }

@@ -54,11 +54,12 @@ def check_named(selection: Selection, present: Collection[str], kind: str) -> No
 
 def names_asked(selection: Selection, like: Layout | None) -> list[str]:
     """Return the names of what is to weigh, label or select the rows, and so is no feature."""
-    names = [selection.weights_name, selection.label, *_conditions(selection, like)]
+    names = [selection.weights_name, selection.label, *names_selected(selection, like)]
     return list(filter(None, names))
 
 
-def _conditions(selection: Selection, like: Layout | None) -> list[str]:
+def names_selected(selection: Selection, like: Layout | None) -> list[str]:
+    """Return the names in the conditions of `select`, the fit's included."""
     return [*(selection.select or ()), *((like and like.select) or ())]
 
 
@@ -103,7 +104,7 @@ def choose_variables(
             {n: v for n, v in others.items() if n not in asked} or others, selection, notices
         )
     carried = {name: coord for name, coord in coords.items() if name not in names}
-    conditions = _conditions(selection, like)
+    conditions = names_selected(selection, like)
     return Contents(
         [everything[name] for name in names],
         carried | {name: everything[name] for name in asked if name == label or name in conditions},

@@ -11,7 +11,13 @@ from dspherelets.arrays import Floats
 from dspherelets.exceptions import InputError
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
-from dspherelets.io.inputs.selecting.choosing import check_named, refuse_options, wanted_names
+from dspherelets.io.inputs.selecting.arranging import unused_name
+from dspherelets.io.inputs.selecting.choosing import (
+    check_named,
+    names_selected,
+    refuse_options,
+    wanted_names,
+)
 from dspherelets.io.inputs.selecting.selection import Selection
 from dspherelets.io.inputs.wording import listed, not_found
 
@@ -58,6 +64,9 @@ class Table(NamedTuple):
         The rows that are decoded as a unit, or None if any slice is cheap.
     features
         The default features, where the format says which they are.
+    dates, saved_index
+        The places of the columns of dates, and of a saved index. With `dates`, the index or else
+        the only column of times labels the rows.
     """
 
     columns: Sequence[Column]
@@ -65,6 +74,8 @@ class Table(NamedTuple):
     named: bool = True
     chunk_rows: int | None = None
     features: tuple[str, ...] = ()
+    dates: Sequence[int] | None = None
+    saved_index: Sequence[int] = ()
 
     def contents(self, selection: Selection, like: Layout | None) -> Contents:
         """Return the columns that a selection picks."""
@@ -100,10 +111,33 @@ class Table(NamedTuple):
             contents.coords["feature"] = Field("feature", np.array(names, object), ("feature",))
         for place in weights:
             contents.weights = Field(self.columns[place].name, self.read(place), ("sample",))
-        for name in [selection.label, *select]:
+        for name in [selection.label, *names_selected(selection, like)]:
             if name in places:
                 contents.coords[name] = Field(name, self.read(places[name]), ("sample",))
+        if self.dates is not None:
+            self._label_rows(contents, self.dates, {*features, *weights})
         return contents
+
+    def _label_rows(self, contents: Contents, dates: Sequence[int], used: set[int]) -> None:
+        times = [place for place in dates if place in self.saved_index] or dates
+        times = times or [
+            p for p in range(len(self.columns)) if p not in used and self._is_clock(p)
+        ]
+        time = times[0] if len(times) == 1 else None
+        for place in dict.fromkeys([*self.saved_index, *([] if time is None else [time])]):
+            name = self.columns[place].name
+            if name not in contents.coords or name == "feature":
+                name = "index" if _UNNAMED_INDEX.fullmatch(name) else name
+                name = unused_name(name, {"sample", "feature", *contents.coords})
+                contents.coords[name] = Field(name, self.read(place), ("sample",))
+                contents.added += (name,)
+            if place == time:
+                contents.time = name
+
+    def _is_clock(self, place: int) -> bool:
+        name, kind, fault = self.columns[place]
+        is_named = (_is_stamp(name) or _is_time(name)) and kind in ("integers", "numbers")
+        return bool(is_named) and not fault and self._derived(place, [place]) == "times"
 
     def _obvious(self, selection: Selection, like: Layout | None, notices: list[str]) -> list[int]:
         roles = (selection.weights_name, selection.label)

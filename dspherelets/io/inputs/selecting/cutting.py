@@ -1,5 +1,6 @@
 """Cut an input to what `select` keeps. Nothing is read but the coordinates that it names."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,14 +10,20 @@ import numpy as np
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.io.inputs.coordinates import labels_of
+from dspherelets.io.inputs.coordinates import Coordinate, labels_of
 from dspherelets.io.inputs.fields import Contents, Field
 from dspherelets.io.inputs.layout import Layout
 from dspherelets.io.inputs.selecting.arranging import unused_name
 from dspherelets.io.inputs.selecting.conditions import Condition, conditions_json, conditions_of
 from dspherelets.io.inputs.selecting.places import places_along, places_by_position
+from dspherelets.io.inputs.times import is_date, is_time
 from dspherelets.io.inputs.views import conformed, taken
 from dspherelets.io.inputs.wording import listed, not_found
+
+_is_period = re.compile(
+    r"(?i)(.*[\W_])?((date|gps|unix|epoch)?time(stamp)?|date|year|month|day)([\W_].*)?"
+).fullmatch
+_INDEX = ("sample", "index", "row", "id")
 
 
 class Cut(NamedTuple):
@@ -41,13 +48,14 @@ class _Counting:
 
 def cut(
     contents: Contents, select: Mapping[str, Condition] | None, like: Layout | None
-) -> tuple[Contents, list[Cut], dict[str, Any] | None]:
-    """Return what is selected, the cuts that made it, and as JSON the conditions on features.
+) -> tuple[Contents, list[Cut], dict[str, Any]]:
+    """Return what is selected, the cuts that made it, and the conditions as a layout has them.
 
-    The fit's conditions on features hold too, unless `select` replaces them or is empty.
+    Those of `like.select` hold too, unless `select` replaces them or is empty.
     """
     inherited = conditions_of(like.select) if like and like.select and select != {} else {}
-    conditions, cuts, on_features = inherited | dict(select or {}), [], {}
+    conditions, cuts, whole = inherited | dict(select or {}), [], contents
+    chosen: dict[str, Any] = {"select": {}, "row_select": {}, "part_select": {}}
     # Masks come last, since they merge dimensions that other conditions may name.
     ranks = {name: len(c.shape) for name, c in contents.coords.items()}
     for name in sorted(conditions, key=lambda name: ranks.get(name, 1) > 1):
@@ -56,7 +64,8 @@ def cut(
         grid = coord.sizes if coord else {name: sizes[name]} if name in sizes else None
         if like and name not in (select or {}):
             # New data may be cut already, or be a bare matrix of the fit's features.
-            if grid is None or (grid and grid.items() <= like.sizes.items()):
+            is_cut = grid and grid.items() <= like.sizes.items() and name not in like.row_select
+            if grid is None or is_cut:
                 continue
         elif grid is None:
             present = dict.fromkeys([*sizes, *contents.coords])
@@ -72,14 +81,28 @@ def cut(
             index, single = places_by_position(name, sizes[name], conditions[name])
         if not grid:
             continue
-        if not grid.keys() & set(samples):
-            on_features[name] = conditions[name]
+        role = "part_select" if _names_a_part(name, coord, whole) else "row_select"
+        role = role if grid.keys() & set(samples) else "select"
+        chosen[role] |= conditions_json({name: conditions[name]})
         # A table keeps its two dimensions, and rows need one to lie along.
         drop = single and contents.named and samples != (name,)
         merged = unused_name("_".join(grid), {*sizes, *contents.coords}) if len(grid) > 1 else None
         cuts.append(Cut(grid, index, None if drop else merged or next(iter(grid))))
         contents = _applied(contents, cuts[-1])
-    return contents, cuts, conditions_json(on_features) or None
+    return contents, cuts, chosen | {"select": chosen["select"] or None}
+
+
+def _names_a_part(name: str, coord: Field | None, contents: Contents) -> bool:
+    """Say whether a condition on rows picks times, files or positions, which new rows lack."""
+    if coord is None or name in (*contents.added, contents.time) or _is_period(name):
+        return True
+    if coord.values.dtype.kind == "O":
+        [first] = Coordinate(coord)[(slice(0, 1),) * len(coord.shape)].ravel()
+        if is_date(first) and "-" in first:
+            return True
+    # The labels of the only sample dimension name single rows, as an index does.
+    is_index = name in _INDEX or (contents.sample_dims == (name,) and coord.dims == (name,))
+    return is_index or is_time(Coordinate(coord).attrs)
 
 
 def _check_grid(

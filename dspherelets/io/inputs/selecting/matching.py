@@ -57,11 +57,8 @@ def check_same_variable(layout: Layout, fit: Layout) -> None:
 
 
 def match_notices(layout: Layout, fit: Layout) -> list[str]:
-    """Return notices of labels that went unused, and of units, which may be two spellings."""
-    own, theirs = layout.attrs.get("units"), fit.attrs.get("units")
+    """Return notices of labels that went unused."""
     notices = []
-    if own and theirs and own != theirs:
-        notices.append(f"The input is in {own}, but the fit was in {theirs}. Nothing is converted.")
     labelled = [who for who, each in (("input", layout), ("fit", fit)) if _is_labelled(each)]
     if labelled and not any(
         _is_telling(key.own) for t in _tiers(layout, fit) for key in t if key.name
