@@ -29,7 +29,7 @@ def project(
 ) -> None:
     """Project the rows of INPUT onto a fitted MODEL.
 
-    INPUT is selected as the fit's was, unless options say otherwise.
+    INPUT's features are selected as the fit's were, unless options say otherwise.
     With no cut given, the model's default one is used.
     """
     from dspherelets.cli.printing import print_outline, print_record

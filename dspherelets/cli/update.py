@@ -19,6 +19,7 @@ def update(model: str, source: Any, store: str, dry_run: bool, as_json: bool, **
 
     OUTPUT is the new model, with the per-row outputs of the new rows. MODEL is not changed.
     INPUT is selected and weighted as the fit's was, unless options say otherwise.
+    Conditions on time, file or position do not hold again.
     """
     from dspherelets.cli.printing import print_outline
     from dspherelets.cli.session import session

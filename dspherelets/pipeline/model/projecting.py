@@ -7,7 +7,7 @@ from dspherelets import defaults
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.rows.holdout import Holdout
-from dspherelets.io.inputs import Layout, Selection, Source, open_source
+from dspherelets.io.inputs import Selection, Source
 from dspherelets.io.paths import Location, public_name
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.points import output_row_bytes
@@ -16,7 +16,7 @@ from dspherelets.pipeline.holdouts import holdout_rule
 from dspherelets.pipeline.job import Job, RunOptions, selection_record
 from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.outputs import checked_noise, checked_outputs, stored_outputs
-from dspherelets.pipeline.model.recognising import marks_of
+from dspherelets.pipeline.model.recognising import marks_of, sample_shape_of
 from dspherelets.pipeline.model.result import FitResult
 from dspherelets.pipeline.model.row_output import OutputMaker, Outputs, Query
 from dspherelets.pipeline.model.writing import write_points
@@ -59,9 +59,7 @@ def plan_projection(
     """Load the model, match the input with it, and size the job."""
     result = FitResult.read(Folder(model_store, options.result_options))
     selection = result.selection(selection)
-    source = open_source(
-        data, selection, like=result.layout, storage_options=options.storage_options
-    )
+    source = result.open(data, selection, options.storage_options)
     outputs = stored_outputs(settings.points, settings.outputs, ())
     holdout = _own_holdout(result, source) if "held_out" in outputs else None
     query = Query(result, cut, settings.kind, settings.search, settings.noise, holdout=holdout)
@@ -88,8 +86,8 @@ def plan_projection(
 def _own_holdout(result: FitResult, source: Source) -> Holdout | None:
     """Return the holdout of the input that these rows were to the model, if they were one."""
     for number, marks in marks_of(result).items():
-        shape = Layout.from_json(result.inputs[number]["layout"]).sample_shape
-        if shape == source.layout.sample_shape and marks.are_in(source, result.features):
+        shape = sample_shape_of(result, number)
+        if shape == source.layout.sample_shape and marks.are_in(source, result, number):
             return holdout_rule(result.header["settings"], source.layout, number)
     return None
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from dspherelets.arrays import Floats, Ints, values_of
 from dspherelets.exceptions import SettingError, StoreError
@@ -14,7 +15,9 @@ from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.registry import families_for, kinds_of
 from dspherelets.geometry.tree import cuts
-from dspherelets.io.inputs import Layout, Selection
+from dspherelets.io.inputs import Layout, Selection, Source, open_source
+from dspherelets.io.inputs.selecting.conditions import conditions_of, shown
+from dspherelets.io.paths import Options
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.header import Header, check_same_job, read_header
 from dspherelets.io.results.points import GROUP
@@ -98,6 +101,22 @@ class FitResult:
         if given.missing_value is not None:
             return given
         return replace(given, missing_value=self.header["settings"].get("missing_value"))
+
+    def open(
+        self, data: Any, selection: Selection, options: Options, *, adding: bool = False
+    ) -> Source:
+        """Open new rows for a job, with a notice of the fit's conditions that they are spared."""
+        fit = self.layout
+        source = open_source(data, selection, like=fit, adding=adding, storage_options=options)
+        applied = {*source.layout.row_select, *source.layout.part_select, *(selection.select or ())}
+        conditions = conditions_of({**fit.row_select, **fit.part_select})
+        dropped = [shown(name, c) for name, c in conditions.items() if name not in applied]
+        if dropped and selection.select != {}:
+            source.notices.append(
+                f"The fit kept only rows with {' and '.join(dropped)}, which is not applied to "
+                "this input. To leave out rows here too, pass `select`."
+            )
+        return source
 
     def place_of(self, kind: str) -> int:
         """Return the place of a kind of piece along the dimension `kind`."""

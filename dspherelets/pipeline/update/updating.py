@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dspherelets import defaults
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
-from dspherelets.io.inputs import Selection, open_source
+from dspherelets.io.inputs import Selection
 from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.folder import Folder
 from dspherelets.io.results.points import output_row_bytes
@@ -66,7 +68,8 @@ def update(
         Where to write the new model, with the per-row outputs of the new rows. The same call
         resumes an unfinished one.
     group, variables, sample_dims, sample_axes, select, weights, missing_value
-        As for `fit`. By default the new rows are selected and weighted as the fit's were.
+        As for `fit`. By default the new rows are selected and weighted as the fit's were,
+        but conditions on time, `file` or position do not hold again. ``select={}`` drops all.
     points, outputs, noise
         As for `fit`.
     memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
@@ -81,7 +84,7 @@ def update(
     Raises
     ------
     InputError
-        If the features do not match, or the model has these rows already.
+        If the features or their units do not match, or the model has these rows already.
     StoreError
         If the model comes from release 1.0.0, or `store` holds something else.
 
@@ -124,7 +127,10 @@ def plan_update(
     settings = take(Settings, old.header["settings"] | own | {"manifold_dim": old.manifold_dim})
     settings.check_kinds(old.manifold_dim, len(old.features.scale))
     selection = _weighted(old, old.selection(take(Selection, keywords)))
-    source = open_source(data, selection, like=old.layout, storage_options=options.storage_options)
+    source = old.open(data, selection, options.storage_options, adding=True)
+    if inherited := source.layout.row_select:
+        # The record has them too, since `export` finds the rows again by it.
+        selection = replace(selection, select={**inherited, **(selection.select or {})})
     outputs = {} if store is None else settings.stored_outputs(old.depth)
     columns = columns_for(outputs, source, old.manifold_dim, old.depth, ())
 
@@ -179,10 +185,12 @@ def _updated(work: StartedJob, plan: Update, *, may_repeat: bool) -> FitResult:
     (_, old, settings), scan = plan, work.scan
     total, arriving = scan.source.layout.n_rows, arriving_for(old, scan, settings)
     with scan.checkpoints.clock("tables"):
-        arrival = scan.reduce("moments", arriving)
+        arrival = scan.reduce("moments", review.watching(old, arriving))
         review.check_rows(old, arrival, total, settings)
         if not may_repeat:
-            review.warn_of_copies(old, arrival, total)
+            of_sample, of_traces = np.split(arrival.met, [len(arriving.known)])
+            review.refuse_if_partly_added(old, scan, of_traces)
+            review.warn_of_copies(old, of_sample, total)
         fitted = merged(old, scan, settings, arriving, arrival)
         made = make_result(work, fitted, settings, old.layout, old.depth)
 
