@@ -128,7 +128,8 @@ def of_study(folder: Folder, _: Header) -> Contents:
         _image((_NARROW, 3.4), f"Error by {name}.", partial(draw, against=name))
         for name in ("level", "pieces", "parameters", "diameter")
     ]
-    trials = zip(table["d"], table["split"], table["verdict"], table["level"], strict=True)
+    verdicts = table.get("verdict", [""] * len(table["d"]))  # Stores of 1.0.0 have none.
+    trials = zip(table["d"], table["split"], verdicts, table["level"], strict=True)
     remarks = [
         f"d = {d}, {split}: {verdict or 'no verdict'}, at level {level}."
         for d, split, verdict, level in trials

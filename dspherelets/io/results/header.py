@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+import dspherelets
 from dspherelets.exceptions import StoreError
 from dspherelets.io.results.folder import Folder
 
@@ -60,6 +61,19 @@ def damaged(folder: Folder, how: str) -> StoreError:
     )
 
 
+def other_release(header: Header) -> str | None:
+    """Return the release that began a job, unless it is this one."""
+    release = header["versions"].get("dspherelets")
+    return None if release == dspherelets.__version__ else f"dspherelets {release}"
+
+
+def resumed_elsewhere(header: Header) -> str:
+    """Return what to do with another release's job, whose checkpoints only that release reads."""
+    if not (release := other_release(header)):
+        return ""
+    return f"Finish it with {release}, which began it, or pass `overwrite=True` to start again."
+
+
 def read_header(folder: Folder, kind: str | None = None) -> Header:
     """Return the root attributes of a finished result, made by the command `kind` if given."""
     header = find_header(folder)
@@ -72,7 +86,7 @@ def read_header(folder: Folder, kind: str | None = None) -> Header:
     if header["status"] not in (COMPLETE, MOVING):
         raise StoreError(
             f"{folder.name} is unfinished: its job is still running, or was stopped. "
-            "The same command resumes it."
+            + (resumed_elsewhere(header) or "The same command resumes it.")
         )
     if kind and header["dspherelets"] != kind:
         raise StoreError(

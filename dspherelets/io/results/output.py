@@ -9,6 +9,7 @@ from typing import Any
 from dspherelets import defaults
 from dspherelets.exceptions import InputError, SettingError, StoreError
 from dspherelets.io.inputs import Layout
+from dspherelets.io.inputs.inventory import local_file_token
 from dspherelets.io.paths import remote_errors
 from dspherelets.io.results import points
 from dspherelets.io.results.checkpoints import Checkpoints
@@ -25,6 +26,8 @@ from dspherelets.io.results.header import (
     find_header,
     has_lost_header,
     is_header,
+    other_release,
+    resumed_elsewhere,
     write_header,
 )
 from dspherelets.io.results.integrity import Sizes, check_group, check_result, stored_sizes
@@ -39,6 +42,11 @@ _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
 _USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
 _USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums"]
 _USUAL_GROUPS += ["constant_data", "em", "posterior"]
+# What jobs did before a setting was recorded, where that is not its default.
+_FORMERLY = {"outliers": "keep"}
+# These change what is read of an input, and so its fingerprint.
+_SELECTING = {"group", "variables", "sample_dims", "weights", "label", "select", "missing_value"}
+_SELECTING |= {"feature_weights"}
 
 
 class Output:
@@ -182,12 +190,20 @@ def is_done(folder: Folder, header: Header, *, overwrite: bool) -> bool:
         return False
     if overwrite or standing["status"] not in (COMPLETE, MOVING):
         return False
+    release = other_release(standing)
     if change := _change(standing, header):
+        maker = f"It comes from {release}, whose defaults may differ. " if release else ""
         raise StoreError(
-            f"{folder.name} holds another result: {change}. "
+            f"{folder.name} holds another result: {change}. {maker}"
             "Pass `overwrite=True` to replace it, or choose another output."
         )
     check_result(folder)
+    if release:
+        logger.warning(
+            "%s was made by %s, with the defaults of that release. "
+            "Pass `overwrite=True` to make it again with this one's.",
+            *(folder.name, release),
+        )
     return True
 
 
@@ -205,7 +221,11 @@ def _resumable(
     if pending and standing and finished and standing["job"] == pending["job"]:
         pending = None  # It was killed while tidying up.
     unfinished = pending or (None if finished else standing)
-    change = unfinished and (_change(unfinished, header) or _other_release(unfinished, header))
+    if unfinished and (advice := resumed_elsewhere(unfinished)):
+        if overwrite:
+            return None
+        raise StoreError(f"{folder.name} holds an unfinished job of another release. {advice}")
+    change = unfinished and _change(unfinished, header)
     if change and not overwrite:
         raise StoreError(
             f"{folder.name} holds an unfinished job that differs from this one: {change}. "
@@ -218,8 +238,8 @@ def _pending(folder: Folder) -> Header | None:
     """Return the record of the last job that began here, unless it is absent or garbled."""
     with suppress(ValueError):
         record = folder.get_json(_JOB_FILE)
-        if is_header(record) and record["job"].isalnum() and "arrays" in record:
-            return record
+        if is_header(record) and record["job"].isalnum():
+            return record if "arrays" in record or other_release(record) else None
     return None
 
 
@@ -265,12 +285,6 @@ def _clear_work(folder: Folder, *kept: str) -> None:
             folder.remove(key)
 
 
-def _other_release(old: Header, new: Header) -> str:
-    """Checkpoints are no part of the format, so only the release that wrote them reads them."""
-    before, now = old["versions"].get("dspherelets"), new["versions"]["dspherelets"]
-    return "" if before == now else f"dspherelets was {before} and is now {now}"
-
-
 def _change(old: Header, new: Header) -> str:
     """Name what differs between two jobs, or return "" if nothing does."""
     if old["dspherelets"] != new["dspherelets"]:
@@ -279,17 +293,33 @@ def _change(old: Header, new: Header) -> str:
         (key, _setting(old, new, key), _setting(new, old, key))
         for key in {**new["settings"], **old["settings"]}
     ]
-    changes = [f"{key} was {was!r} and is now {now!r}" for key, was, now in settings if was != now]
+    changes = {k: f"{k} was {was!r} and is now {now!r}" for k, was, now in settings if was != now}
+    of_input = "" if changes.keys() & _SELECTING else _input_change(old, new)
+    return "; ".join(filter(None, [*changes.values(), of_input]))
+
+
+def _input_change(old: Header, new: Header) -> str:
     before, now = old["fingerprint"], new["fingerprint"]
-    if parts := sorted(key for key in {*before, *now} if before.get(key) != now.get(key)):
-        # A saved mixture may have no fingerprint.
-        is_reshaped = "shape" in parts and before and now
-        shapes = f" ({before['shape']}, now {now['shape']})" if is_reshaped else ""
-        changes.append(f"the input changed in its {' and '.join(parts)}{shapes}")
-    return "; ".join(changes)
+    parts = sorted(key for key in {*before, *now} if before.get(key) != now.get(key))
+    # A saved mixture may have no fingerprint.
+    is_reshaped = "shape" in parts and before and now
+    shapes = f" ({before['shape']}, now {now['shape']})" if is_reshaped else ""
+    if parts and other_release(old) and not {"files", "values"} & set(parts):
+        # A plain file's size and time vouch for all of it, however a release describes it.
+        if not is_reshaped and "files" in now and local_file_token(new["input"]["name"]):
+            return ""
+        return (
+            f"the input changed, or is now read differently, in its {' and '.join(parts)}{shapes}"
+        )
+    return f"the input changed in its {' and '.join(parts)}{shapes}" if parts else ""
 
 
 def _setting(header: Header, other: Header, key: str) -> Any:
-    """Return a job's setting. One that it did not record, such as a newer one, has its default."""
+    """Return a job's setting. One that it did not record, such as a newer one, has its default.
+
+    Where the default has changed, either value is taken: the same command must still be done.
+    """
     off = False if isinstance(other["settings"].get(key), bool) else None
-    return header["settings"].get(key, getattr(defaults, key.upper(), off))
+    default = getattr(defaults, key.upper(), off)
+    is_default = other["settings"].get(key) == default
+    return header["settings"].get(key, default if is_default else _FORMERLY.get(key, default))
