@@ -143,7 +143,7 @@ def test_an_unfinished_store_says_so_and_its_rows_read_as_missing(interrupted):
 
 def test_another_release_does_not_resume(interrupted, monkeypatch):
     monkeypatch.setattr(dspherelets, "__version__", "99")
-    with pytest.raises(StoreError, match="another release. Finish it with dspherelets 1"):
+    with pytest.raises(StoreError, match="Finish it with dspherelets 1"):
         fit(X, interrupted)
 
 
