@@ -28,7 +28,7 @@ GARBLED = [b"", b'{"job', b"[]", b'{"attributes": {"dspherelets": 1}}', b"\xff\x
 def write(folder, version, *, overwrite=True, stop=False):
     """Run a job whose tables all hold the word `version`."""
     header = {"dspherelets": "study", "settings": {"version": version}, "input": {}}
-    header |= {"fingerprint": {}, "versions": {"dspherelets": "1"}}
+    header |= {"fingerprint": {}, "versions": {"dspherelets": dspherelets.__version__}}
     table = {"train_mse": Variable(("row",), np.array([version], object))}
     with open_output(folder, header, overwrite=overwrite) as output:
         if output:
