@@ -233,7 +233,8 @@ def _by_feature(model: Model) -> tuple[str, Floats, Floats]:
     which = "held-out" if len(held_out) else "training"
     observed = np.asarray(held_out if len(held_out) else model.sample.observed, float)
     projector = Query(result).projector()
-    X = read_only(projector.filler.fill(observed) if projector.filler else observed)
+    filler = projector.filler
+    X = read_only(filler.fill(observed, plausibly=True) if filler else observed)
     node = projector.nodes(np.where(complete_rows(X), result.tree.route(X), -1))
     gap = np.ma.masked_invalid(observed - projector.pieces.project(X, node)[0])
     spread, error = np.ma.masked_invalid(observed).std(axis=0), np.ma.sqrt((gap**2).mean(axis=0))

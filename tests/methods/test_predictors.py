@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import clone
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_regression
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -136,3 +136,14 @@ def test_the_deep_ocean_is_predicted_as_well_as_by_neighbours(shared):
         for each in (SphereletRegressor(), KNeighborsRegressor(5))
     )
     assert ours < 1.05 * peer
+
+
+def test_wide_rows_keep_a_linear_target():
+    X, y = make_regression(900, 140, n_informative=60, noise=1, random_state=0)
+    assert SphereletRegressor().fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.99
+
+
+def test_more_features_than_rows_do_not_make_it_sure():
+    X, y = make_regression(400, 500, n_informative=20, noise=1, random_state=0)
+    mean, std = SphereletRegressor().fit(X[:300], y[:300]).predict(X[300:], return_std=True)
+    assert np.mean(np.abs(mean - y[300:]) < 2 * std) > 0.8

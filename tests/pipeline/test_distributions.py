@@ -159,3 +159,45 @@ def test_denoising_real_rows_beats_the_input_and_every_projection(read, noise, s
     assert mse(model.denoise(X), clean) < mse(X, clean)
     others = [X, *(model.project(X, level=level) for level in range(model.depth + 1))]
     assert mse(model.denoise(X, noise), clean) < min(mse(other, clean) for other in others)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2])
+def test_filled_rows_stay_out_of_the_middle_of_a_closed_shape(share):
+    X, clean = datasets.torus(20_000, noise=0.05), datasets.torus(2000, random_state=3)
+    model, noisy = (
+        fit(hide(X, share), manifold_dim=2, missing="fill"),
+        real_data.with_noise(clean, 0.05),
+    )
+    assert model.verdict == "noise-reached"
+    assert model.p_value([[0.0, 0.0, 0.0]]) < 0.01
+    assert mse(model.project(noisy), clean) < 0.85 * mse(noisy, clean)
+    assert_allclose(model.draw(20_000).var(axis=0), X.var(axis=0), rtol=0.07)
+
+
+def test_gaps_in_ordered_terrain_cost_nothing(shared):
+    X = real_data.lidar_ground()
+    models = (fit(hide(X, 0.2), manifold_dim=2, missing=rule) for rule in ("fill", "drop"))
+    filled, dropped = (np.median(model.residual(X)) for model in models)
+    assert filled < dropped
+
+
+@pytest.mark.parametrize(("rows", "noise"), [(700, 0.01), (5000, 0.003)])
+def test_curvature_is_not_smoothed_away_as_noise(rows, noise):
+    clean = datasets.torus(rows)
+    X = real_data.with_noise(clean, noise)
+    assert mse(fit(X, manifold_dim=2).denoise(X), clean) < 1.03 * mse(X, clean)
+
+
+@pytest.mark.parametrize("rows", [3000, 20_000])
+def test_constant_features_do_not_hide_the_noise(rows):
+    clean = datasets.torus(rows)
+    X = real_data.with_noise(clean, 0.05)
+    plain, padded = (
+        fit(Y, manifold_dim=2).denoise(Y)[:, :3] for Y in (X, np.pad(X, ((0, 0), (0, 2))))
+    )
+    assert mse(padded, clean) < min(1.05 * mse(plain, clean), 0.98 * mse(X, clean))
+
+
+def test_outputs_need_a_store():
+    with pytest.raises(SettingError, match="`store`"):
+        fit(datasets.circle(500), manifold_dim=1, outputs=["p_value"])

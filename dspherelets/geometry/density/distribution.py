@@ -10,6 +10,7 @@ from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.density import tuning
 from dspherelets.geometry.density.conformal import Ranker
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
+from dspherelets.geometry.density.filler import Fillers
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.noise import Denoiser, estimate_noise, safe_step
 from dspherelets.geometry.density.samples import covariances_of, serial
@@ -25,8 +26,8 @@ class Density:
     """The distribution of a fit's rows, in fitted coordinates.
 
     Its parts are small, can be pickled, and serve any block of rows (n, p), with NaN for gaps.
-    `held_out` may have gaps, and may be empty. `sample` has complete training rows. `filler` is the
-    mixture that filled the fit's gaps, if one did.
+    `held_out` may have gaps, and may be empty. `sample` has complete training rows. `fillers` are
+    those of a fit that filled gaps, and `found_noise` is the height of its floor, if it had one.
     """
 
     def __init__(
@@ -36,23 +37,25 @@ class Density:
         manifold_dim: int,
         held_out: Array,
         sample: Array,
-        filler: Mixture | None = None,
+        fillers: Fillers | None = None,
+        found_noise: float | None = None,
         spread: Spread = serial,
     ) -> None:
         self.cells = Covariances.of(tree, moments, spread)
-        self.manifold_dim, self.sample, self.filler = manifold_dim, sample, filler
+        self.manifold_dim, self.sample = manifold_dim, sample
+        self.fillers, self.found_noise = fillers, found_noise
         # Rows come in the input's order, and the first few must stand for all.
         self.held_out = held_out[np.random.default_rng(0).permutation(tuning.observed(held_out))]
 
     @cached_property
     def mixture(self) -> Mixture | Rescaled:
         """The mixture of greatest held-out likelihood: for `log_density` and `draw`."""
-        return self._best(tuning.surprise)
+        return self._best(tuning.surprise, self.fillers.likeliest if self.fillers else None)
 
     @cached_property
     def filling(self) -> Mixture | Rescaled:
         """The mixture that best fills hidden values."""
-        return self._best(tuning.filling_error)
+        return self._best(tuning.filling_error, self.fillers.closest if self.fillers else None)
 
     @cached_property
     def ranker(self) -> Ranker:
@@ -61,10 +64,11 @@ class Density:
 
     @cached_property
     def noise(self) -> float:
-        """An estimate of the noise's standard deviation, which errs on the low side."""
-        return estimate_noise(
-            self.cells, self.for_all_rows(self._likeliest).level, self.manifold_dim
-        )
+        """The noise's standard deviation: the floor's, or else a cautious estimate."""
+        if self.found_noise is not None:
+            return self.found_noise
+        level = self.for_all_rows(self._likeliest).level
+        return estimate_noise(self.cells, level, self.manifold_dim, read_only(self.sample))
 
     def denoiser(self, noise: float | None = None) -> Denoiser:
         """Return what removes white noise of this standard deviation, or of the estimated one."""
@@ -98,15 +102,15 @@ class Density:
         start = Smoothing(level, parent=0.0 if cells.wide else 4.0)
         return tuning.choose(self.folds, tuning.surprise, start)
 
-    def _best(self, loss: tuning.Loss) -> Mixture | Rescaled:
+    def _best(self, loss: tuning.Loss, filler: Mixture | None) -> Mixture | Rescaled:
         """Return the cells' mixture or the filler. Filled rows look thinner than they are."""
         tested = bool(self.folds) and self.folds[0].cells is self.cells
-        if self.filler is not None and not tested:
-            return self.filler
+        if filler is not None and not tested:
+            return filler
         mixture = self._of_cells(loss)
-        if self.filler is None:
+        if filler is None:
             return mixture
-        return min(self.filler, mixture, key=lambda each: loss(each, self.folds[0].rows).sum())
+        return min(filler, mixture, key=lambda each: loss(each, self.folds[0].rows).sum())
 
     def _of_cells(self, loss: tuning.Loss) -> Mixture | Rescaled:
         """Return the cells' mixture, with a unit for each feature if the folds bear that out."""

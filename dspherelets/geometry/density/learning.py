@@ -16,6 +16,7 @@ SMALLEST_CELL = 6
 _MOST_VALUES = 2**22
 _ROOT_STEPS, _ROOT_ROWS = 6, 4096
 _ROUNDS, _SOFT_STEPS = 3, 3
+_COMPLETE_SHARE = 0.1
 
 
 class Learned(NamedTuple):
@@ -45,17 +46,19 @@ def rows_to_learn(n_features: int) -> int:
     return max(_MOST_VALUES // n_features, 512)
 
 
-def learn(X: Floats, weights: Floats, rank: int, loss: Loss, spread: Spread) -> Learned:
+def learn(
+    X: Floats, weights: Floats, rank: int, loss: Loss, spread: Spread, start: Learned | None = None
+) -> Learned:
     """Return the mixture of least loss for rows (n, p) that each have an observed feature.
 
-    One Gaussian fills the gaps. A tree grown on the filled rows fills them better, and so on for a
-    few rounds. The last tree's cells are then refined by soft EM steps.
+    A first mixture fills the gaps. A tree grown on the filled rows fills them better, and so on for
+    a few rounds, or for one from a `start`. The last tree's cells are refined by soft EM steps.
     """
     (n, p), gappy = X.shape, np.isnan(X).any()
-    mixture = one_gaussian(X[:_ROOT_ROWS], weights[:_ROOT_ROWS], rank, spread)
     depth = int(math.log2(max(n / (2 * SMALLEST_CELL), 1)))
     smoothing = Smoothing(min(usual_level(n, rank or p), depth), parent=0.0 if rank else 4.0)
-    for _ in range(_ROUNDS if gappy else 1):
+    mixture = start.mixture() if start else _first_mixture(X, weights, rank, smoothing, spread)
+    for _ in range(_ROUNDS if gappy and not start else 1):
         rows = Completed.of(mixture, X, weights)
         reach = min(depth, smoothing.level + (2 if gappy else 4))
         folds = [
@@ -70,6 +73,18 @@ def learn(X: Floats, weights: Floats, rank: int, loss: Loss, spread: Spread) -> 
     for _ in range(_SOFT_STEPS):
         cells = Completed.of(cells.mixture(smoothing), X, weights).in_cells(cells, spread)
     return Learned(cells, smoothing)
+
+
+def _first_mixture(
+    X: Floats, weights: Floats, rank: int, smoothing: Smoothing, spread: Spread
+) -> Mixture:
+    """Prefer the complete rows' cells. One Gaussian's doubt about the gaps thickens every cell."""
+    whole = np.flatnonzero(~np.isnan(X).any(axis=1))
+    if not max(_COMPLETE_SHARE * len(X), 2 * SMALLEST_CELL) <= len(whole) < len(X):
+        return one_gaussian(X[:_ROOT_ROWS], weights[:_ROOT_ROWS], rank, spread)
+    level = usual_level(len(whole), rank or X.shape[1])
+    cells = covariances_of(X[whole], level, SMALLEST_CELL, rank, weights[whole], spread)
+    return cells.mixture(smoothing._replace(level=level, diagonal=0.25))
 
 
 def one_gaussian(X: Floats, weights: Floats, rank: int, spread: Spread) -> Mixture:

@@ -8,7 +8,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.density.conditioning import Gappy, Gaussians, Wanted, condition
+from dspherelets.geometry.kernels.hashing import FILL_STREAM, uniforms
 from dspherelets.geometry.kernels.jit import kernel
+from dspherelets.geometry.rows.repeats import row_hashes
 
 _BEAM = 8  # nodes that a row keeps at each level
 _HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
@@ -28,6 +30,16 @@ class Posterior(NamedTuple):
     def average(self, values: Floats) -> Floats:
         """Return each row's mean over its components of `values` (pairs, columns)."""
         return weighted_sums(values, self.row, self.share, len(self.place))
+
+    def drawn(self) -> "Posterior":
+        """Keep one component for each row, by its chance and a hash of the row's values."""
+        values = np.ascontiguousarray(self.rows.values + 0.0)
+        keys = row_hashes(values).view(np.int64)[self.row] + self.node
+        wait = -np.log1p(-uniforms(0, FILL_STREAM, keys)) / self.share
+        first = np.full(len(self.place), np.inf)
+        np.minimum.at(first, self.row, wait)
+        won = wait == first[self.row]
+        return self._replace(row=self.row[won], node=self.node[won], share=np.ones(won.sum()))
 
 
 class Mixture(NamedTuple):
@@ -96,11 +108,15 @@ class Mixture(NamedTuple):
                 out[found.place] -= found.average(entropy[:, None])[:, 0]
         return out
 
-    def fill(self, X: Array) -> Array:
-        """Return a copy of X with the expected value in each gap. An empty row stays NaN."""
+    def fill(self, X: Array, *, plausibly: bool = False) -> Array:
+        """Return a copy of X with the expected value in each gap. An empty row stays NaN.
+
+        Where a row could lie on several sheets, that value lies between them. A row that is
+        filled `plausibly` lies on one, since only one of its components is asked.
+        """
         out, gappy = _with_gaps(X)
         for found in self.posteriors(X[gappy]):
-            at = gappy[found.place]
+            at, found = gappy[found.place], found.drawn() if plausibly else found
             moved = found.average(self.expect(found).expected)[:, : self.n_features]
             out[at] = np.where(np.isnan(out[at]), moved, out[at])
         return out

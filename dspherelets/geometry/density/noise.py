@@ -9,8 +9,11 @@ from dspherelets.arrays import Array, Floats
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.tuning import Fold
+from dspherelets.geometry.density.units import units_of
+from dspherelets.geometry.tree.cuts import by_level
 
-_THIN_CELLS = 0.1  # the quantile of the cells' thickness that is put down to noise
+_THIN = 0.1  # the quantile of the cells' thickness that is put down to noise
+_NULL = 1e-12
 
 
 class Denoiser(NamedTuple):
@@ -26,17 +29,42 @@ class Denoiser(NamedTuple):
         return np.where(np.isfinite(X), X + self.step * (clean - X), clean)
 
 
-def estimate_noise(cells: Covariances, level: int, manifold_dim: int) -> float:
-    """Return the noise's standard deviation, from how thick a level's thinner cells are."""
-    top = cells.down_to(level)
-    leaves, p = top.tree.leaves(), cells.mean.shape[1]
+def estimate_noise(cells: Covariances, level: int, manifold_dim: int, sample: Array) -> float:
+    """Return a cautious standard deviation of the noise: no more than the thinnest cells allow.
+
+    Detail that is taken for noise would be smoothed away, whereas noise that is missed only stays.
+    """
     if cells.wide:
-        rank = cells.matrix.shape[1]
+        top = cells.down_to(level)
+        leaves, (_, rank, p) = top.tree.leaves(), cells.matrix.shape
         rest = top.variance[leaves] - np.sum(top.matrix[leaves] ** 2, axis=(1, 2))
-        thickness = rest / (p - rank)
-    else:
-        thickness = np.median(np.linalg.eigvalsh(top.matrix[leaves])[:, : p - manifold_dim], axis=1)
-    return float(np.sqrt(max(np.quantile(thickness, _THIN_CELLS), 0.0)))
+        varying = np.ptp(sample, axis=0) > 0
+        calm = units_of(cells, level, sample)[varying] ** 2 if varying.any() else np.zeros(1)
+        variance = np.quantile(rest, _THIN) / (p - rank) * np.quantile(calm, _THIN / 10)
+        return float(np.sqrt(max(variance, 0.0)))
+
+    spectrum = np.linalg.eigvalsh(cells.matrix)
+    # Constant and repeated features have no noise of their own.
+    spectrum = spectrum[:, spectrum[0] > _NULL * spectrum[0, -1]].clip(0)
+    p = spectrum.shape[1]
+    if p <= manifold_dim:
+        return 0.0
+    # The least of p eigenvalues from n rows of noise lies this far below its variance.
+    edge = np.maximum(1 - np.sqrt(p / np.maximum(cells.rows, 1)), 1e-3) ** 2
+    thickness = np.minimum(
+        np.median(spectrum[:, : p - manifold_dim], axis=1), spectrum[:, 0] / edge
+    )
+    parent, levels = cells.tree.parent, cells.tree.level
+    for coarser in range(min(level, cells.tree.depth), -1, -1):
+        cut = by_level(parent, levels, coarser)
+        full = cells.rows[cut] >= 1.25 * p + 6
+        if full.mean() > 0.5:
+            cut = cut[full]
+            break
+    fine, coarse = (np.quantile(thickness[at], _THIN) for at in (cut, parent[cut].clip(0)))
+    # What still falls from one level to the next is misfit, and would go on falling at this rate.
+    misfit = max(coarse - fine, 0.0) / (max(2 ** (4 / manifold_dim), 2) - 1)
+    return float(np.sqrt(max(fine - misfit, 0.0)))
 
 
 def safe_step(folds: Sequence[Fold], smoothing: Smoothing, noise: float) -> float:

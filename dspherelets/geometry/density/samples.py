@@ -9,7 +9,7 @@ from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.moments import LeafMoments, leading_eigenpairs
 from dspherelets.geometry.density.conditioning import Gappy, Wanted, condition
 from dspherelets.geometry.density.covariances import Covariances
-from dspherelets.geometry.density.mixture import Mixture, weighted_sums
+from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.kernels.subspace import leading_subspace
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.growth import grow_tree
@@ -93,9 +93,12 @@ class Completed(NamedTuple):
             parts.append((found.place[row], node, found.share, values[:, : X.shape[1]]))
         return cls(mixture, X, weights, *map(np.concatenate, zip(*parts, strict=True)))
 
-    def filled(self) -> Floats:
-        """Return each row's mean."""
-        return weighted_sums(self.values, self.row, self.share, len(self.X))
+    def drawn(self) -> Floats:
+        """Return each row as one of its components sees it, chosen by their shares."""
+        order = np.argsort(self.row, kind="stable")
+        chance = np.arange(len(self.X)) + np.random.default_rng(0).random(len(self.X))
+        chosen = np.searchsorted(np.cumsum(self.share[order]), chance)
+        return self.values[order[np.minimum(chosen, len(order) - 1)]]
 
     def only(self, chosen: Array) -> "Completed":
         """Return the rows in a mask."""
@@ -105,8 +108,9 @@ class Completed(NamedTuple):
 
     def regrown(self, depth: int, smallest: int, rank: int, spread: Spread) -> Covariances:
         """Return the expected moments in a new tree, grown on the filled rows."""
-        tree, slot = grow(self.filled(), depth, smallest, spread)
-        return self.covariances(tree, slot[self.row], rank, spread)
+        tree = grow(self.drawn(), depth, smallest, spread)[0]
+        slot = np.searchsorted(tree.leaves(), tree.route(read_only(self.values)))
+        return self.covariances(tree, slot, rank, spread)
 
     def in_cells(self, cells: Covariances, spread: Spread) -> Covariances:
         """Return the expected moments in the cells that the mixture was made of: an EM step."""

@@ -41,9 +41,10 @@ class Rescaled(NamedTuple):
         """See `Mixture.typicality`."""
         return self.mixture.typicality(X / self.unit) - np.log(self.unit).sum()
 
-    def fill(self, X: Array) -> Array:
+    def fill(self, X: Array, *, plausibly: bool = False) -> Array:
         """See `Mixture.fill`."""
-        return np.where(np.isfinite(X), X, self.mixture.fill(X / self.unit) * self.unit)
+        filled = self.mixture.fill(X / self.unit, plausibly=plausibly)
+        return np.where(np.isfinite(X), X, filled * self.unit)
 
     def draw(self, n: int, seed: int) -> Floats:
         """See `Mixture.draw`."""

@@ -5,7 +5,7 @@ import numpy as np
 from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.kernels.jit import kernel
 
-HOLDOUT_STREAM, SAMPLE_STREAM, AXIS_STREAM = 0, 1, 2
+HOLDOUT_STREAM, SAMPLE_STREAM, AXIS_STREAM, FILL_STREAM = range(4)
 
 
 @kernel

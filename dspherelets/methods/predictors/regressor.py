@@ -9,15 +9,19 @@ from dspherelets.exceptions import InputError
 from dspherelets.geometry.density.learning import Learned, learn
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
+from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.methods.batches import Examples, dense
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
 
 # isort: split
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import cross_val_predict
 from sklearn.utils.validation import validate_data
 
 _FEWEST_TESTED, _MOST_TESTED = 40, 2048
 _WITHIN_TWO = 0.9545
+_RIDGES = np.logspace(-8, 2, 21)  # shares of a feature's scatter
 
 
 class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
@@ -112,8 +116,28 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
 
     def _joined(self, X: Floats, y: Floats) -> Floats:
         """Put features beside targets. A first column of zeros gives every row something seen."""
-        targets = (y - self._origin) / self._unit
-        return np.hstack([np.zeros((len(X), 1)), X[:, self._varying], targets])
+        X, targets = X[:, self._varying], (y - self._origin) / self._unit
+        linear = X @ self._slopes + self._intercepts
+        return np.hstack([np.zeros((len(X), 1)), X, linear, targets])
+
+    def _with_ridge(self, rows: Examples, wide: bool) -> Floats:
+        """Join the rows. Wide ones get a ridge's predictions, which few directions could miss."""
+        X, whole = rows.X[:, self._varying], complete_rows(rows.X[:, self._varying])
+        self._slopes, self._intercepts = np.empty((X.shape[1], 0)), np.empty(0)
+        if not (wide and X.size and whole.sum() >= _FEWEST_TESTED):
+            return self._joined(rows.X, rows.y)
+        X, w, targets = X[whole], rows.weights[whole], (rows.y[whole] - self._origin) / self._unit
+        size, count = w.sum() * X.var(axis=0).mean() or 1.0, targets.shape[1]
+        ridge = RidgeCV(size * _RIDGES, alpha_per_target=True).fit(X, targets, w)
+        self._slopes, self._intercepts = (
+            ridge.coef_.reshape(count, -1).T,
+            np.ravel(ridge.intercept_),
+        )
+        # A ridge fits its own rows too well, so the cells see what it makes of rows left out.
+        unseen = cross_val_predict(Ridge(ridge.alpha_), X, targets, params={"sample_weight": w})
+        joined = self._joined(rows.X, rows.y)
+        joined[whole, -2 * count : -count] = unseen.reshape(-1, count)
+        return joined
 
     def _learn(self, rows: Examples, spread: Spread) -> Learned:
         self._varying, count = varying(rows.X), rows.y.shape[1]
@@ -128,8 +152,9 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
         def error(mixture: Mixture | Rescaled, joined: Array) -> Floats:
             return np.sum((mixture.fill(hidden(joined)) - joined)[:, -count:] ** 2, axis=1)
 
-        joined, w = self._joined(rows.X, rows.y), rows.weights
-        rank, n = self._rank(joined.shape[1]), min(len(joined) // 10, _MOST_TESTED)
+        rank, n = self._rank(self._varying.sum() + count), len(rows.y)
+        n = min(max(n // 10, _FEWEST_TESTED), n // 5, _MOST_TESTED)
+        joined, w = self._with_ridge(rows, wide=rank > 0), rows.weights
         if n < _FEWEST_TESTED:
             self._widening = np.ones(count)
             return learn(joined, w, rank, error, spread)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dspherelets import defaults
+from dspherelets.exceptions import SettingError
 from dspherelets.io.inputs import Layout, Selection, Source, open_source
 from dspherelets.io.paths import Location, Options
 from dspherelets.io.results.points import Columns, output_row_bytes
@@ -162,6 +163,10 @@ def plan_fit(
     layout, d = source.layout, sizing.planned_dim(settings, source)
     settings.check_shape(layout.n_rows, layout.n_features)
     depth = sizing.largest_sizes(settings, source).max_depth
+    if store is None and settings.outputs:
+        raise SettingError(
+            "`outputs` are written to a `store`. Give one, or call the model's methods."
+        )
     outputs = {} if store is None else settings.stored_outputs(depth)
     columns = columns_for(outputs, source, d, depth, settings.dense_levels(depth))
     passes = passes_for(settings, layout.n_features, settings.least_dim)

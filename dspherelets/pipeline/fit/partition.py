@@ -10,6 +10,7 @@ from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.cells.moments import Anchors, place_anchors, sketch_rank
+from dspherelets.geometry.density.filler import Fillers, fit_fillers
 from dspherelets.geometry.tree.growth import grow_tree
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.notices import warn
@@ -42,6 +43,7 @@ class Overview(NamedTuple):
     held_out_positions: Ints
     held_out_weights: Floats
     strays: Strays
+    fillers: Fillers | None = None  # if the rows that the tree was grown on had gaps
 
     def counted(self, training: int, held_out: int) -> "Overview":
         """Take the rows that a pass found inside the fence, and warn of the others."""
@@ -89,34 +91,36 @@ def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, l
     warn_of_repeated_rows(surveyed)
 
     screening = Screening(features, holdout, counts.complete < counts.total, surveyed.strays.fence)
+    fillers = None
     if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
-        surveyed, screening = _with_filler(scan, trials, surveyed, screening)
+        surveyed, screening, fillers = _with_filler(scan, trials, surveyed, screening)
     partitions = [_partition(scan, trial, surveyed) for trial in trials]
     positions, shown = surveyed.rows(shown_sample_size(p))
     warn_of_unlike_scales(shown)
     held_out = features.prepare(held.values), held.positions, held.weights
-    return Overview(counts, screening, positions, shown, *held_out, surveyed.strays), partitions
+    overview = Overview(counts, screening, positions, shown, *held_out, surveyed.strays, fillers)
+    return overview, partitions
 
 
 def _with_filler(
     scan: Scan, trials: Sequence[Settings], surveyed: Surveyed, screening: Screening
-) -> tuple[Surveyed, Screening]:
+) -> tuple[Surveyed, Screening, Fillers]:
     """Learn from the sample how to fill gaps, and fill its own."""
-    from dspherelets.geometry.density.filler import fit_filler
-
     sample, counts = surveyed.sample, surveyed.counts
     X, d = (
         surveyed.features.prepare(sample.values),
         max(planned_dim(t, scan.source) for t in trials),
     )
     weights = sample.weights / sample.weights.mean()
-    filler = fit_filler(X, d, trials[0].random_state, scan.spread, weights)
-    [filled] = scan.spread(lambda part: (filler.fill(part),), X)
+    fillers = fit_fillers(X, d, trials[0].random_state, scan.spread, weights)
+    filler = fillers.likeliest
+    [filled] = scan.spread(lambda part: (filler.fill(part, plausibly=True),), X)
     # The rows that were not sampled are empty, stray or of no weight, and may be all gaps.
     counted = counts.training + counts.held_out
     gaps = np.isnan(X).mean() * counted + surveyed.strays.share * counted + counts.total - counted
     few = gaps * X[0].nbytes <= _KEPT_FILLS_BYTES
-    return surveyed._replace(filled=filled), screening._replace(filler=filler, keeps_fills=few)
+    screening = screening._replace(filler=filler, keeps_fills=few)
+    return surveyed._replace(filled=filled), screening, fillers
 
 
 def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:

@@ -44,7 +44,7 @@ class Screening(NamedTuple):
             observed[self.fence.outside(rows.values)] = False
         X = np.where(observed, X, np.nan)
         if fills is None:
-            X = self.filler.fill(X)
+            X = self.filler.fill(X, plausibly=True)
         else:
             X[~observed] = fills
         return read_only(X), observed

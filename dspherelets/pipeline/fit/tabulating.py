@@ -9,7 +9,6 @@ import numpy as np
 from dspherelets import defaults
 from dspherelets.arrays import Variable, labelled, names_along
 from dspherelets.geometry.choices.local_dimension import local_dimensions
-from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.geometry.pieces.scores import Score, ratio, score_cut
@@ -66,9 +65,8 @@ def all_tables(fitted: Fitted, judged: Mapping[str, Table], names: list[str]) ->
         "moments": groups.moments_table(tree, fitted.moments),
         "sums": groups.sums_table({one.family: (one.sums, one.errors) for one in fitted.families}),
     }
-    # An update may fill with what it derives from the cells, which needs no table of its own.
-    if isinstance(filler := overview.screening.filler, Mixture):
-        tables["filler"] = groups.mixture_table(filler)
+    if overview.fillers:
+        tables["filler"] = groups.fillers_table(overview.fillers)
     for name, table in tables.items():
         if any("feature" in variable.dims for variable in table.values()):
             tables[name] = {"feature": groups.used_names(features, names), **table}

@@ -10,6 +10,7 @@ from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.density.conditioning import Gaussians, padded
+from dspherelets.geometry.density.filler import Fillers
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.pieces.family import Arrays, Family
 from dspherelets.geometry.pieces.scores import ErrorSums
@@ -144,8 +145,24 @@ def sums_from(table: Table, family: Family) -> tuple[Floats, ErrorSums]:
     return fitting, ErrorSums(*errors)
 
 
-def mixture_table(mixture: Mixture) -> Table:
-    """Return the Gaussians that filled a fit's gaps."""
+def fillers_table(fillers: Fillers) -> Table:
+    """Return the Gaussians that fill a fit's gaps. Each mixture's names start with its own."""
+    return {
+        f"{role}_{name}": variable._replace(dims=(f"{role}_node", *variable.dims[1:]))
+        for role, mixture in fillers._asdict().items()
+        for name, variable in _mixture_table(mixture).items()
+    }
+
+
+def fillers_from(table: Table) -> Fillers:
+    """Undo `fillers_table`."""
+    return Fillers._make(
+        _mixture_from({name.removeprefix(f"{role}_"): one for name, one in table.items()})
+        for role in Fillers._fields
+    )
+
+
+def _mixture_table(mixture: Mixture) -> Table:
     own, p = mixture.gaussians, mixture.n_features
     return {
         "parent_node": labelled("node", mixture.parent, "parent, -1 for the root"),
@@ -158,8 +175,7 @@ def mixture_table(mixture: Mixture) -> Table:
     }
 
 
-def mixture_from(table: Table) -> Mixture:
-    """Undo `mixture_table`."""
+def _mixture_from(table: Table) -> Mixture:
     arrays = values_of(table)
     wide = {name: padded(arrays[name]) for name in ("mean", "matrix")}
     gaussians = Gaussians._make(wide.get(name, arrays[name]) for name in Gaussians._fields)

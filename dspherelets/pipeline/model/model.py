@@ -300,7 +300,8 @@ class Model(ByPublicName):
         Parameters
         ----------
         noise : float, optional
-            The noise's standard deviation in each fitted feature. By default it is estimated.
+            The noise's standard deviation in each fitted feature. By default it is the fit's
+            `noise`, or a cautious estimate if the fit reached no floor.
 
         Returns
         -------

@@ -55,7 +55,7 @@ class PlacedRows:
         filler = self.projector.filler
         if filler is None or complete_rows(self.observed).all():
             return self.observed
-        return read_only(filler.fill(self.observed))
+        return read_only(filler.fill(self.observed, plausibly=True))
 
     @cached_property
     def leaf(self) -> Ints:

@@ -10,6 +10,7 @@ from dspherelets.arrays import Floats, Ints, values_of
 from dspherelets.exceptions import SettingError, StoreError
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.density.distribution import Density
+from dspherelets.geometry.density.filler import Fillers
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.pieces.family import NodePieces
@@ -26,7 +27,7 @@ from dspherelets.notices import warn
 from dspherelets.pipeline import checks
 from dspherelets.pipeline.model.cut import Cut
 from dspherelets.pipeline.model.findings import judge
-from dspherelets.pipeline.model.groups import features_from, mixture_from, moments_from, tree_from
+from dspherelets.pipeline.model.groups import features_from, fillers_from, moments_from, tree_from
 
 #: The cuts that split until a variable of `nodes` is low enough.
 _BOUNDED = {"tolerance": "train_mse", "max_error": "max_error"}
@@ -76,18 +77,20 @@ class FitResult:
         """The distribution of the rows."""
         moments = self.moments("the distribution of its rows")
         held_out, sample = (self.groups[name]["observed"].values for name in ("held_out", "sample"))
-        return Density(self.tree, moments, self.manifold_dim, held_out, sample, self._own_filler)
+        noise = self.header["model"]["noise"]
+        return Density(self.tree, moments, self.manifold_dim, held_out, sample, self.fillers, noise)
 
     @property
     def filler(self) -> Mixture | Rescaled | None:
         """What fills a row's gaps before it is placed, if the fit filled gaps."""
         if self.header["settings"]["missing"] != "fill":
             return None
-        return self._own_filler or self.density.filling
+        return self.fillers.likeliest if self.fillers else self.density.mixture
 
     @cached_property
-    def _own_filler(self) -> Mixture | None:
-        return mixture_from(self.groups["filler"]) if "filler" in self.groups else None
+    def fillers(self) -> Fillers | None:
+        """The mixtures that the fit learned, if its own rows had gaps to fill."""
+        return fillers_from(self.groups["filler"]) if "filler" in self.groups else None
 
     @cached_property
     def digest(self) -> str:

@@ -103,7 +103,7 @@ def _overview(old: FitResult, screening: Screening, arrival: Arrival, total: int
     most = held_sample_size(counts.total, p)
     held = pooled("held_out", before.held_out, arrival.held_out, new.held_out, most)
     rows = shown.positions, shown.values, held.values, held.positions, held.weights
-    return Overview(counts, screening, *rows, Strays(screening.fence))
+    return Overview(counts, screening, *rows, Strays(screening.fence), old.fillers)
 
 
 def _uniform(samples: list[tuple[int, int]], most: int, rng: np.random.Generator) -> Ints:
