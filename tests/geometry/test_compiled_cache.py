@@ -62,10 +62,10 @@ def test_a_change_in_a_kernel_of_another_file_is_noticed(start, tmp_path):
 
 def test_empty_and_cut_files_are_made_again(start, tmp_path):
     printed(start())
-    first, second = (tmp_path / "cache").rglob("*.nbc")
-    first.write_bytes(b"")
-    second.write_bytes(second.read_bytes()[:-9])
-    assert [printed(start()) for _ in range(2)] == ["21 compiled", "21 kept"]
+    [file] = (tmp_path / "cache").rglob("*.nbc")
+    for damaged in (b"", file.read_bytes()[:-9]):
+        file.write_bytes(damaged)
+        assert [printed(start()) for _ in range(2)] == ["21 compiled", "21 kept"]
 
 
 def test_processes_that_start_together_keep_their_signatures_apart(start):

@@ -13,10 +13,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
@@ -47,32 +50,58 @@ def inlined_summing(function: F) -> F:
 
 def _compile(function: F, **options: Any) -> F:
     options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled: Any = _Entry(function, options)
-    compiled.inner = _Inner(function, options | {"no_cpython_wrapper": True})
-    return cast(F, compiled)
+    return cast(F, _Entry(function, options))
 
 
-class _Cached(CPUDispatcher):
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function, locals={}, targetoptions=options)
-        try:
-            self._cache = _Cache(function, type(self).__name__)
-        except RuntimeError:  # Neither the install nor the home folder can be written.
-            _warn_of_no_cache()
+class _Unlinked(JITCodeLibrary):
+    """Code that only runs as a part of its callers, which optimise and assemble it.
+
+    Numba would do both at every level of calls, which is a third of a first fit's wait.
+    """
+
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda *_: None)  # Kernels keep no Python objects.
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
 
 
-class _Inner(_Cached):
+class _InnerCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _Unlinked(target.codegen(), "inner"), *others)
+
+
+class _Inner(CPUDispatcher):
     """A kernel as other kernels call it, without the code that unpacks Python's arguments."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, {}, options, pipeline_class=_InnerCompiler)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         # Numba would compile a copy for each constant argument. Inlining folds those anyway.
         return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
 
 
-class _Entry(_Cached):
+class _Entry(CPUDispatcher):
     """A kernel as Python calls it."""
 
-    inner: _Inner
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, {}, options)
+        self.inner = _Inner(function, options | {"no_cpython_wrapper": True})
+        try:
+            self._cache = _Cache(function)
+        except RuntimeError:  # Neither the install nor the home folder can be written.
+            _warn_of_no_cache()
 
     @property
     def _numba_type_(self) -> Any:
@@ -82,10 +111,10 @@ class _Entry(_Cached):
 class _Cache(FunctionCache):
     """Numba's cache, valid for the sources of a kernel's module and of all that it imports."""
 
-    def __init__(self, function: Callable[..., Any], role: str) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = numba.__version__, _digest(function.__module__)
-        self._cache_file = _Files(self.cache_path, self._impl.filename_base + role, stamp)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first import all that it can compile, a quarter of a second's work.
