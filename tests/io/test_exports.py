@@ -226,7 +226,7 @@ def test_a_scans_colors_become_bytes_in_ply(scale):
 
 
 def test_a_table_of_points_becomes_a_scan_and_a_gap_is_withheld():
-    table = pd.DataFrame(XYZ[:, ::-1], columns=["Z", "Y", "X"])
+    table = pd.DataFrame(XYZ[:, ::-1], columns=["Z", "Y", "X"], copy=True)
     table.loc[3, "Z"] = np.nan
     table.to_csv("in.csv", index=False)
     dspherelets.fit("in.csv", "fit.zarr", **FIT)

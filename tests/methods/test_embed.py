@@ -70,5 +70,5 @@ def test_what_cannot_be_embedded_is_refused():
         embed(np.ones((50, 3)))
     with pytest.raises(SettingError, match=r"n_components is 4 .* from 1 to 3"):
         embed(datasets.spiral(50), n_components=4)
-    with pytest.raises(SettingError, match="label names a column"):
+    with pytest.raises(SettingError, match="`label` names a column"):
         embed(datasets.spiral(50), label=np.arange(50))

@@ -114,7 +114,9 @@ def test_a_block_is_filled_once_if_there_is_room_and_else_once_a_pass(room, fill
     X, filled, fill = with_gaps()[1], [], Mixture.fill
     expected = fit(X, manifold_dim=1, missing="fill", holdout=0.5)
     monkeypatch.setattr(partition, "_KEPT_FILLS_BYTES", room)
-    monkeypatch.setattr(Mixture, "fill", lambda self, X: filled.append(X) or fill(self, X))
+    monkeypatch.setattr(
+        Mixture, "fill", lambda self, X, **how: filled.append(X) or fill(self, X, **how)
+    )
     model = fit(da.from_array(X, (170, 8)), manifold_dim=1, missing="fill", holdout=0.5)
     # Empty rows are in no sample, so only the passes see them.
     assert sum(np.isnan(rows).all(axis=1).sum() for rows in filled) == 10 * fills

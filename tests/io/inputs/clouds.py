@@ -6,6 +6,7 @@ import numpy as np
 _PLACES = np.random.default_rng(0).uniform(-5, 5, (300, 2))
 #: Far from the origin, where float32 would lose the millimetres.
 XYZ = np.column_stack([_PLACES, (_PLACES**2).sum(axis=1) / 9]).round(3) + np.array([6e5, 4e6, 90])
+XYZ.flags.writeable = False  # Many test modules share it.
 CLASSES = np.arange(300) % 3 + 1
 
 
