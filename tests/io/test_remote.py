@@ -17,14 +17,14 @@ from numpy.testing import assert_array_equal
 from dspherelets.exceptions import MissingExtraError
 from dspherelets.io import retries
 from dspherelets.io.paths import filesystem, public_name, remote_errors
-from tests.io.inputs.reading import curve, opened, rows_of
+from tests.io.inputs.reading import curve, opened, rows_of, write_zarr
 from tests.io.servers import serving
 
 X = curve()
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
 WRITERS = {
     "a.zarr": lambda path: zarr.create_array(path, data=X, chunks=(60, 6)),
-    "b.zarr": lambda path: zarr.create_array(path, data=X, chunks=(20, 6), shards=(120, 6)),
+    "b.zarr": lambda path: write_zarr(path, X, chunks=(20, 6), shards=(120, 6)),
     "a.nc": lambda path: xr.DataArray(X, dims=("sample", "f"), name="v").to_netcdf(path),
     "a.npy": lambda path: np.save(path, X),
     "a.parquet": FRAME.to_parquet,

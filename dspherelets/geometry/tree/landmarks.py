@@ -113,16 +113,24 @@ def _bisect(
 
 def _metis_sides(graph: sparse.csr_array, counts: Ints, seed: int) -> Array:
     metis = require("pymetis", "metis")
-    index = partial(np.asarray, dtype=metis.zero_copy_dtype())
-    cut = metis.part_graph(
+    starts, links, strengths, sizes = (
+        np.asarray(each, np.int64) for each in (graph.indptr, graph.indices, graph.data, counts)
+    )
+    # Release 2025.2 brought the first form, and deprecated the second.
+    adjacency = (
+        {"adjacency": metis.CSRAdjacency(starts, links)}
+        if hasattr(metis, "CSRAdjacency")
+        else {"xadj": starts, "adjncy": links}
+    )
+    _, sides = metis.part_graph(
         2,
-        metis.CSRAdjacency(index(graph.indptr), index(graph.indices)),
-        vweights=index(counts),
-        eweights=index(graph.data),
+        **adjacency,
+        vweights=sizes,
+        eweights=strengths,
         # Halves may differ by a tenth of the cell, so that the cut can find a narrow place.
         options=metis.Options(seed=seed % 2**31, ufactor=100),
     )
-    return np.asarray(cut.vertex_part) == 1
+    return np.asarray(sides) == 1
 
 
 def _sides_of_parts(points: Floats, part: Ints, sizes: Array) -> Array:

@@ -5,12 +5,20 @@ import pickle
 
 import numpy as np
 import xarray as xr
+import zarr
 
 from dspherelets.io.inputs import Selection, open_source
 
 
 def opened(data, like=None, storage_options=None, **selection):
     return open_source(data, Selection(**selection), like=like, storage_options=storage_options)
+
+
+def write_zarr(path, values, **options):
+    """Zarr 3.0 garbles the shards of an array that is created with `data=`."""
+    array = zarr.create_array(path, shape=values.shape, dtype=values.dtype, **options)
+    array[...] = values
+    return array
 
 
 def whole(source):

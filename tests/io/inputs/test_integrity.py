@@ -18,7 +18,7 @@ from zarr.storage import FsspecStore
 from dspherelets import InputError, fit
 from dspherelets.io.inputs import inventory
 from dspherelets.pipeline.job import Job
-from tests.io.inputs.reading import curve, opened, rows_of
+from tests.io.inputs.reading import curve, opened, rows_of, write_zarr
 
 X = curve(40)
 DATA = xr.Dataset({"v": (("sample", "band"), X)})
@@ -48,7 +48,7 @@ def fingerprint(data, **selection):
 
 @pytest.mark.parametrize(("options", "key"), STORES.values(), ids=STORES)
 def test_a_chunk_cut_anywhere_is_refused_by_name(tmp_path, options, key):
-    zarr.create_array(tmp_path, data=X, **{"chunks": (20, 6), **options})
+    write_zarr(tmp_path, X, **{"chunks": (20, 6), **options})
     content = (tmp_path / key).read_bytes()
     for end in (0, 10, len(content) // 2, -1):
         (tmp_path / key).write_bytes(content[:end])
@@ -60,7 +60,7 @@ def test_a_chunk_cut_anywhere_is_refused_by_name(tmp_path, options, key):
 @pytest.mark.parametrize("kind", ["blosc", "blosc, format 2", "index first"])
 def test_a_short_chunk_behind_a_dask_array_is_refused_before_it_is_decoded(tmp_path, kind):
     options, key = STORES[kind]
-    zarr.create_array(tmp_path, data=X, **{"chunks": (20, 6), **options})
+    write_zarr(tmp_path, X, **{"chunks": (20, 6), **options})
     (tmp_path / key).write_bytes((tmp_path / key).read_bytes()[:-1])
     for inline in (False, True):
         with pytest.raises(InputError, match=f"{key} of the input is damaged"):

@@ -19,7 +19,17 @@ from zarr.storage import LocalStore, WrapperStore
 
 from dspherelets import InputError
 from dspherelets.io import retries
-from tests.io.inputs.reading import OCEAN, PACKED, complete, curve, ocean, opened, rows_of, whole
+from tests.io.inputs.reading import (
+    OCEAN,
+    PACKED,
+    complete,
+    curve,
+    ocean,
+    opened,
+    rows_of,
+    whole,
+    write_zarr,
+)
 
 X = curve()
 both_formats = pytest.mark.parametrize("version", [2, 3])
@@ -28,7 +38,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
 def put(path, values=X, name=None, **options):
     options.setdefault("chunks", (25, *values.shape[1:]))
-    return zarr.create_array(path, name=name, data=values, **options)
+    return write_zarr(path, values, name=name, **options)
 
 
 @pytest.mark.parametrize(

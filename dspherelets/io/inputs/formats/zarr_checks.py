@@ -30,8 +30,8 @@ class Framing(NamedTuple):
     def of(cls, array: Any) -> "Framing":
         stored = array.metadata.to_dict()
         if stored["zarr_format"] == 2:
-            last = stored["compressor"] or (stored["filters"] or [{}])[-1]
-            return cls(blosc=last.get("id") == "blosc")
+            names = [codec.codec_id for codec in (*array.filters, *array.compressors)]
+            return cls(blosc=names[-1:] == ["blosc"])
         last, grid = stored["codecs"][-1], stored["chunk_grid"]
         if last["name"] != "sharding_indexed" or grid["name"] != "regular":
             return cls(blosc=last["name"].endswith("blosc"))
@@ -73,6 +73,10 @@ class PatientStore(WrapperStore[Store]):
     # Newer releases of Zarr would otherwise read through these, and so around `get`.
     _supports_sync_io = False
     get_ranges = getattr(Store, "get_ranges", None)
+
+    @property
+    def read_only(self) -> bool:
+        return True
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         return await retried(self._store.get, key, prototype, byte_range)

@@ -32,7 +32,7 @@ def direct_codec(array: Any) -> Any:
     stored = array.metadata.to_dict()
     if array.metadata.zarr_format == 2:
         plain = not stored["filters"] and stored["order"] == "C"
-        names = [(stored["compressor"] or {}).get("id")]
+        names = [codec.codec_id for codec in array.compressors]
     else:
         first, *names = (codec["name"] for codec in stored["codecs"])
         endian = stored["codecs"][0].get("configuration", {}).get("endian", "little")

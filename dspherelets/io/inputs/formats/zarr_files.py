@@ -32,6 +32,12 @@ class _Archive(ZipFileSystem):
     def __init__(self, system: AbstractFileSystem, path: str) -> None:
         super().__init__(system.open(path, "rb"))
 
+    def _open(self, path: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super()._open(path, *arguments, **options)
+        except KeyError as error:  # As older releases of fsspec report an absent file.
+            raise FileNotFoundError(path) from error
+
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         # Zarr starts its paths with a slash here, and expects names that start like the path.
         entries = super().ls(path.strip("/"), detail, **options)

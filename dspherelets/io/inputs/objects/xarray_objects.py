@@ -218,7 +218,9 @@ def with_decoded_times(variable: Any) -> Any:
     """Return a stored coordinate as dates or durations, if it holds ones that NumPy can."""
     try:
         if str(variable.attrs.get("dtype")).startswith("timedelta64"):
-            return xr.coders.CFTimedeltaCoder().decode(variable).load()
+            # Older releases of xarray refuse a dtype that is in the encoding too.
+            bare = xr.Variable(variable.dims, variable.values, variable.attrs)
+            return xr.coders.CFTimedeltaCoder().decode(bare).load()
         if "since" not in str(variable.attrs.get("units")).split():
             return variable
         return xr.coders.CFDatetimeCoder(use_cftime=False).decode(variable).load()
