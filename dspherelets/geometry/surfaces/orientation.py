@@ -81,7 +81,8 @@ def _agreeing(sheet: Sheet, evidence: Evidence) -> tuple[Floats, Ints]:
     near = (apart < 2.5) | ((np.abs(votes) > 1.8) & (gap < 0.1 * apart))
     linked = (np.abs(votes) > 0.5) & near & (gap < 0.45 + 2 * rough)
     doubt = 3 - np.abs(votes) + 2 * (gap + rough) + apart / 10
-    links = coo_array((doubt[linked], (a[linked], b[linked])), shape=(cells, cells))
+    pairs = np.array([a[linked], b[linked]], np.int32)  # SciPy 1.15 takes no wider indices.
+    links = coo_array((doubt[linked], tuple(pairs)), shape=(cells, cells))
     tree = minimum_spanning_tree(links).tocoo()
     ends = np.sort(np.column_stack([tree.row, tree.col]).astype(np.int64))
     flips = cells * (votes[np.searchsorted(a * cells + b, ends @ [cells, 1])] < 0)
