@@ -37,6 +37,8 @@ async def _repeat(request: Any, send: Any) -> Any:
 class WebFileSystem(HTTPFileSystem):
     """Also repeats a request whose answer breaks off. Give it `patient_client`."""
 
+    protocol = ("http", "https")  # Older releases of fsspec leave it out.
+
     async def _cat_file(self, url: str, start: Any = None, end: Any = None, **options: Any) -> Any:
         if start is None and end is None:
             return await retried(super()._cat_file, url, **options)
