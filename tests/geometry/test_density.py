@@ -1,5 +1,6 @@
 """The cells' mixture against SciPy's Gaussians and the textbook formulas."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
+from dspherelets.engine.workers import spread
 from dspherelets.geometry.density.conformal import Ranker
 from dspherelets.geometry.density.covariances import Smoothing
 from dspherelets.geometry.density.samples import Completed, covariances_of, serial
@@ -137,5 +139,20 @@ def test_an_em_step_counts_what_is_unsure_about_the_gaps():
     for gaps in np.isnan(X):
         block = np.ix_(gaps, gaps)
         expected[block] += np.linalg.inv(np.linalg.inv(covariance)[block]) / len(X)
-    rows = Completed.of(mixture, X, np.ones(50))
+    rows = Completed.of(mixture, X, np.ones(50), serial)
     assert_allclose(rows.covariances(cells.tree, rows.node, 0, serial).matrix[0], expected)
+
+
+def test_rows_are_completed_alike_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 3))
+    mixture = covariances_of(X, 3, 6, 0).mixture(Smoothing(3))
+    X[:, 1:][rng.random((len(X), 2)) < 0.3] = np.nan
+    assert len(X) > 2 * mixture.batch
+    one, two = (
+        Completed.of(mixture, X, np.ones(len(X)), partial(spread, threads=n)) for n in (1, 2)
+    )
+    for ours, theirs in zip(one[3:], two[3:], strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert_allclose(np.bincount(two.row, two.share), np.ones(len(X)))
+    assert_allclose(two.values[:, 0], X[two.row, 0])

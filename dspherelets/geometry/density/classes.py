@@ -58,8 +58,8 @@ class Classes(NamedTuple):
         for label in np.unique(labels).tolist():
             rows, w = X[labels == label], weights[labels == label]
             if label in cells:
-                more = Completed.of(mixtures[label], rows, w).in_cells(cells[label], spread)
-                cells[label] = cells[label].merge(more)
+                more = Completed.of(mixtures[label], rows, w, spread)
+                cells[label] = cells[label].merge(more.in_cells(cells[label], spread))
             else:
                 cells[label] = _grown(rows, w, self.smoothing.level, rank, spread)
         return self._replace(cells=cells)
@@ -124,5 +124,5 @@ def _grown(X: Floats, weights: Floats, depth: int, rank: int, spread: Spread) ->
     smallest = max(rank, SMALLEST_CELL)
     if not np.isnan(X).any():
         return covariances_of(X, depth, smallest, rank, weights, spread)
-    rows = Completed.of(one_gaussian(X, weights, rank, spread), X, weights)
+    rows = Completed.of(one_gaussian(X, weights, rank, spread), X, weights, spread)
     return rows.regrown(depth, smallest, rank, spread)

@@ -31,7 +31,7 @@ class Learned(NamedTuple):
 
     def added(self, X: Floats, weights: Floats, spread: Spread) -> "Learned":
         """Share further rows out among the same cells."""
-        more = Completed.of(self.mixture(), X, weights).in_cells(self.cells, spread)
+        more = Completed.of(self.mixture(), X, weights, spread).in_cells(self.cells, spread)
         return self._replace(cells=self.cells.merge(more))
 
 
@@ -59,7 +59,7 @@ def learn(
     smoothing = Smoothing(min(usual_level(n, rank or p), depth), parent=0.0 if rank else 4.0)
     mixture = start.mixture() if start else _first_mixture(X, weights, rank, smoothing, spread)
     for _ in range(_ROUNDS if gappy and not start else 1):
-        rows = Completed.of(mixture, X, weights)
+        rows = Completed.of(mixture, X, weights, spread)
         reach = min(depth, smoothing.level + (2 if gappy else 4))
         folds = [
             Fold(
@@ -71,7 +71,7 @@ def learn(
         cells = rows.regrown(smoothing.level, SMALLEST_CELL, rank, spread)
         mixture = cells.mixture(smoothing)
     for _ in range(_SOFT_STEPS):
-        cells = Completed.of(cells.mixture(smoothing), X, weights).in_cells(cells, spread)
+        cells = Completed.of(cells.mixture(smoothing), X, weights, spread).in_cells(cells, spread)
     return Learned(cells, smoothing)
 
 
@@ -94,5 +94,5 @@ def one_gaussian(X: Floats, weights: Floats, rank: int, spread: Spread) -> Mixtu
     cells = covariances_of(np.where(seen, X, mean), 0, 1, rank, weights)
     smoothing = Smoothing(diagonal=1.0)
     for _ in range(0 if seen.all() else _ROOT_STEPS):
-        cells = Completed.of(cells.mixture(smoothing), X, weights).in_cells(cells, spread)
+        cells = Completed.of(cells.mixture(smoothing), X, weights, spread).in_cells(cells, spread)
     return cells.mixture(smoothing)

@@ -51,14 +51,18 @@ class Mixture(NamedTuple):
     #: 1 / the degrees of freedom of Student's t with the same covariances. 0 leaves them Gaussian.
     tails: float = 0.0
 
+    @property
+    def batch(self) -> int:
+        """The number of rows that are searched together."""
+        return max(min(_CHUNK_ROWS, _CHUNK_VALUES // self.n_features), 16)
+
     def posteriors(self, X: Array) -> Iterator[Posterior]:
         """Yield the components of the rows of X (n, p) that have an observed feature."""
         count = np.bincount(self.parent[1:], minlength=len(self.parent))
         # A leaf stands for itself at every deeper level.
         first = np.where(count > 0, 1 + np.cumsum(count) - count, np.arange(len(count)))
         top, steps = _start(first, count)
-        number = np.maximum(count, 1)
-        size = max(min(_CHUNK_ROWS, _CHUNK_VALUES // self.n_features), 16)
+        number, size = np.maximum(count, 1), self.batch
         for start in range(0, len(X), size):
             place = start + np.flatnonzero(np.isfinite(X[start : start + size]).any(axis=1))
             if not len(place):

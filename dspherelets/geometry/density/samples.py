@@ -82,16 +82,22 @@ class Completed(NamedTuple):
     values: Floats  # (pairs, p)
 
     @classmethod
-    def of(cls, mixture: Mixture, X: Array, weights: Floats) -> "Completed":
+    def of(cls, mixture: Mixture, X: Array, weights: Floats, spread: Spread) -> "Completed":
         """Complete rows that each have an observed feature."""
-        parts = []
-        for found in mixture.posteriors(X):
+
+        def pairs(start: int) -> tuple[Array, ...]:
+            [found] = mixture.posteriors(X[start : start + mixture.batch])
             likely = found.share > _UNLIKELY
             row, node, share = found.row[likely], found.node[likely], found.share[likely]
             found = found._replace(row=row, node=node, share=share / np.bincount(row, share)[row])
             values = found.rows.values[row] + mixture.expect(found).expected
-            parts.append((found.place[row], node, found.share, values[:, : X.shape[1]]))
-        return cls(mixture, X, weights, *map(np.concatenate, zip(*parts, strict=True)))
+            return start + found.place[row], node, found.share, values[:, : X.shape[1]]
+
+        def batches(starts: Array) -> tuple[Array, ...]:
+            return tuple(map(np.concatenate, zip(*map(pairs, starts), strict=True)))
+
+        # Threads take whole batches, so that the order of the pairs does not depend on them.
+        return cls(mixture, X, weights, *spread(batches, np.arange(0, len(X), mixture.batch)))
 
     def drawn(self) -> Floats:
         """Return each row as one of its components sees it, chosen by their shares."""
