@@ -153,6 +153,6 @@ def test_rows_are_completed_alike_on_any_number_of_threads():
         Completed.of(mixture, X, np.ones(len(X)), partial(spread, threads=n)) for n in (1, 2)
     )
     for ours, theirs in zip(one[3:], two[3:], strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+        assert_array_equal(ours, theirs)
     assert_allclose(np.bincount(two.row, two.share), np.ones(len(X)))
     assert_allclose(two.values[:, 0], X[two.row, 0])

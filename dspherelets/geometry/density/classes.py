@@ -10,7 +10,7 @@ from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.learning import SMALLEST_CELL, one_gaussian
 from dspherelets.geometry.density.mixture import Mixture
-from dspherelets.geometry.density.samples import Completed, covariances_of
+from dspherelets.geometry.density.samples import Completed, covariances_of, em_step
 from dspherelets.geometry.density.tuning import PULLS, descend, fold_masks, usual_level
 
 # Shares of the mean variance within a class.
@@ -58,8 +58,8 @@ class Classes(NamedTuple):
         for label in np.unique(labels).tolist():
             rows, w = X[labels == label], weights[labels == label]
             if label in cells:
-                more = Completed.of(mixtures[label], rows, w, spread)
-                cells[label] = cells[label].merge(more.in_cells(cells[label], spread))
+                more = em_step(cells[label], mixtures[label], rows, w, spread)
+                cells[label] = cells[label].merge(more)
             else:
                 cells[label] = _grown(rows, w, self.smoothing.level, rank, spread)
         return self._replace(cells=cells)

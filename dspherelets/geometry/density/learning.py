@@ -8,7 +8,7 @@ import numpy as np
 from dspherelets.arrays import Floats, Spread
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.mixture import Mixture
-from dspherelets.geometry.density.samples import Completed, covariances_of
+from dspherelets.geometry.density.samples import Completed, covariances_of, em_step
 from dspherelets.geometry.density.tuning import Fold, Loss, choose, fold_masks, usual_level
 
 WIDEST_PRECISION = 128
@@ -31,7 +31,7 @@ class Learned(NamedTuple):
 
     def added(self, X: Floats, weights: Floats, spread: Spread) -> "Learned":
         """Share further rows out among the same cells."""
-        more = Completed.of(self.mixture(), X, weights, spread).in_cells(self.cells, spread)
+        more = em_step(self.cells, self.mixture(), X, weights, spread)
         return self._replace(cells=self.cells.merge(more))
 
 
@@ -71,7 +71,7 @@ def learn(
         cells = rows.regrown(smoothing.level, SMALLEST_CELL, rank, spread)
         mixture = cells.mixture(smoothing)
     for _ in range(_SOFT_STEPS):
-        cells = Completed.of(cells.mixture(smoothing), X, weights, spread).in_cells(cells, spread)
+        cells = em_step(cells, cells.mixture(smoothing), X, weights, spread)
     return Learned(cells, smoothing)
 
 
@@ -94,5 +94,5 @@ def one_gaussian(X: Floats, weights: Floats, rank: int, spread: Spread) -> Mixtu
     cells = covariances_of(np.where(seen, X, mean), 0, 1, rank, weights)
     smoothing = Smoothing(diagonal=1.0)
     for _ in range(0 if seen.all() else _ROOT_STEPS):
-        cells = Completed.of(cells.mixture(smoothing), X, weights, spread).in_cells(cells, spread)
+        cells = em_step(cells, cells.mixture(smoothing), X, weights, spread)
     return cells.mixture(smoothing)

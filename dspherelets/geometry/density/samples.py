@@ -118,11 +118,6 @@ class Completed(NamedTuple):
         slot = np.searchsorted(tree.leaves(), tree.route(read_only(self.values)))
         return self.covariances(tree, slot, rank, spread)
 
-    def in_cells(self, cells: Covariances, spread: Spread) -> Covariances:
-        """Return the expected moments in the cells that the mixture was made of: an EM step."""
-        slot = np.searchsorted(cells.tree.leaves(), self.node)
-        return self.covariances(cells.tree, slot, cells.rank, spread)
-
     def covariances(self, tree: Tree, slot: Ints, rank: int, spread: Spread) -> Covariances:
         """Return the expected moments, given each pair's place among the tree's leaves.
 
@@ -140,3 +135,12 @@ class Completed(NamedTuple):
         counts: Array = np.bincount(slot, self.share, slots)[:, None] * [1, 0]
         moments = moments._replace(rows=counts, weight=np.maximum(moments.weight, 1e-100))
         return Covariances.of(tree, moments, spread)
+
+
+def em_step(
+    cells: Covariances, mixture: Mixture, X: Array, weights: Floats, spread: Spread
+) -> Covariances:
+    """Return the rows' expected moments in the cells that the mixture was made of."""
+    rows = Completed.of(mixture, X, weights, spread)
+    slot = np.searchsorted(cells.tree.leaves(), rows.node)
+    return rows.covariances(cells.tree, slot, cells.rank, spread)
