@@ -49,7 +49,7 @@ def write(folder: Path, files: int) -> float:
 def opener(name: str) -> Callable[[str], Callable[[], Any]]:
     """Import a contender. Return what opens a pattern, and gives what reads all its values."""
     if name == "ours":
-        from dspherelets.io.inputs import Selection, open_source
+        from dspherelets.sources import Selection, open_source
 
         def ours(pattern: str) -> Callable[[], Any]:
             source = open_source(pattern, Selection(sample_dims=("time", "lat", "lon")))

@@ -19,12 +19,12 @@ from workloads import WORKLOADS
 
 import dspherelets
 from dspherelets.engine import tasks
+from dspherelets.engine.job import RunOptions
 from dspherelets.engine.scan import Scan
-from dspherelets.io.inputs import Selection
-from dspherelets.io.results.checkpoints import Checkpoints
-from dspherelets.pipeline.fit.fitting import plan_fit
-from dspherelets.pipeline.fit.settings import Settings
-from dspherelets.pipeline.job import RunOptions
+from dspherelets.fitting.fitting import plan_fit
+from dspherelets.fitting.settings import Settings
+from dspherelets.sources import Selection
+from dspherelets.store.checkpoints import Checkpoints
 
 
 def bare_write(result: str) -> dict:

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from dspherelets.io.inputs import Selection, open_source
+from dspherelets.sources import Selection, open_source
 
 #: The columns of numbers, their decimals, and whether a column of quoted words follows them.
 TABLES = {

@@ -41,7 +41,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from dspherelets import datasets, report
-    from dspherelets.engine.cluster import start_cluster
+    from dspherelets.engine.clusters.starting import start_cluster
+    from dspherelets.fitting.fitting import fit
+    from dspherelets.fitting.update.updating import update
     from dspherelets.methods.denoise import denoise
     from dspherelets.methods.embed import embed
     from dspherelets.methods.estimators import Spherelets as Spherelets
@@ -52,21 +54,19 @@ if TYPE_CHECKING:
     from dspherelets.methods.predictors.imputer import SphereletImputer as SphereletImputer
     from dspherelets.methods.predictors.regressor import SphereletRegressor as SphereletRegressor
     from dspherelets.methods.study import study
-    from dspherelets.pipeline.fit.fitting import fit
-    from dspherelets.pipeline.model.model import Model, load
-    from dspherelets.pipeline.update.updating import update
+    from dspherelets.model.model import Model, load
 
 # Names load on first use, so that `--help` does not wait for Numba and Dask.
 _HOMES = {
-    "Model": "pipeline.model.model",
+    "Model": "model.model",
     "denoise": "methods.denoise",
     "embed": "methods.embed",
-    "fit": "pipeline.fit.fitting",
+    "fit": "fitting.fitting",
     "geodesic_distances": "methods.geodesic",
-    "load": "pipeline.model.model",
-    "start_cluster": "engine.cluster",
+    "load": "model.model",
+    "start_cluster": "engine.clusters.starting",
     "study": "methods.study",
-    "update": "pipeline.update.updating",
+    "update": "fitting.update.updating",
 }
 # These need scikit-learn, so `import *` and `help` must not reach for them without it.
 _ESTIMATOR_HOMES = {

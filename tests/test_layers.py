@@ -10,17 +10,18 @@ import dspherelets
 
 ROOT = Path(dspherelets.__file__).parent
 ORDER = [
-    *("exceptions", "extras", "arrays", "defaults", "notices", "pickling", "datasets"),
-    *("geometry", "io", "engine", "pipeline", "methods", "report", "cli", "__main__"),
+    *("exceptions", "extras", "arrays", "defaults", "notices", "checks", "pickling", "datasets"),
+    *("geometry", "locations", "sources", "store", "engine", "model", "fitting", "methods"),
+    *("report", "cli", "__main__"),
 ]
 # Each library, and the layers that may use it.
 CONFINED = {
     "numba": {"geometry"},
     "llvmlite": {"geometry"},
-    "zarr": {"io"},
-    "fsspec": {"io"},
+    "zarr": {"locations", "sources", "store"},
+    "fsspec": {"locations", "sources"},
     "distributed": {"engine"},
-    "dask.delayed": {"engine", "io"},  # io only turns a user's Dask frame into an array
+    "dask.delayed": {"engine", "sources"},  # sources only turns a user's Dask frame into an array
     "dask.threaded": {"engine"},
     "matplotlib": {"report"},
     "click": {"cli"},

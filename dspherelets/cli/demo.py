@@ -20,7 +20,7 @@ def demo(context: click.Context, store: str | None, overwrite: bool) -> None:
     The result is kept in OUTPUT if that is given.
     """
     from dspherelets.datasets import swiss_roll
-    from dspherelets.io.examples import save_example
+    from dspherelets.store.examples import save_example
 
     click.echo(f"Generating a Swiss roll with noise {_NOISE}.", err=True)
     with TemporaryDirectory(prefix="dspherelets-demo-") as scratch:

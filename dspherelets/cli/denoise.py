@@ -29,10 +29,10 @@ def denoise(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any)
 
     The rows are written to OUTPUT as points/denoised, in the shape and units of INPUT.
     """
+    from dspherelets.checks import take
     from dspherelets.cli.session import session
-    from dspherelets.io.inputs import Selection
     from dspherelets.methods.denoise import DenoiseSettings, plan_denoise
-    from dspherelets.pipeline.checks import take
+    from dspherelets.sources import Selection
 
     settings, selection = take(DenoiseSettings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:

@@ -42,14 +42,14 @@ def embed(
 
     The coordinates are written to OUTPUT as points/embedding.
     """
+    from dspherelets.checks import take
     from dspherelets.cli.session import session
-    from dspherelets.io.inputs import Selection
-    from dspherelets.io.results.points import GROUP
-    from dspherelets.io.results.tables import open_dataset
     from dspherelets.methods.embed import EmbedSettings, plan_embed
-    from dspherelets.pipeline.checks import take
     from dspherelets.report.embedding import plot_embedding
     from dspherelets.report.files import check_figure, write_figure
+    from dspherelets.sources import Selection
+    from dspherelets.store.points import GROUP
+    from dspherelets.store.tables import open_dataset
 
     settings, selection = take(EmbedSettings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:

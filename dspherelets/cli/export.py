@@ -39,8 +39,8 @@ def export(store: str, output: str, **given: Any) -> None:
     The suffix of OUTPUT chooses the format: .csv, .parquet, .nc, .ply, .las or .laz.
     A LAS or LAZ file keeps the attributes and the coordinate system of a LAS or LAZ input.
     """
-    from dspherelets.io.exports import exporting
-    from dspherelets.io.paths import public_name
+    from dspherelets.locations.paths import public_name
+    from dspherelets.store.exports import exporting
 
     with show_messages():
         rows = exporting.export(store, output, **given)

@@ -50,13 +50,13 @@ def fit(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> 
     A glob, a folder or several files are joined. OUTPUT is a Zarr store. Run the same command
     again to resume a job that was stopped.
     """
+    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline
     from dspherelets.cli.session import session
     from dspherelets.cli.summary import print_fit
-    from dspherelets.io.inputs import Selection
-    from dspherelets.pipeline.checks import take
-    from dspherelets.pipeline.fit.fitting import plan_fit, run_fit
-    from dspherelets.pipeline.fit.settings import Settings
+    from dspherelets.fitting.fitting import plan_fit, run_fit
+    from dspherelets.fitting.settings import Settings
+    from dspherelets.sources import Selection
 
     settings, selection = take(Settings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:

@@ -21,9 +21,9 @@ _KEYS = ("manifold_dim", "split", "fold", "level", "kind")
 def info(store: str, as_json: bool, as_csv: bool, storage_options: Any) -> None:
     """Print how a result was made, and what it found."""
     from dspherelets.cli.printing import print_record
-    from dspherelets.io.results.folder import Folder
-    from dspherelets.io.results.integrity import check_result
-    from dspherelets.io.results.tables import naming_damage, read_table
+    from dspherelets.store.folder import Folder
+    from dspherelets.store.integrity import check_result
+    from dspherelets.store.tables import naming_damage, read_table
 
     if as_json and as_csv:
         raise SettingError("--json and --csv each choose a format; give only one.")
@@ -52,7 +52,7 @@ def _findings(folder: Any, header: Mapping[str, Any]) -> Callable[..., None] | N
     from dspherelets.cli.mixture import print_mixture
     from dspherelets.cli.study import print_study
     from dspherelets.cli.summary import print_fit
-    from dspherelets.io.results.tables import read_table
+    from dspherelets.store.tables import read_table
 
     if header["dspherelets"] == "mixture":
         from dspherelets.methods.mixture.posterior import Posterior
@@ -64,7 +64,7 @@ def _findings(folder: Any, header: Mapping[str, Any]) -> Callable[..., None] | N
 
 def _print_csv(header: Mapping[str, Any], errors: Mapping[str, Any]) -> None:
     """Print a line for each level and kind. No name from the data is in it to become a formula."""
-    from dspherelets.io.results.tables import as_dataset
+    from dspherelets.store.tables import as_dataset
 
     table = as_dataset(errors)
     table = table[sorted(table.data_vars)]

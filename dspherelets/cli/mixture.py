@@ -69,15 +69,15 @@ def mixture(
     INPUT is anything that fit reads, and OUTPUT is a Zarr store.
     Run the same command again to resume a job that was stopped.
     """
+    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline
     from dspherelets.cli.session import session
-    from dspherelets.io.inputs import Selection
     from dspherelets.methods.mixture.estimator import SphereletMixture
     from dspherelets.methods.mixture.fitting import outline, plan_mixture, run_mixture
     from dspherelets.methods.mixture.settings import MixtureSettings
-    from dspherelets.pipeline.checks import take
     from dspherelets.report.files import check_figure, write_figure
     from dspherelets.report.mixture import plot_mixture
+    from dspherelets.sources import Selection
 
     settings, selection = take(MixtureSettings, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:

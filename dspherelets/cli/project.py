@@ -32,17 +32,17 @@ def project(
     INPUT's features are selected as the fit's were, unless options say otherwise.
     With no cut given, the model's default one is used.
     """
+    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline, print_record
     from dspherelets.cli.session import session
-    from dspherelets.io.inputs import Selection
-    from dspherelets.io.results.header import read_header
-    from dspherelets.pipeline.checks import take
-    from dspherelets.pipeline.model.cut import Cut
-    from dspherelets.pipeline.model.projecting import (
+    from dspherelets.model.cut import Cut
+    from dspherelets.model.projecting import (
         ProjectionSettings,
         plan_projection,
         run_projection,
     )
+    from dspherelets.sources import Selection
+    from dspherelets.store.header import read_header
 
     cut, selection = take(Cut, given), take(Selection, given)
     settings = take(ProjectionSettings, given)

@@ -19,7 +19,7 @@ def report(store: str, output: str, overwrite: bool, storage_options: Any) -> No
     network.
     """
     from dspherelets.cli.messages import harmless, worded
-    from dspherelets.io.paths import public_name
+    from dspherelets.locations.paths import public_name
     from dspherelets.report.page import write_page
 
     lead = write_page(store, output, overwrite=overwrite, storage_options=storage_options)

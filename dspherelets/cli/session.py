@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dspherelets.checks import take
 from dspherelets.cli.messages import show_messages
-from dspherelets.engine.cluster import start_cluster
-from dspherelets.pipeline.checks import take
-from dspherelets.pipeline.job import RunOptions
+from dspherelets.engine.clusters.starting import start_cluster
+from dspherelets.engine.job import RunOptions
 
 
 @contextmanager

@@ -8,9 +8,9 @@ import click
 from dspherelets.cli.options import Decorator, together, with_default
 
 if TYPE_CHECKING:
+    from dspherelets.engine.job import Job
     from dspherelets.methods.denoise import DenoiseSettings
     from dspherelets.methods.embed import EmbedSettings
-    from dspherelets.pipeline.job import Job
 
 figure = click.option("--figure", metavar="FILE", help="Also draw the result, as PNG, SVG or PDF.")
 
@@ -40,8 +40,8 @@ def run_local(
 ) -> None:
     """Print a local method's plan, or run it and print its record."""
     from dspherelets.cli.printing import print_outline, print_record
-    from dspherelets.io.results.header import read_header
     from dspherelets.methods.reference import write_result
+    from dspherelets.store.header import read_header
 
     if dry_run:
         print_outline(job.outline(), as_json=as_json)

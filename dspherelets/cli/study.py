@@ -55,11 +55,11 @@ def study(
     INPUT is anything that fit reads. OUTPUT is a Zarr store that gets the errors at every level.
     Each fold reads the input at most four times, however many settings are compared.
     """
+    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline
     from dspherelets.cli.session import session
-    from dspherelets.io.inputs import Selection
     from dspherelets.methods.study import Design, plan_study, run_study
-    from dspherelets.pipeline.checks import take
+    from dspherelets.sources import Selection
 
     design, selection = Design(manifold_dim, split, folds, given), take(Selection, given)
     with session(given, dry_run=dry_run) as running:

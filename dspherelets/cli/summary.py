@@ -4,8 +4,8 @@ from typing import Any
 
 from dspherelets.arrays import values_of
 from dspherelets.cli.printing import print_json, print_table, print_text, public_header
-from dspherelets.io.results.tables import Table
-from dspherelets.pipeline.model import findings, summary
+from dspherelets.model import findings, summary
+from dspherelets.store.tables import Table
 
 
 def print_fit(header: dict[str, Any], errors: Table, *, as_json: bool) -> None:

@@ -24,7 +24,7 @@ def update(model: str, source: Any, store: str, dry_run: bool, as_json: bool, **
     from dspherelets.cli.printing import print_outline
     from dspherelets.cli.session import session
     from dspherelets.cli.summary import print_fit
-    from dspherelets.pipeline.update.updating import plan_update, run_update
+    from dspherelets.fitting.update.updating import plan_update, run_update
 
     with session(given, dry_run=dry_run) as running:
         plan = plan_update(model, source, store, given, running)

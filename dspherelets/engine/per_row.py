@@ -15,10 +15,10 @@ from dspherelets.engine.blocks import Grid, Rows
 from dspherelets.engine.plan import Demand, make_plan
 from dspherelets.engine.scan import Scan
 from dspherelets.engine.workers import find_workers, serial_blas
-from dspherelets.io.inputs import Layout, Source
-from dspherelets.io.results.checkpoints import Checkpoints
-from dspherelets.io.results.output import Output
-from dspherelets.io.results.points import Column, Columns, PointWriter
+from dspherelets.sources import Layout, Source
+from dspherelets.store.checkpoints import Checkpoints
+from dspherelets.store.output import Output
+from dspherelets.store.points import Column, Columns, PointWriter
 
 logger = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from dspherelets.engine.blocks import (
     slab_shape,
     tiling_shape,
 )
+from dspherelets.engine.machine import free_memory, usable_memory
 from dspherelets.engine.workers import Workers
 from dspherelets.exceptions import InputError, SettingError
-from dspherelets.io.inputs import Source
-from dspherelets.io.machine import free_memory, usable_memory
+from dspherelets.sources import Source
 
 MAX_CHUNK_BYTES = 2**31
 

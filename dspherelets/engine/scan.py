@@ -19,8 +19,8 @@ from dspherelets.engine.plan import Plan
 from dspherelets.engine.progress import Progress
 from dspherelets.engine.tasks import Fold, Kept
 from dspherelets.engine.workers import active_client, spread
-from dspherelets.io.inputs import Source
-from dspherelets.io.results.checkpoints import Checkpoints
+from dspherelets.sources import Source
+from dspherelets.store.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 

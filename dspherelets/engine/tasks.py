@@ -12,10 +12,10 @@ from dask.delayed import Delayed, delayed
 
 from dspherelets.engine.blocks import Grid, Rows, Shape
 from dspherelets.engine.workers import serial_blas
-from dspherelets.io.inputs import Source
-from dspherelets.io.inputs.buffers import recycling
-from dspherelets.io.results.checkpoints import Checkpoints
-from dspherelets.io.results.folder import Folder
+from dspherelets.sources import Source
+from dspherelets.sources.buffers import recycling
+from dspherelets.store.checkpoints import Checkpoints
+from dspherelets.store.folder import Folder
 
 S = TypeVar("S")
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Array
+from dspherelets.checks import take
+from dspherelets.engine.job import Job, RunOptions
 from dspherelets.engine.scan import Scan
 from dspherelets.geometry.local.denoising import (
     ROUND,
@@ -16,13 +18,10 @@ from dspherelets.geometry.local.denoising import (
     roundness,
     size_for_thin_neighborhoods,
 )
-from dspherelets.io.inputs import Selection, open_source
-from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.points import Column
+from dspherelets.locations.paths import Location, Options
 from dspherelets.methods.reference import LocalSettings, Reference, RowMap, plan_job, result_for
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.checks import take
-from dspherelets.pipeline.job import Job, RunOptions
+from dspherelets.sources import Selection, open_source
+from dspherelets.store.points import Column
 
 logger = logging.getLogger(__name__)
 

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
+from dspherelets.checks import take
+from dspherelets.engine.job import Job, RunOptions
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.geometry.local.tsne import Embedding, lay_out
-from dspherelets.io.inputs import Selection, open_source
-from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.points import Column
+from dspherelets.locations.paths import Location, Options
 from dspherelets.methods.geodesic import GraphSettings
 from dspherelets.methods.reference import Reference, RowMap, plan_job, result_for
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.checks import take
-from dspherelets.pipeline.job import Job, RunOptions
+from dspherelets.sources import Selection, open_source
+from dspherelets.store.points import Column
 
 logger = logging.getLogger(__name__)
 

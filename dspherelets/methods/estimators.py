@@ -6,19 +6,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.extras import require
+from dspherelets.fitting.fitting import fit
+from dspherelets.fitting.settings import MAX_DEPTH
+from dspherelets.fitting.update.updating import added
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.methods.batches import Examples
 from dspherelets.methods.seeds import seed_from
+from dspherelets.model.cut import Cut
+from dspherelets.model.model import Model
 from dspherelets.pickling import ByPublicName
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.fit.fitting import fit
-from dspherelets.pipeline.fit.settings import MAX_DEPTH
-from dspherelets.pipeline.model.cut import Cut
-from dspherelets.pipeline.model.model import Model
-from dspherelets.pipeline.update.updating import added
 
 require("sklearn", "sklearn")
 

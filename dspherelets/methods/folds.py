@@ -8,10 +8,10 @@ import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
+from dspherelets.fitting.stages import Fitted
+from dspherelets.fitting.tabulating import judged_tables
 from dspherelets.geometry.pieces.scores import ratio
-from dspherelets.io.results.tables import Table
-from dspherelets.pipeline.fit.stages import Fitted
-from dspherelets.pipeline.fit.tabulating import judged_tables
+from dspherelets.store.tables import Table
 
 
 class Findings(NamedTuple):

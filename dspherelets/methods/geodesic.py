@@ -10,22 +10,21 @@ import numpy as np
 from dask.utils import format_bytes
 from scipy.sparse.csgraph import connected_components
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.checks import take
 from dspherelets.engine.blocks import Rows
+from dspherelets.engine.job import RunOptions
+from dspherelets.engine.machine import usable_memory
 from dspherelets.engine.per_row import collect_rows
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.local.arcs import Graph, Paths
 from dspherelets.geometry.rows.features import complete_rows
-from dspherelets.io.inputs import Selection, open_source
-from dspherelets.io.machine import usable_memory
-from dspherelets.io.paths import Options
-from dspherelets.io.results.points import Column
+from dspherelets.locations.paths import Options
 from dspherelets.methods.reference import LocalSettings, Reference, RowMap, in_memory, plan_job
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.checks import take
-from dspherelets.pipeline.job import RunOptions
+from dspherelets.sources import Selection, open_source
+from dspherelets.store.points import Column
 
 logger = logging.getLogger(__name__)
 

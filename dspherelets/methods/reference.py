@@ -6,25 +6,25 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from dspherelets import checks
 from dspherelets.arrays import Array
 from dspherelets.engine.blocks import Rows
+from dspherelets.engine.job import Job, RunOptions, selection_record
 from dspherelets.engine.per_row import Uncounted, write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
+from dspherelets.fitting.settings import Settings
+from dspherelets.fitting.survey import Counts, run_survey
 from dspherelets.geometry.local.neighborhoods import BATCH_VALUES
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
-from dspherelets.io.inputs import Selection, Source
-from dspherelets.io.paths import Location
-from dspherelets.io.results.points import GROUP, Columns, output_row_bytes
-from dspherelets.io.results.tables import open_dataset
+from dspherelets.locations.paths import Location
 from dspherelets.methods.gaps import with_gaps
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.fit.settings import Settings
-from dspherelets.pipeline.fit.survey import Counts, run_survey
-from dspherelets.pipeline.job import Job, RunOptions, selection_record
-from dspherelets.pipeline.like_input import map_like_input
+from dspherelets.model.like_input import map_like_input
+from dspherelets.sources import Selection, Source
+from dspherelets.store.points import GROUP, Columns, output_row_bytes
+from dspherelets.store.tables import open_dataset
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets.pipeline import checks
+from dspherelets import checks
 
 
 def seed_from(random_state: Any) -> int:

@@ -7,23 +7,22 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
+from dspherelets.checks import take
+from dspherelets.engine.job import Job, RunOptions, selection_record
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
+from dspherelets.fitting import sizing
+from dspherelets.fitting.settings import SPLITS, Settings
+from dspherelets.fitting.stages import fit_trials, passes_for
 from dspherelets.geometry.pieces.registry import kinds_of
-from dspherelets.io.inputs import Selection, open_source
-from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.checkpoints import Checkpoints
-from dspherelets.io.results.header import Header, read_header
-from dspherelets.io.results.tables import Table, as_dataset, read_table
+from dspherelets.locations.paths import Location, Options
 from dspherelets.methods.folds import Findings, findings_of, stacked, study_table
 from dspherelets.notices import not_repeating
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.checks import take
-from dspherelets.pipeline.fit import sizing
-from dspherelets.pipeline.fit.settings import SPLITS, Settings
-from dspherelets.pipeline.fit.stages import fit_trials, passes_for
-from dspherelets.pipeline.job import Job, RunOptions, selection_record
+from dspherelets.sources import Selection, open_source
+from dspherelets.store.checkpoints import Checkpoints
+from dspherelets.store.header import Header, read_header
+from dspherelets.store.tables import Table, as_dataset, read_table
 
 if TYPE_CHECKING:
     import xarray

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Box, Floats, Ints
-from dspherelets.io.exports.rows import Series, StoredRows
+from dspherelets.store.exports.rows import Series, StoredRows
 
 _MOST_PIXELS = 720  # along a side
 _ROWS_IN_A_PIXEL = 3

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Floats
 from dspherelets.geometry.rows.features import complete_rows, read_only
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.model.findings import has_baseline, measured_on
-from dspherelets.pipeline.model.model import Model, result_of
-from dspherelets.pipeline.model.row_output import Query
+from dspherelets.model.findings import has_baseline, measured_on
+from dspherelets.model.model import Model, result_of
+from dspherelets.model.row_output import Query
 from dspherelets.report import style
 from dspherelets.report.findings import measured_error, units
 

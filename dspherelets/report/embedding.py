@@ -8,9 +8,9 @@ import xarray as xr
 
 from dspherelets.arrays import Array
 from dspherelets.exceptions import SettingError
-from dspherelets.io.results.points import name_in
 from dspherelets.methods.embed import OUTPUT
 from dspherelets.report import style
+from dspherelets.store.points import name_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
+from dspherelets.engine.job import Job
 from dspherelets.exceptions import SettingError
-from dspherelets.io.single_files import check_target, write_file
-from dspherelets.pipeline.job import Job
 from dspherelets.report import style
+from dspherelets.store.single_files import check_target, write_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

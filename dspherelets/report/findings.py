@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.pipeline.model import findings
-from dspherelets.pipeline.model.model import Model, result_of
+from dspherelets.model import findings
+from dspherelets.model.model import Model, result_of
 
 if TYPE_CHECKING:
     import xarray

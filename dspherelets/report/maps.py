@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
-from dspherelets.io.exports.rows import Series, StoredRows
 from dspherelets.report import style
 from dspherelets.report.canvas import Canvas, Projected, horizontal
+from dspherelets.store.exports.rows import Series, StoredRows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,7 +115,7 @@ def worst_table(rows: StoredRows, worst: Ints, projected: Projected | None) -> d
 def _texts(series: Series, values: list[Any], form: str) -> list[str]:
     import xarray
 
-    from dspherelets.io.inputs.objects.xarray_objects import with_decoded_times
+    from dspherelets.sources.objects.xarray_objects import with_decoded_times
 
     found = with_decoded_times(xarray.Variable("row", np.array(values), series.attrs)).values
     if found.dtype.kind == "M":

@@ -11,13 +11,13 @@ from dspherelets.exceptions import InputError
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import Mixture
 from dspherelets.geometry.rows.features import complete_rows
-from dspherelets.io.inputs import open_source
-from dspherelets.io.results.points import Column
 from dspherelets.methods.mixture.estimator import SphereletMixture, posterior_of
 from dspherelets.methods.mixture.posterior import Posterior
 from dspherelets.report import style
 from dspherelets.report.findings import counted
 from dspherelets.report.view import principal_axes
+from dspherelets.sources import open_source
+from dspherelets.store.points import Column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

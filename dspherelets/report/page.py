@@ -5,16 +5,16 @@ from typing import Any
 
 from dspherelets.exceptions import StoreError
 from dspherelets.extras import require
-from dspherelets.io.inputs.wording import listed
-from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.folder import Folder
-from dspherelets.io.results.header import Header
-from dspherelets.io.results.integrity import check_result
-from dspherelets.io.results.tables import naming_damage
-from dspherelets.io.single_files import check_target, write_file
-from dspherelets.pipeline.model.model import Model
-from dspherelets.pipeline.model.result import FitResult
+from dspherelets.locations.paths import Location, Options
+from dspherelets.model.model import Model
+from dspherelets.model.result import FitResult
 from dspherelets.report import sections
+from dspherelets.sources.wording import listed
+from dspherelets.store.folder import Folder
+from dspherelets.store.header import Header
+from dspherelets.store.integrity import check_result
+from dspherelets.store.single_files import check_target, write_file
+from dspherelets.store.tables import naming_damage
 
 #: How every report starts, so that a later one may replace it.
 SIGNATURE = b"<!DOCTYPE html>\n<!-- dspherelets report -->"

@@ -11,7 +11,7 @@ from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.cuts import covering
-from dspherelets.pipeline.model.model import Model, result_of
+from dspherelets.model.model import Model, result_of
 from dspherelets.report.view import View
 
 #: Of a larger cut, only the pieces that hold a sampled row are drawn.

@@ -13,7 +13,7 @@ from dspherelets.report.view import View
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model.model import Model
+    from dspherelets.model.model import Model
 
 #: Seven colors, so that the cycle falls out of step with the halvings of a tree.
 _PALETTE = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#66CCEE", "#AA3377", "#EE8833")

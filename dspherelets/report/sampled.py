@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dspherelets import checks
 from dspherelets.arrays import Floats, Ints
 from dspherelets.exceptions import SettingError
-from dspherelets.io.inputs import Layout
-from dspherelets.pipeline import checks
 from dspherelets.report import style
 from dspherelets.report.findings import counted
 from dspherelets.report.patches import curvatures, sampled_nodes
 from dspherelets.report.view import View
+from dspherelets.sources import Layout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model.model import Model
+    from dspherelets.model.model import Model
 
 _SCALES = {"residual": ("RMS distance", "plasma"), "curvature": ("1 / radius", "viridis")}
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Box, Floats
-from dspherelets.io.exports.rows import StoredRows
-from dspherelets.io.results.folder import Folder
-from dspherelets.io.results.header import Header
-from dspherelets.io.results.points import GROUP
-from dspherelets.io.results.tables import as_dataset, read_table
 from dspherelets.methods import folds
-from dspherelets.pipeline.model import summary
-from dspherelets.pipeline.model.findings import advice
-from dspherelets.pipeline.model.model import Model, result_of
+from dspherelets.model import summary
+from dspherelets.model.findings import advice
+from dspherelets.model.model import Model, result_of
 from dspherelets.report import charts, findings, maps, style
 from dspherelets.report.canvas import Projected, canvas_for
 from dspherelets.report.pieces import plot_pieces
 from dspherelets.report.sampled import plot_curvature, plot_residual
 from dspherelets.report.view import View
+from dspherelets.store.exports.rows import StoredRows
+from dspherelets.store.folder import Folder
+from dspherelets.store.header import Header
+from dspherelets.store.points import GROUP
+from dspherelets.store.tables import as_dataset, read_table
 
 #: More pieces than this cannot be told apart in a small picture.
 _LEGIBLE_PIECES = 1024

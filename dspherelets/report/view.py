@@ -12,7 +12,7 @@ from dspherelets.report import style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from dspherelets.pipeline.model.model import Model
+    from dspherelets.model.model import Model
 
 #: Degrees by which a surface is turned to the side and tipped forward, to show its depth.
 SURFACE_ANGLES = (25.0, 20.0)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dspherelets.engine import tasks
-from dspherelets.pipeline.fit.passes import SumsPass
+from dspherelets.fitting.passes import SumsPass
 
 
 class Visit(NamedTuple):

@@ -8,9 +8,9 @@ from pathlib import Path
 import dask
 import pytest
 
-from dspherelets.engine.cluster import start_cluster
+from dspherelets.engine.clusters.config import JOB_QUEUES, TYPES, read_cluster_config
+from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.exceptions import SettingError
-from dspherelets.io.cluster_config import JOB_QUEUES, TYPES, read_cluster_config
 
 SHIPPED = Path(__file__).parents[2] / "cluster-config.yaml"
 SLURM = "type: slurm\ncores: 4\nmemory: 8GB\n"
@@ -19,7 +19,7 @@ SLURM = "type: slurm\ncores: 4\nmemory: 8GB\n"
 def test_shipped_file_runs_on_threads_without_importing_distributed():
     script = f"""
 import sys, dask
-from dspherelets.engine.cluster import start_cluster
+from dspherelets.engine.clusters.starting import start_cluster
 with start_cluster(cluster={str(SHIPPED)!r}) as client:
     print(client, dask.config.get("scheduler"), "distributed" in sys.modules)
 """

@@ -10,8 +10,8 @@ import dask
 import pytest
 from distributed import Security
 
-from dspherelets.engine.clients import Client
-from dspherelets.engine.cluster import start_cluster
+from dspherelets.engine.clusters.clients import Client
+from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.exceptions import ClusterError
 from tests.cluster.processes import PATIENCE, family, listening, wait_for
 

@@ -8,8 +8,8 @@ import pytest
 from distributed import Security
 
 from dspherelets import SettingError, start_cluster
-from dspherelets.engine.job_scripts import quoting
-from dspherelets.io.cluster_config import JOB_QUEUES, job_queue_class
+from dspherelets.engine.clusters.config import JOB_QUEUES, job_queue_class
+from dspherelets.engine.clusters.job_scripts import quoting
 
 ODD = "R&D o'clock #1; `touch x` $(touch x) *"
 

@@ -7,7 +7,7 @@ import dask
 import pytest
 from distributed import LocalCluster
 
-from dspherelets.engine.cluster import start_cluster
+from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.engine.workers import active_client
 from dspherelets.exceptions import ClusterError
 from tests.cluster.processes import family, free_port, is_alive, listening

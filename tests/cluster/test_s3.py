@@ -7,8 +7,8 @@ import uuid
 import fsspec
 import pytest
 
-from dspherelets.io import retries
-from dspherelets.io.results.folder import Folder
+from dspherelets.locations import retries
+from dspherelets.store.folder import Folder
 from tests.cluster.jobs import (
     RESUMABLE,
     assert_only_the_interrupted_range_was_repeated,

@@ -8,7 +8,7 @@ import dask
 import psutil
 import pytest
 
-from dspherelets.engine.cluster import start_cluster
+from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.exceptions import ClusterError
 from tests.cluster.jobs import (
     RESUMABLE,

@@ -6,7 +6,7 @@ import pytest
 import xarray
 
 import dspherelets
-from dspherelets.io.results import lease
+from dspherelets.store import lease
 from tests.cluster.jobs import (
     PASSES,
     RESUMABLE,

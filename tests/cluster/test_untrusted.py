@@ -95,7 +95,7 @@ def test_a_result_that_a_server_refuses_is_named_without_its_token(website):
 def test_a_server_without_byte_ranges_serves_only_small_files(website, tmp_path, monkeypatch):
     np.save(tmp_path / "rows.npy", swiss_roll(200))
     assert run("fit", f"http://{website}/rows.npy", tmp_path / "small", *SETTINGS).exit_code == 0
-    monkeypatch.setattr("dspherelets.io.web._MOST_SKIPPED", -1)
+    monkeypatch.setattr("dspherelets.locations.web._MOST_SKIPPED", -1)
     result = run("fit", f"http://{website}/rows.npy", tmp_path / "out", *SETTINGS)
     assert result.exit_code == 1
     assert "does not serve parts of a file" in result.stderr.splitlines()[-1]

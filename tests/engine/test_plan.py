@@ -13,8 +13,8 @@ from dspherelets.engine.blocks import Grid, Rows, block_shape, tiling_shape
 from dspherelets.engine.plan import Demand, make_plan
 from dspherelets.engine.scan import Scan
 from dspherelets.engine.workers import Workers
-from dspherelets.io.inputs import open_source
-from dspherelets.io.results.checkpoints import Checkpoints
+from dspherelets.sources import open_source
+from dspherelets.store.checkpoints import Checkpoints
 
 THREADS = Workers(1, 2, None, False)
 extents = st.lists(st.tuples(st.integers(1, 12), st.integers(1, 12)), min_size=1, max_size=3)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets import datasets
-from dspherelets.pipeline.fit.settings import SPLITS
+from dspherelets.fitting.settings import SPLITS
 
 
 @pytest.mark.parametrize("split", SPLITS)

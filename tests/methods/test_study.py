@@ -108,7 +108,7 @@ def test_dimensions_and_splits_share_their_reads(monkeypatch):
     array = zarr.create_array(Counting(), data=X, chunks=(1000, 3))
     monkeypatch.setattr("dspherelets.engine.plan._SPARE_BYTES", 0)
     monkeypatch.setattr("dspherelets.engine.plan._KEEPING_SHARE", 0)
-    monkeypatch.setattr("dspherelets.pipeline.fit.stages._KEPT_GROUPS_BYTES", 0)
+    monkeypatch.setattr("dspherelets.fitting.stages._KEPT_GROUPS_BYTES", 0)
     reads.clear()
     table = dspherelets.study(array, **COMPARED, folds=2, max_depth=2, checkpoint_rows=1000)
     assert reads.count("c/1/0") == 2 + 4 * 2  # The first and the last read fingerprint the input.

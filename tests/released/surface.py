@@ -10,7 +10,7 @@ import numpy as np
 
 import dspherelets
 from dspherelets.cli.main import main
-from dspherelets.io import cluster_config
+from dspherelets.engine.clusters import config as cluster_config
 from tests.support import run
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

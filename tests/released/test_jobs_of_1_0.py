@@ -22,7 +22,7 @@ def test_a_report_takes_a_store(tmp_path, command):
 
 def test_a_pickle_is_refused_with_advice():
     with pytest.raises(dspherelets.StoreError, match=r"1\.0\.0 pickled.*fit again"):
-        pickle.loads(b"cdspherelets.pipeline.model\nModel\n.")
+        pickle.loads(b"cdspherelets.model\nModel\n.")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
-from dspherelets.io.results.header import FORMAT_VERSION
+from dspherelets.store.header import FORMAT_VERSION
 from tests.support import run
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))

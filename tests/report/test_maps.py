@@ -6,10 +6,10 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
-from dspherelets.io.exports.rows import StoredRows
-from dspherelets.io.results.folder import Folder
 from dspherelets.report import maps
 from dspherelets.report.canvas import canvas_for
+from dspherelets.store.exports.rows import StoredRows
+from dspherelets.store.folder import Folder
 from tests.report.test_page import Page
 from tests.support import run
 

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dspherelets
-from dspherelets.io.single_files import check_target, write_file
 from dspherelets.report.page import SIGNATURE
+from dspherelets.store.single_files import check_target, write_file
 from tests.support import run
 
 NAMES = ["<script>alert(1)</script>", "=1+1 $\\x$ 温度 {{ 7*7 }}"]

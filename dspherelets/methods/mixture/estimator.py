@@ -6,24 +6,23 @@ from typing import TYPE_CHECKING, Any
 import dask
 import numpy as np
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Floats, Ints
+from dspherelets.engine.job import RunOptions
 from dspherelets.engine.per_row import map_rows
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
-from dspherelets.io.inputs import Selection
-from dspherelets.io.paths import Location, Options
-from dspherelets.io.results.folder import Folder
-from dspherelets.io.results.points import Column
-from dspherelets.io.results.tables import as_dataset
+from dspherelets.locations.paths import Location, Options
 from dspherelets.methods.mixture.fitting import plan_mixture, run_mixture
 from dspherelets.methods.mixture.posterior import Posterior, point_columns
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.seeds import seed_from
+from dspherelets.model.like_input import map_like_input, open_like
 from dspherelets.pickling import ByPublicName, plain, tables
-from dspherelets.pipeline import checks
-from dspherelets.pipeline.job import RunOptions
-from dspherelets.pipeline.like_input import map_like_input, open_like
+from dspherelets.sources import Selection
+from dspherelets.store.folder import Folder
+from dspherelets.store.points import Column
+from dspherelets.store.tables import as_dataset
 
 if TYPE_CHECKING:
     import xarray

@@ -7,31 +7,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Variable
+from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.engine.per_row import Uncounted, write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.progress import Progress
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
+from dspherelets.fitting.settings import Settings
+from dspherelets.fitting.survey import Counts, run_survey
 from dspherelets.geometry.mixture.parameters import Mixture, Priors
 from dspherelets.geometry.mixture.start import Starter
 from dspherelets.geometry.rows.features import Features
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import grow_tree
-from dspherelets.io.inputs import Selection, Source, open_source
-from dspherelets.io.paths import Location
-from dspherelets.io.results.points import output_row_bytes
+from dspherelets.locations.paths import Location
 from dspherelets.methods.mixture import diagnostics, posterior
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.methods.mixture.posterior import Posterior
 from dspherelets.methods.mixture.runs import run_em, run_gibbs
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.mixture.sweeps import Sweeper
+from dspherelets.model.groups import features_table
 from dspherelets.notices import warn
-from dspherelets.pipeline.fit.settings import Settings
-from dspherelets.pipeline.fit.survey import Counts, run_survey
-from dspherelets.pipeline.job import Job, RunOptions, StartedJob, selection_record
-from dspherelets.pipeline.model.groups import features_table
+from dspherelets.sources import Selection, Source, open_source
+from dspherelets.store.points import output_row_bytes
 
 
 class _Start(NamedTuple):

@@ -16,16 +16,16 @@ from dspherelets.geometry.mixture.parameters import (
     parameters_per_sphere,
 )
 from dspherelets.geometry.rows.features import Features, complete_rows
-from dspherelets.io.inputs import Layout
-from dspherelets.io.results.folder import Folder
-from dspherelets.io.results.header import Header, check_same_job, read_header
-from dspherelets.io.results.output import Output
-from dspherelets.io.results.points import Column
-from dspherelets.io.results.tables import Table, naming_damage, read_table
 from dspherelets.methods.gaps import with_gaps
 from dspherelets.methods.mixture.draws import Draws
-from dspherelets.pipeline.model.groups import features_from
-from dspherelets.pipeline.saving import save_tables
+from dspherelets.model.groups import features_from
+from dspherelets.sources import Layout
+from dspherelets.store.folder import Folder
+from dspherelets.store.header import Header, check_same_job, read_header
+from dspherelets.store.output import Output
+from dspherelets.store.points import Column
+from dspherelets.store.saving import save_tables
+from dspherelets.store.tables import Table, naming_damage, read_table
 
 #: Predictions average over at most this many draws, evenly spaced through the chains.
 PREDICTIVE_DRAWS = 40

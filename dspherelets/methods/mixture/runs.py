@@ -12,10 +12,10 @@ from dspherelets.geometry.mixture.choices import Draw, Mode
 from dspherelets.geometry.mixture.parameters import Mixture, Priors
 from dspherelets.geometry.mixture.sums import EXPECTED, Sums
 from dspherelets.geometry.mixture.updates import objective, update
-from dspherelets.io.results.checkpoints import Checkpoints
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.mixture.sweeps import Sweeper
+from dspherelets.store.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 

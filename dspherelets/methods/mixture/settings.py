@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dspherelets import checks
 from dspherelets.exceptions import SettingError
-from dspherelets.pipeline import checks
 
 METHODS = ("em", "gibbs")
 MAX_COMPONENTS = MAX_KERNELS = 100

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.engine.workers import find_workers, serial_blas, spread
 from dspherelets.exceptions import InputError
@@ -19,7 +19,6 @@ from dspherelets.geometry.tree.routing import Tree
 from dspherelets.methods.batches import Examples, cut
 from dspherelets.methods.seeds import seed_from
 from dspherelets.pickling import ByPublicName
-from dspherelets.pipeline import checks
 
 require("sklearn", "sklearn")
 

@@ -1,0 +1,1 @@
+"""Starting and stopping the workers that a cluster file describes."""

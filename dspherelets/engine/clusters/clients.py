@@ -1,0 +1,114 @@
+"""Clients of local worker processes and of a scheduler that someone else started."""
+
+import logging
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any
+
+import dask
+import distributed
+from distributed import LocalCluster, Security
+
+from dspherelets.engine.clusters.config import read_scheduler_file
+from dspherelets.engine.machine import usable_memory
+from dspherelets.engine.watchdog import watched
+from dspherelets.engine.workers import LOOPBACK
+from dspherelets.exceptions import ClusterError
+from dspherelets.locations.paths import public_name
+
+CONNECT_TIMEOUT = 10.0
+SCHEDULER_WORKER_TIMEOUT = 600.0
+LOCAL_WORKER_TIMEOUT = 120.0
+
+
+class Client(distributed.Client):
+    """A client that is closed if it fails to start. Dask's own would stay the default one."""
+
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            raise
+
+
+def expecting(workers: int, threads: int, memory: int, *, remote: bool) -> dask.config.set:
+    """Tell the planner about worker processes that may not have started yet."""
+    expected = {"workers": workers, "threads": threads, "memory": memory, "remote": remote}
+    return dask.config.set({f"dspherelets.{name}": value for name, value in expected.items()})
+
+
+def certificates(files: Mapping[str, str]) -> Security:
+    """Return TLS settings that use the given files and refuse plain connections."""
+    for key, file in files.items():
+        if not Path(file).is_file():
+            raise ClusterError(f"{key} is {file}, which is not a file.")
+    return Security(require_encryption=True, **files)
+
+
+@contextmanager
+def local_processes(
+    workers: int, memory: int | None, options: Mapping[str, Any], *, dry_run: bool
+) -> Iterator[Client | None]:
+    """Start single-threaded workers on this machine, with every port on loopback."""
+    memory = memory or usable_memory() // workers
+    with expecting(workers, 1, memory, remote=False), ExitStack() as stack:
+        if dry_run:
+            yield None
+            return
+        with _deaf_to_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                memory_limit=memory,
+                host=LOOPBACK,
+                # Without an address, even None, the HTTP server listens on every interface.
+                dashboard_address=f"{LOOPBACK}:{options.get('dashboard_port', 0)}",
+                scheduler_kwargs={"dashboard": "dashboard_port" in options},
+                local_directory=options.get("local_directory"),
+                # Errors reach the driver as exceptions, which it words itself.
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        with Client(cluster) as client, watched(client, LOCAL_WORKER_TIMEOUT):
+            yield client
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Put off Ctrl-C. Processes that start meanwhile never get it: the driver ends them."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Its start would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def existing_scheduler(options: Mapping[str, Any], memory: int | None) -> Iterator[Client]:
+    """Connect to a running scheduler, and leave it running."""
+    patience = options.get("worker_timeout", SCHEDULER_WORKER_TIMEOUT)
+    limit = {"dspherelets.memory": memory} if memory else {}
+    with dask.config.set(limit), _connect(options) as client, watched(client, patience):
+        yield client
+
+
+def _connect(options: Mapping[str, Any]) -> Client:
+    timeout = options.get("timeout", CONNECT_TIMEOUT)
+    address = options.get("address") or read_scheduler_file(options["scheduler_file"], timeout)
+    security = certificates(options["security"]) if "security" in options else None
+    try:
+        return Client(address, security=security, timeout=timeout)
+    except (OSError, ValueError, TypeError) as error:
+        name = public_name(address if "://" in address else f"tcp://{address}")
+        raise ClusterError(
+            f"Cannot reach the Dask scheduler at {name} within {timeout:g} s. Check the address, "
+            "that the scheduler is running, and that both sides agree on TLS."
+        ) from error

@@ -1,0 +1,159 @@
+"""From the survey to the tree: all that a fit takes from its sample."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.engine.scan import Scan
+from dspherelets.exceptions import SettingError
+from dspherelets.fitting.cautions import (
+    warn_of_heavy_rows,
+    warn_of_repeated_rows,
+    warn_of_unlike_scales,
+)
+from dspherelets.fitting.passes import Screening
+from dspherelets.fitting.settings import Settings
+from dspherelets.fitting.sizing import Sizes, choose_sizes, largest_sizes, planned_dim
+from dspherelets.fitting.stray_rows import Strays
+from dspherelets.fitting.survey import Counts, Surveyed, run_survey
+from dspherelets.geometry.cells.moments import Anchors, place_anchors, sketch_rank
+from dspherelets.geometry.density.filler import Fillers, fit_fillers
+from dspherelets.geometry.tree.growth import grow_tree
+from dspherelets.geometry.tree.routing import Tree
+from dspherelets.notices import warn
+
+logger = logging.getLogger(__name__)
+
+_DIMENSION_SAMPLE = 2**16
+_KEPT_FILLS_BYTES = 2**25
+_SHOWN_ROWS, _SHOWN_VALUES = 4096, 2**21
+
+
+class Overview(NamedTuple):
+    """What the survey leaves for all trials alike."""
+
+    counts: Counts
+    screening: Screening
+    shown_positions: Ints  # a few of the sample's rows, which the result keeps
+    shown_rows: Array  # with their gaps filled
+    held_out: Array  # a uniform sample of held-out rows in fitted coordinates, with NaN in gaps
+    held_out_positions: Ints
+    held_out_weights: Floats
+    strays: Strays
+    fillers: Fillers | None = None  # if the rows that the tree was grown on had gaps
+
+    def counted(self, training: int, held_out: int) -> "Overview":
+        """Take the rows that a pass found inside the fence, and warn of the others."""
+        counts, training, held_out = self.counts, int(training), int(held_out)
+        if not (stray := counts.training + counts.held_out - training - held_out):
+            return self
+        warn(self.strays.warning(stray, counts.total))
+        counts = counts._replace(training=training, held_out=held_out, stray=stray)
+        return self._replace(counts=counts)
+
+
+class Partition(NamedTuple):
+    """One trial's tree, and what its sums are taken against."""
+
+    manifold_dim: int
+    sizes: Sizes
+    tree: Tree
+    anchors: Anchors
+    dimension_range: tuple[int, int] | None = None  # what the estimate allows, if d was estimated
+
+
+def shown_sample_size(n_features: int) -> int:
+    """Return the most training rows that a result keeps."""
+    return min(_SHOWN_ROWS, _SHOWN_VALUES // n_features)
+
+
+def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, list[Partition]]:
+    """Run the survey, and grow each trial's tree on its sample."""
+    settings, holdout = trials[0], trials[0].holdout_rule(scan.source.layout)
+    # A smaller sample is part of a larger one, so the largest survey serves every trial.
+    quota = max(largest_sizes(trial, scan.source).quota for trial in trials)
+    surveyed = run_survey(
+        scan,
+        holdout,
+        quota,
+        missing=settings.missing,
+        standardize=settings.standardize,
+        outliers=settings.outliers,
+    )
+    counts, features, held = surveyed.counts, surveyed.features, surveyed.held_sample
+    p = len(features.scale)
+    for trial in trials:
+        trial.check_shape(surveyed.training_rows, p, "rows left for training")
+    warn_of_heavy_rows(surveyed)
+    warn_of_repeated_rows(surveyed)
+
+    screening = Screening(features, holdout, counts.complete < counts.total, surveyed.strays.fence)
+    fillers = None
+    if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
+        surveyed, screening, fillers = _with_filler(scan, trials, surveyed, screening)
+    partitions = [_partition(scan, trial, surveyed) for trial in trials]
+    positions, shown = surveyed.rows(shown_sample_size(p))
+    warn_of_unlike_scales(shown)
+    held_out = features.prepare(held.values), held.positions, held.weights
+    overview = Overview(counts, screening, positions, shown, *held_out, surveyed.strays, fillers)
+    return overview, partitions
+
+
+def _with_filler(
+    scan: Scan, trials: Sequence[Settings], surveyed: Surveyed, screening: Screening
+) -> tuple[Surveyed, Screening, Fillers]:
+    """Learn from the sample how to fill gaps, and fill its own."""
+    sample, counts = surveyed.sample, surveyed.counts
+    X, d = (
+        surveyed.features.prepare(sample.values),
+        max(planned_dim(t, scan.source) for t in trials),
+    )
+    weights = sample.weights / sample.weights.mean()
+    fillers = fit_fillers(X, d, trials[0].random_state, scan.spread, weights)
+    filler = fillers.likeliest
+    [filled] = scan.spread(lambda part: (filler.fill(part, plausibly=True),), X)
+    # The rows that were not sampled are empty, stray or of no weight, and may be all gaps.
+    counted = counts.training + counts.held_out
+    gaps = np.isnan(X).mean() * counted + surveyed.strays.share * counted + counts.total - counted
+    few = gaps * X[0].nbytes <= _KEPT_FILLS_BYTES
+    screening = screening._replace(filler=filler, keeps_fills=few)
+    return surveyed._replace(filled=filled), screening, fillers
+
+
+def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
+    p = len(surveyed.features.scale)
+    d, allowed = settings.manifold_dim, None
+    if d == "auto":
+        d, allowed = _estimated_dim(surveyed)
+    settings.check_kinds(d, p)
+    sizes = choose_sizes(settings, surveyed.training_rows, surveyed.counts.total, p, d)
+    if isinstance(settings.levels, list) and max(settings.levels, default=0) > sizes.max_depth:
+        raise SettingError(
+            f"`levels` asks for level {settings.levels[-1]}, but the default depth for this input "
+            f"is {sizes.max_depth}. Raise `max_depth`."
+        )
+    sample = surveyed.rows(sizes.sample)[1]
+    tree = grow_tree(
+        sample, settings.split, sizes.max_depth, sizes.smallest, settings.random_state, scan.spread
+    )
+    anchors = place_anchors(tree, sample, sketch_rank(p, d, len(tree.leaves())), scan.spread)
+    return Partition(d, sizes._replace(sample=len(sample)), tree, anchors, allowed)
+
+
+def _estimated_dim(surveyed: Surveyed) -> tuple[int, tuple[int, int]]:
+    from dspherelets.geometry.choices.dimension import estimate_dimension
+
+    found = estimate_dimension(surveyed.rows(_DIMENSION_SAMPLE)[1])
+    if found.clear:
+        logger.info("Estimated dimension %d: %s", found.manifold_dim, found.reason)
+    else:
+        low, high = found.range
+        among = f" of {low} to {high}" if low < high else ""
+        warn(
+            f"No clear dimension; going on with {found.manifold_dim}{among}: {found.reason}. "
+            "A study compares several values of `manifold_dim` by their test error."
+        )
+    return found.manifold_dim, found.range

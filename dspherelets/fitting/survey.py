@@ -1,0 +1,190 @@
+"""The first pass: count the rows, find the features and the stray values, and draw the samples."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.engine.blocks import Rows
+from dspherelets.engine.scan import Scan
+from dspherelets.exceptions import InputError
+from dspherelets.fitting.stray_rows import Strays, without_strays
+from dspherelets.geometry.choices.strays import Fence, place_fence
+from dspherelets.geometry.kernels.groups import TRAINING
+from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
+from dspherelets.geometry.rows.features import Features, read_only
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.geometry.rows.sampling import Quota, Sample, Survey, survey_rows
+from dspherelets.notices import warn
+
+# Coordinates are stored as float32, and the sums hold fourth powers.
+_LARGEST = 1e30
+_LARGEST_TO_STANDARDIZE = 1e150
+_HELD_ROWS, _HELD_VALUES = 8192, 2**21
+# Shares of the largest weight: what float32 rounding can leave below 0, and what stands for 0.
+_ROUNDED_WEIGHT, _NO_WEIGHT = 1e-6, 1e-12
+
+
+class Counts(NamedTuple):
+    """The input's rows. Those of weight 0 are neither training nor held out."""
+
+    total: int
+    complete: int
+    training: int
+    held_out: int
+    blank: int = 0  # rows with no value at all, or with no weight
+    stray: int = 0  # until a pass has counted them, they are among the training and held-out rows
+
+
+class Surveyed(NamedTuple):
+    """The survey's findings. The samples are in the input's order, and have no stray rows."""
+
+    counts: Counts
+    features: Features
+    sample: Sample
+    held_sample: Sample
+    strays: Strays
+    effective_rows: float  # as many rows of equal weight would be as informative
+    filled: Array | None = None  # the sample in fitted coordinates, once its gaps are filled
+
+    @property
+    def training_rows(self) -> int:
+        """About how many training rows are not stray. It is exact if the sample has them all."""
+        return round(self.counts.training * (1 - self.strays.share))
+
+    def rows(self, size: int) -> tuple[Ints, Array]:
+        """Return the positions and fitted coordinates of a uniform sample of training rows."""
+        sample = self.sample if self.filled is None else self.sample._replace(values=self.filled)
+        sample = sample.first(size) if size < len(sample.keys) else sample
+        prepare = self.features.prepare if self.filled is None else read_only
+        return sample.positions, prepare(sample.values)
+
+
+@dataclass(frozen=True)
+class _Surveying:
+    holdout: Holdout
+    sizes: tuple[int, int]
+    bound: float
+    n_features: int
+    dtype: np.dtype
+    standardize: bool
+    fill: bool
+
+    def start(self) -> Survey:
+        return Survey.empty(self.sizes, self.n_features, self.dtype)
+
+    def add(self, survey: Survey, rows: Rows) -> Survey:
+        keys = uniforms(self.holdout.seed, SAMPLE_STREAM, rows.positions)
+        weights = np.broadcast_to(1.0, len(rows)) if rows.weights is None else rows.weights
+        found = survey_rows(
+            Sample(keys, rows.positions, rows.values, weights),
+            self.holdout.roles(rows.positions) != TRAINING,
+            weighted=rows.weights is not None,
+            fill=self.fill,
+            with_columns=self.standardize,
+        )
+        return survey.merge(found, self.bound, fill=self.fill, in_place=True)
+
+    def merge(self, first: Survey, second: Survey) -> Survey:
+        return first.merge(second, self.bound, fill=self.fill, in_place=False)
+
+
+def held_sample_size(n_rows: int, n_features: int) -> int:
+    """Return the most held-out rows that a survey keeps."""
+    return min(n_rows, _HELD_ROWS, _HELD_VALUES // n_features)
+
+
+def run_survey(
+    scan: Scan,
+    holdout: Holdout,
+    quota: Quota,
+    *,
+    missing: str,
+    standardize: bool,
+    outliers: str = "keep",
+) -> Surveyed:
+    """Survey the input, and refuse it if its values cannot be used."""
+    layout, dtype = scan.source.layout, scan.source.dtype
+    n, p = layout.n_rows, layout.n_features
+    unit = _weighting_units(scan.source.feature_weights, p)
+    sizes = min(quota.least, n), held_sample_size(n, p) if holdout.high > holdout.low else 1
+    fold = _Surveying(holdout, sizes, quota.bound(n), p, dtype, standardize, missing == "fill")
+    survey = scan.reduce("survey", fold)
+    _check_rows(survey, n, missing)
+
+    tally, strays = survey.tally, Strays(Fence.open(p))
+    counts = Counts(n, survey.complete, tally.training, tally.held_out, survey.blank)
+    tally = tally._replace(
+        sample=tally.sample.first(quota.size(tally.training, n)),
+        held_sample=tally.held_sample.first(sizes[1]),
+    )
+    counted = tally.training + tally.held_out
+    if outliers != "keep":
+        keys, values = tally.sample.keys, tally.sample.values
+        fence = place_fence(values, keys, tally.extremes, counted, None if standardize else unit)
+        strays = Strays(fence)
+        if fence.active:
+            tally, strays = without_strays(tally, fence, standardize, layout.feature_names())
+            if outliers == "error":
+                raise strays.refusal()
+    _check_magnitude(survey.largest if outliers == "keep" else tally.extremes.largest, standardize)
+
+    offset, scale = np.zeros(p), np.ones(p)
+    if standardize and counted:
+        offset, scale = tally.columns.standardization(tally.extremes.constant(dtype))
+    features = Features(survey.seen, offset[survey.seen], (scale * unit)[survey.seen])
+    effective = survey.weights.effective_rows or float(counted)
+    return Surveyed(counts, features, tally.sample, tally.held_sample, strays, effective)
+
+
+def _weighting_units(weights: Floats | None, n_features: int) -> Floats:
+    """Return what to divide each feature by, so that its squared errors have these weights."""
+    if weights is None:
+        return np.ones(n_features)
+    # A feature of no weight cannot move the fit, but still needs a way back to its own units.
+    return np.asarray(np.where(weights > 0, weights, _NO_WEIGHT * weights.max()) ** -0.5)
+
+
+def _check_rows(survey: Survey, n: int, missing: str) -> None:
+    least, at, most = survey.weights[:3]
+    if least < -_ROUNDED_WEIGHT * most:
+        raise InputError(f"Row {at:,} has the weight {least:g}, but weights must be 0 or more.")
+    if survey.blank == n:
+        raise InputError(f"None of the {n:,} rows has a value: all are missing or infinite.")
+    if not survey.complete and missing != "fill":
+        raise InputError(
+            f"None of the {n:,} rows is complete: each has a missing or infinite value. "
+            "Choose features without gaps with `variables`, or let a fit fill the gaps "
+            'with `missing="fill"`.'
+        )
+    if unused := int(np.sum(~survey.seen)):
+        warn(
+            f"{unused:,} of {len(survey.seen):,} features are missing in every row "
+            "and are left out."
+        )
+    if missing == "fill":
+        if survey.blank:
+            warn(f"{survey.blank:,} of {n:,} rows have no values and are left out.")
+    elif dropped := n - survey.complete:
+        gaps = f"{dropped:,} of {n:,} rows have missing or infinite values"
+        # Rows with no value at all, such as land on a grid of the sea, cannot be filled.
+        partial = dropped - survey.blank
+        fill = f' With `missing="fill"`, a fit uses {partial:,} of them.' if partial else ""
+        if missing == "error":
+            raise InputError(f'{gaps}. Pass `missing="drop"` to leave them out.{fill}')
+        warn(f"{gaps} and are left out; {survey.complete:,} are complete.{fill}")
+
+
+def _check_magnitude(largest: float, standardize: bool) -> None:
+    limit = _LARGEST_TO_STANDARDIZE if standardize else _LARGEST
+    if largest > limit:
+        raise InputError(
+            f"The input has a value of size {largest:.3g}, and the limit is {limit:g}. If it marks "
+            "missing data, give it as `missing_value` or make it NaN; otherwise rescale the data."
+        )
+    if 0 < largest < 1 / limit:
+        raise InputError(
+            f"The input's largest value is {largest:.3g}, below the limit of {1 / limit:g}. "
+            "Rescale the data."
+        )

@@ -1,1 +1,0 @@
-"""The only layer that opens files: inputs as blocks of rows, and result stores."""

@@ -1,0 +1,67 @@
+"""Outputs for each row, given back in the kind of container that the input came in."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dspherelets.engine.per_row import RowFunction, map_rows
+from dspherelets.locations.paths import Options
+from dspherelets.sources import Layout, Selection, Source, like_input, open_source
+from dspherelets.store.points import Columns
+
+logger = logging.getLogger(__name__)
+
+
+def open_like(fit: Layout, data: Any, selection: Selection, storage_options: Options) -> Source:
+    """Open new rows for a model, and log how they were understood."""
+    source = open_source(data, selection, like=fit, storage_options=storage_options)
+    for notice in (*source.notices, *source.check_files()):
+        logger.warning("%s", notice)
+    return source
+
+
+def map_like_input(data: Any, source: Source, function: RowFunction, columns: Columns) -> list[Any]:
+    """Return these outputs of `function`, labelled as `data` is, and lazy if that is."""
+    values = map_rows(source, function, columns)
+    return [
+        like_input(data, source, values[name], per_row=not features, inner=inner and inner[0])
+        for name, (_, _, features, inner, _) in columns.items()
+    ]
+
+
+def map_labelled(
+    data: Any, source: Source, function: RowFunction, columns: Columns
+) -> dict[str, Any]:
+    """Return these outputs of `function` as DataArrays, whatever the container of `data`.
+
+    One of them must have a single value for each row.
+    """
+    from dspherelets.sources.objects.xarray_objects import labelled, with_labels_of
+
+    values = map_rows(source, function, columns)
+    single = next(name for name, one in columns.items() if not one.features and not one.inner)
+    own = like_input(data, source, values[single], per_row=True)
+    return {
+        name: with_labels_of(
+            own,
+            labelled(source, values[name], per_row=not features, inner=inner and inner[0]),
+            source,
+        )
+        for name, (_, _, features, inner, _) in columns.items()
+    }
+
+
+def stacked(parts: Sequence[Any], dim: str) -> Any:
+    """Join containers along a new first dimension, or frames along a new first index."""
+    library = type(parts[0]).__module__.partition(".")[0]
+    if library == "xarray":
+        joined = sys.modules["xarray"].concat(parts, dim, coords="minimal", compat="override")
+        return joined.assign_coords({dim: range(len(parts))})
+    if library == "pandas":
+        return sys.modules["pandas"].concat(parts, keys=range(len(parts)), names=[dim])
+    if hasattr(parts[0], "columns"):  # A Dask frame has no room for a second index.
+        parts = [part.to_dask_array(lengths=True) for part in parts]
+    return np.stack(parts)

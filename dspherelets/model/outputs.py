@@ -1,0 +1,128 @@
+"""The table of per-row outputs. `fit`, `project`, `Model`'s methods and the writer all use it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dspherelets import checks, defaults
+from dspherelets.arrays import Array
+from dspherelets.exceptions import SettingError
+from dspherelets.geometry.pieces.family import NodePieces
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.model import density_outputs, surface_outputs
+from dspherelets.model.projector import PlacedRows
+from dspherelets.model.row_output import FEATURES, Outputs, RowOutput
+from dspherelets.store.points import LEVEL_DIM
+
+
+def _leaf(block: PlacedRows, _: None) -> Array:
+    return block.leaf
+
+
+def _node(block: PlacedRows, _: None) -> Array:
+    return block.node
+
+
+def _approximation(block: PlacedRows, _: None) -> Array:
+    return block.nearest[0]
+
+
+def _residual(block: PlacedRows, _: None) -> Array:
+    return block.nearest[1]
+
+
+def _coordinates_by_level(block: PlacedRows, part: tuple[NodePieces, int]) -> Array:
+    (family, frames, arrays), depth = part
+    out = np.empty((depth + 1, len(block.X), frames.basis.shape[1] - 1), np.float32)
+    family.encode_levels(frames, arrays, block.X, block.leaf, out)
+    return out
+
+
+def _coordinates(block: PlacedRows, _: None) -> Array:
+    return block.projector.pieces.encode(block.X, block.node)
+
+
+def _approximations(block: PlacedRows, levels: Sequence[int]) -> Iterator[Array | None]:
+    """Yield one level at a time, since each is as large as the block."""
+    for level in range(max(levels) + 1):
+        node = block.projector.ancestors(block.leaf, level)
+        yield block.project(node)[0] if level in levels else None
+
+
+def _detail(block: PlacedRows, level: int) -> Array:
+    """Return what a level adds to the one above it, on the way to each row's node."""
+    here = block.project(block.projector.ancestors(block.node, level))[0]
+    return (
+        here - block.project(block.projector.ancestors(block.node, level - 1))[0] if level else here
+    )
+
+
+def _held_out(block: PlacedRows, holdout: Holdout | None) -> Array:
+    return (holdout is None or holdout.roles(block.rows.positions) > 0) & (block.leaf >= 0)
+
+
+#: Always part of `points`.
+USUAL: Outputs = {
+    "leaf": RowOutput("leaf of the tree", _leaf, dtype=np.int32),
+    "node": RowOutput("node of the cut", _node, dtype=np.int32),
+    "approximation": RowOutput("", _approximation, FEATURES),
+    "residual": RowOutput("distance from the approximation", _residual),
+    "coordinates": RowOutput(
+        "place on the best piece",
+        _coordinates_by_level,
+        f"{LEVEL_DIM} manifold_axis",
+        np.float32,
+        lambda query: (query.result.pieces_of(defaults.KIND), query.result.depth),
+    ),
+}
+#: In their place with points="compact".
+COMPACT: Outputs = {
+    "node": USUAL["node"],
+    "residual": USUAL["residual"]._replace(dtype=np.float32),
+    "coordinates": RowOutput(
+        "place on the node's piece", _coordinates, "manifold_axis", np.float32
+    ),
+}
+#: Added by the keyword `levels`.
+DENSE: Outputs = {
+    "approximations": RowOutput(
+        "", _approximations, f"{LEVEL_DIM} {FEATURES}", part=lambda query: query.dense
+    )
+}
+#: Added by name, with the keyword `outputs`.
+OPTIONAL: Outputs = {
+    **density_outputs.OUTPUTS,
+    **surface_outputs.OUTPUTS,
+    "held_out": RowOutput(
+        "whether the row was kept out of the fit", _held_out, "", bool, lambda query: query.holdout
+    ),
+}
+#: The same as `node`, as NumPy's own integers.
+WIDE_NODE = USUAL["node"]._replace(dtype=np.int64)
+
+
+def detail_of(level: int) -> RowOutput:
+    """Return the output that one level adds to the projection."""
+    return RowOutput("", _detail, FEATURES, part=lambda _: level)
+
+
+def checked_outputs(names: Any) -> list[str] | None:
+    """Return the keyword `outputs` in a standard order, or None if it is empty."""
+    chosen = {checks.choice("outputs", name, list(OPTIONAL)) for name in checks.several(names)}
+    return [name for name in OPTIONAL if name in chosen] or None
+
+
+def checked_noise(noise: Any, names: Sequence[str] | None) -> float | None:
+    """Return the keyword `noise`, which serves one output only."""
+    if noise is not None and "denoised" not in (names or ()):
+        raise SettingError("`noise` is for the output denoised. Add that to `outputs`.")
+    return None if noise is None else checks.number("noise", noise, 0)
+
+
+def stored_outputs(
+    points: bool | str, extra: Sequence[str] | None, dense: Sequence[int]
+) -> Outputs:
+    """Return the contents of the group `points`."""
+    usual = COMPACT if points == "compact" else USUAL if points else {}
+    return {**usual, **(DENSE if dense else {}), **{name: OPTIONAL[name] for name in extra or ()}}

@@ -1,0 +1,105 @@
+"""The command `project`: a model's per-row outputs for another input, written to a store."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dspherelets import defaults
+from dspherelets.engine.job import Job, RunOptions, selection_record
+from dspherelets.engine.plan import Demand
+from dspherelets.exceptions import SettingError
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.locations.paths import Location, public_name
+from dspherelets.model.cut import Cut
+from dspherelets.model.holdouts import holdout_rule
+from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
+from dspherelets.model.recognising import marks_of, sample_shape_of
+from dspherelets.model.result import FitResult
+from dspherelets.model.row_output import OutputMaker, Outputs, Query
+from dspherelets.model.writing import write_points
+from dspherelets.notices import warn
+from dspherelets.sources import Selection, Source
+from dspherelets.store.folder import Folder
+from dspherelets.store.points import output_row_bytes
+
+
+@dataclass
+class ProjectionSettings:
+    """The flags of the same names."""
+
+    kind: str = defaults.KIND
+    search: str = defaults.SEARCH
+    points: bool | str = defaults.POINTS
+    outputs: Any = None
+    noise: float | None = None
+
+    def __post_init__(self) -> None:
+        self.outputs = checked_outputs(self.outputs)
+        self.noise = checked_noise(self.noise, self.outputs)
+        if not self.points and not self.outputs:
+            raise SettingError("There is nothing to write: turn `points` on, or name `outputs`.")
+
+
+class Projection(NamedTuple):
+    """A planned projection."""
+
+    job: Job
+    query: Query
+    outputs: Outputs
+
+
+def plan_projection(
+    model_store: Location,
+    data: Any,
+    store: Location,
+    cut: Cut,
+    settings: ProjectionSettings,
+    selection: Selection,
+    options: RunOptions,
+) -> Projection:
+    """Load the model, match the input with it, and size the job."""
+    result = FitResult.read(Folder(model_store, options.result_options))
+    selection = result.selection(selection)
+    source = result.open(data, selection, options.storage_options)
+    outputs = stored_outputs(settings.points, settings.outputs, ())
+    holdout = _own_holdout(result, source) if "held_out" in outputs else None
+    query = Query(result, cut, settings.kind, settings.search, settings.noise, holdout=holdout)
+    columns = OutputMaker(query, outputs, source.dtype).columns
+    demand = Demand(
+        row=16 * source.layout.n_features,
+        output_row=output_row_bytes(source.layout, columns),
+        model=2 * result.frames.basis.nbytes,
+    )
+    name = public_name(model_store)
+    record = {
+        "model": name,
+        "model_job": result.header["job"],
+        "cut": cut.given or result.default_cut(settings.kind).given,
+        **vars(settings),
+        **selection_record(source, selection),
+    }
+    job = Job(
+        "project", source, store, record, demand, options, ["write"], columns, also_reads=name
+    )
+    return Projection(job, query, outputs)
+
+
+def _own_holdout(result: FitResult, source: Source) -> Holdout | None:
+    """Return the holdout of the input that these rows were to the model, if they were one."""
+    for number, marks in marks_of(result).items():
+        shape = sample_shape_of(result, number)
+        if shape == source.layout.sample_shape and marks.are_in(source, result, number):
+            return holdout_rule(result.header["settings"], source.layout, number)
+    return None
+
+
+def run_projection(projection: Projection) -> None:
+    """Run or resume a planned projection."""
+    job, query, outputs = projection
+    with job.start() as work:
+        if work and work.output:
+            if gaps := write_points(work.scan, work.output, query, outputs):
+                warn(
+                    f"{gaps:,} of {job.source.layout.n_rows:,} rows lack a value that the model "
+                    "uses, and get NaN or -1."
+                )
+            work.finish({})

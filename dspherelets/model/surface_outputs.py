@@ -1,0 +1,117 @@
+"""The per-row outputs that describe the fitted surface: tangents, normals and curvatures."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dspherelets import defaults
+from dspherelets.arrays import Array, values_of
+from dspherelets.exceptions import SettingError
+from dspherelets.geometry.surfaces.quantities import QUANTITIES, lacking
+from dspherelets.model.projector import PlacedRows
+from dspherelets.model.row_output import FEATURES, Outputs, Query, RowOutput
+from dspherelets.notices import warn
+
+_CURVED = "quadratic"
+
+
+class _Request(NamedTuple):
+    """A surface, and all that a query asks of it, so that a block is measured only once."""
+
+    surface: Any
+    names: set[str]
+
+
+def surface_kind(kinds: Collection[str], kind: str | None = None) -> str:
+    """Return the kind of piece to measure: the one that was asked for, or the model's finest."""
+    return kind or (_CURVED if _CURVED in kinds else defaults.KIND)
+
+
+def check_outputs(names: Collection[str], manifold_dim: int, n_features: int, kind: str) -> None:
+    """Refuse outputs that such a model cannot give."""
+    for name in names:
+        if reason := lacking(name, manifold_dim, n_features, kind == _CURVED):
+            raise SettingError(f"`outputs` names {name}, which {reason}")
+
+
+def _request(name: str, kind: str | None, query: Query) -> _Request:
+    from dspherelets.geometry.surfaces.surface import Surface  # SciPy's graphs are slow to import.
+
+    result = query.result
+    # `fit` and `project` cannot tell the default kind from one that was asked for.
+    kind = surface_kind(result.kinds, kind or (query.kind if query.kind != defaults.KIND else None))
+    check_outputs([name], result.manifold_dim, len(result.features.scale), kind)
+    if __name__ not in query.shared:
+        surface = Surface(
+            result.features.scale,
+            result.tree,
+            result.pieces_of(kind),
+            result.by_node("train_mse", kind),
+            values_of(result.groups["nodes"]),
+            result.groups["sample"]["observed"].values,
+            result.nodes(query.cut, kind) if query.cut.given else None,
+        )
+        query.shared[__name__] = _Request(surface, set())
+    query.shared[__name__].names.add(name)
+    return query.shared[__name__]
+
+
+def _measured(name: str, axis: int | None, block: PlacedRows, request: _Request) -> Array:
+    if __name__ not in block.shared:
+        block.shared[__name__] = request.surface(block.X, block.leaf, request.names)
+    values, used = block.shared[__name__][name], block.projector.features.used
+    values = values if axis is None else values[:, axis]
+    if "feature" not in QUANTITIES[name].dims or used.all():
+        return values
+    vectors = np.full((len(values), len(used)), np.nan)
+    vectors[:, used] = values
+    return vectors
+
+
+def _output(name: str, kind: str | None = None, axis: int | None = None) -> RowOutput:
+    """Return a quantity as an output. Of the tangents that is the one along `axis`."""
+    dims, meaning = QUANTITIES[name]
+    return RowOutput(
+        meaning,
+        partial(_measured, name, axis),
+        FEATURES if "feature" in dims else " ".join(dims),
+        part=partial(_request, name, kind),
+    )
+
+
+OUTPUTS: Outputs = {
+    name: _output(name) for name in ("normal", "principal_curvatures", "signed_distance")
+}
+
+
+def geometry_outputs(query: Query, *, kind_was_given: bool) -> tuple[Outputs, dict[str, str]]:
+    """Return all that `Model.geometry` can give, and the attributes of its dataset."""
+    d, p, kind = query.result.manifold_dim, len(query.result.features.scale), query.kind
+    reasons = {name: lacking(name, d, p, kind == _CURVED) for name in QUANTITIES}
+    outputs = {f"tangents {axis}": _output("tangents", kind, axis) for axis in range(d)}
+    outputs |= {n: _output(n, kind) for n in QUANTITIES if n != "tangents" and not reasons[n]}
+    attrs = {"kind": kind}
+    if kind != _CURVED and d > 1:
+        attrs["note"] = (
+            "A sphere has one curvature, so principal curvatures are left out and the mean "
+            'curvature is rough. Fit with `kinds="all"` to measure them.'
+        )
+        if not kind_was_given:
+            warn(attrs["note"])
+    return outputs, attrs
+
+
+def as_geometry(arrays: Mapping[str, Any], attrs: Mapping[str, str]) -> Any:
+    """Join the DataArrays of `geometry_outputs` into one dataset."""
+    import xarray as xr
+
+    each = [array for name, array in arrays.items() if name.startswith("tangents")]
+    samples = arrays["mean_curvature"].dims
+    tangents = xr.concat(each, "manifold_axis", coords="minimal", compat="override")
+    found = {**arrays, "tangents": tangents.transpose(*samples, "manifold_axis", ...)}
+    dataset = xr.Dataset({name: found[name] for name in QUANTITIES if name in found}, attrs=attrs)
+    for name, variable in dataset.data_vars.items():
+        variable.attrs = {"long_name": QUANTITIES[str(name)].meaning}
+    return dataset

@@ -1,1 +1,0 @@
-"""The passes of a fit, and the fitted model."""

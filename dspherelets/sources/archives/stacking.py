@@ -1,0 +1,165 @@
+"""One array from the same array of many files, whatever the packing and time units of each."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dspherelets.arrays import Array, Box
+from dspherelets.exceptions import InputError
+from dspherelets.sources.archives.members import Member
+from dspherelets.sources.coordinates import Coordinate
+from dspherelets.sources.fields import Field, Stored
+from dspherelets.sources.inventory import Inventory, combined, inventory_of
+from dspherelets.sources.packing import Packing, public_attrs
+from dspherelets.sources.times import UNITS, TimeAxis, is_time
+from dspherelets.sources.views import concatenated, conformed, in_memory
+
+
+class Stack(NamedTuple):
+    """The members in order, and how long each is along the dimension that joins them."""
+
+    members: Sequence[Member]
+    dim: str
+    lengths: Sequence[int]
+    #: Gives the inventory of any array, if the members are plain files.
+    inventory: Callable[[], Inventory] | None = None
+
+
+class _Stacked(Stored):
+    def __init__(self, parts: list[Any], axis: int, stack: Stack) -> None:
+        self._parts, self._axis, self._inventory = parts, axis, stack.inventory
+        self._members = [Member(member.name, None, None) for member in stack.members]
+        self._starts = np.cumsum([0, *stack.lengths]).tolist()
+        self.shape = (*parts[0].shape[:axis], self._starts[-1], *parts[0].shape[axis + 1 :])
+        self.dtype, self.in_memory = parts[0].dtype, any(map(in_memory, parts))
+
+    def __getitem__(self, box: Box) -> Array:
+        span, starts, pieces = box[self._axis], self._starts, []
+        for k in range(bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)):
+            own = slice(max(span.start - starts[k], 0), min(span.stop, starts[k + 1]) - starts[k])
+            with self._members[k].named_in_errors():
+                piece = self._parts[k][(*box[: self._axis], own, *box[self._axis + 1 :])]
+            pieces.append(np.asanyarray(piece))
+        return concatenated(pieces, self._axis)
+
+    def inventory(self) -> Inventory:
+        if self._inventory:
+            return self._inventory()
+        found = []
+        for member, part in zip(self._members, self._parts, strict=True):
+            with member.named_in_errors():
+                fingerprint, notices = inventory_of(part)
+            found.append(Inventory(fingerprint, [f"{member.name}: {text}" for text in notices]))
+        return combined(found)
+
+
+def stacked_values(fields: list[Field], stack: Stack) -> Field:
+    """Join features or weights. They stay packed if all are packed alike."""
+    packings = [Packing.of(field) for field in fields]
+    dtypes = [field.values.dtype for field in fields]
+    converts: list[Any] = [None] * len(fields)
+    dtype, attrs = dtypes[0], fields[0].attrs
+    if len(set(zip(packings, dtypes, strict=True))) > 1:
+        dtype = np.result_type(*set(map(Packing.decoded_type, packings, dtypes)))
+        converts, attrs = [_Unpacking(packing) for packing in packings], public_attrs(attrs)
+    parts = _conformed(fields, stack, converts, dtype)
+    if not any(part.is_dask for part in parts):
+        return replace(_joined(parts, stack), attrs=attrs)
+    import dask.array
+
+    if stored := [m for m, part in zip(stack.members, parts, strict=True) if not part.in_memory]:
+        raise InputError(f"{stored[0].name} cannot be joined with Dask arrays. Open it with Dask.")
+    arrays = [part.values if part.is_dask else part.take({}) for part in parts]
+    values = dask.array.concatenate(arrays, list(parts[0].sizes).index(stack.dim))
+    return replace(_joined(parts, stack), values=values, attrs=attrs, chunks=values.chunksize)
+
+
+def stacked_coordinate(fields: list[Field], stack: Stack) -> Field:
+    """Join a coordinate. Times are counted from the first file's origin."""
+    if len({_form(field) for field in fields}) == 1:
+        return _joined(_conformed(fields, stack, [None] * len(fields), None), stack)
+    coords = [Coordinate(field) for field in fields]
+    attrs, converts = dict(coords[0].attrs), list[Any]([None] * len(fields))
+    dtype = np.result_type(*{coord.dtype for coord in coords})
+    if any(is_time(c.attrs) for c in coords) and len({time_units(c.attrs) for c in coords}) > 1:
+        attrs["units"], converts, dtype = _common_times(coords, stack.members)
+    plain = [replace(f, values=coord, attrs=attrs) for f, coord in zip(fields, coords, strict=True)]
+    return _joined(_conformed(plain, stack, converts, dtype), stack)
+
+
+def time_units(attrs: Any) -> tuple[str, str] | None:
+    """Return what says which times a coordinate's numbers mean, if they are times."""
+    return (str(attrs["units"]), str(attrs.get("calendar"))) if is_time(attrs) else None
+
+
+def _form(field: Field) -> Any:
+    return field.values.dtype, time_units(field.attrs), field.is_numeric and Packing.of(field)
+
+
+class _Unpacking(NamedTuple):
+    packing: Packing
+
+    def __call__(self, stored: Array) -> Array:
+        return self.packing.unpack(stored)
+
+
+class _Rescaling(NamedTuple):
+    factor: float
+    shift: float
+    dtype: Any
+
+    def __call__(self, times: Array) -> Array:
+        return times.astype(self.dtype) * self.factor + self.shift
+
+
+def _common_times(coords: list[Coordinate], members: Sequence[Member]) -> tuple[str, Any, Any]:
+    """Return units in which every origin is a whole number, so that integers stay exact."""
+    axes: list[TimeAxis] = []
+    for coord, member in zip(coords, members, strict=True):
+        try:
+            if not is_time(coord.attrs):
+                raise ValueError("they are no dates")
+            axes.append(TimeAxis.of(coord.attrs))
+            if axes[-1].days != axes[0].days:
+                raise ValueError(f"the calendar is {axes[-1].calendar}, not {axes[0].calendar}")
+        except ValueError as error:
+            others = zip(members, coords, strict=True)
+            other = next(m for m, c in others if time_units(c.attrs) != time_units(coord.attrs))
+            raise InputError(
+                f"The times of {member.name} ({coord.attrs.get('units', 'without units')}) cannot "
+                f"be joined with those of {other.name}: {error}."
+            ) from error
+    spans = {span for axis in axes for span in (axis.step, axis.origin - axes[0].origin)}
+    unit, step = next((u, s) for u, s in UNITS.items() if all(span % s == 0 for span in spans))
+    whole = all(coord.dtype.kind in "iu" for coord in coords)
+    # In nanoseconds, 64 bits span 292 years.
+    fits = step >= UNITS["microseconds"] or max(map(abs, spans)) / step < 2**62
+    dtype, number = (np.int64, int) if whole and fits else (np.float64, float)
+    converts = [
+        _Rescaling(number(axis.step / step), number((axis.origin - axes[0].origin) / step), dtype)
+        for axis in axes
+    ]
+    return f"{unit} since {axes[0].since}", converts, dtype
+
+
+def _conformed(fields: list[Field], stack: Stack, converts: list[Any], dtype: Any) -> list[Field]:
+    first = fields[0].sizes
+    sizes = first if stack.dim in first else {stack.dim: 1} | first
+    return [
+        conformed(field, sizes | {stack.dim: length}, convert, dtype)
+        for field, length, convert in zip(fields, stack.lengths, converts, strict=True)
+    ]
+
+
+def _joined(parts: list[Field], stack: Stack) -> Field:
+    axis = list(parts[0].sizes).index(stack.dim)
+    chunks = tuple(map(max, zip(*(part.chunks for part in parts if part.chunks), strict=True)))
+    return replace(
+        parts[0],
+        values=_Stacked([part.values for part in parts], axis, stack),
+        chunks=chunks or None,
+        notices=tuple(dict.fromkeys(notice for part in parts for notice in part.notices)),
+    )

@@ -1,0 +1,131 @@
+"""What the readers of point clouds share: each point is a record of named numbers."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from fsspec import AbstractFileSystem
+
+from dspherelets.arrays import Array, Box, Floats
+from dspherelets.exceptions import InputError
+from dspherelets.sources.fields import Contents, NoRowsError, Stored
+from dspherelets.sources.formats.npy import RawValues
+from dspherelets.sources.formats.spool import Spool
+from dspherelets.sources.inventory import Inventory, inventory_of_files
+from dspherelets.sources.layout import Layout
+from dspherelets.sources.selecting.columns import Column, Table
+from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.wording import first_line
+
+STEP_POINTS = 2**16
+
+
+class Cloud(NamedTuple):
+    """Points in a file. `load(rows, names)` gives some of their dimensions, as a list of arrays."""
+
+    system: AbstractFileSystem
+    path: str
+    n_points: int
+    dtypes: Mapping[str, np.dtype[Any]]
+    load: Callable[[slice, list[str]], list[Array]]
+    chunk_rows: int | None = None
+
+    def contents(self, selection: Selection, like: Layout | None) -> Contents:
+        """Return the selected dimensions."""
+        names = list(self.dtypes)
+
+        def read(places: Any) -> Stored:
+            return _Dimensions(self, np.array(names)[places].tolist())
+
+        return _table(names, self.n_points, read, self.chunk_rows).contents(selection, like)
+
+
+class _Dimensions(Stored):
+    """Some dimensions of a cloud as a matrix of float64, or one as a vector of its own type."""
+
+    def __init__(self, cloud: Cloud, names: list[str] | str) -> None:
+        self._cloud, self._names = cloud, names
+        self.shape = (cloud.n_points, *np.shape(names))
+        dtype = cloud.dtypes[names] if isinstance(names, str) else np.dtype(np.float64)
+        self.dtype = dtype.newbyteorder("=")
+
+    def __getitem__(self, box: Box) -> Array:
+        rows, names = box[0], self._names
+        wanted = [names] if isinstance(names, str) else names[box[1]]
+        values = np.empty((rows.stop - rows.start, len(wanted)), self.dtype)
+        # A record is far larger than the few numbers that are kept of it.
+        step = 8 * (self._cloud.chunk_rows or STEP_POINTS)
+        for start in range(0, len(values), step):
+            part = slice(rows.start + start, min(rows.start + start + step, rows.stop))
+            for place, column in enumerate(self._cloud.load(part, wanted)):
+                values[start : start + step, place] = column
+        return values[:, 0] if isinstance(names, str) else values
+
+    def inventory(self) -> Inventory:
+        return inventory_of_files(self._cloud.system, [self._cloud.path])
+
+
+def _load_records(values: RawValues, rows: slice, names: list[str]) -> list[Array]:
+    records = values[rows,]
+    return [records[name] for name in names]
+
+
+def binary_cloud(
+    system: AbstractFileSystem, path: str, n_points: int, record: np.dtype[Any], offset: int
+) -> Cloud:
+    """Return points that lie one after another, from `offset` bytes into a file."""
+    check_size(system, path, offset + n_points * record.itemsize)
+    records = partial(_load_records, RawValues(system, path, (n_points,), record, offset=offset))
+    return Cloud(
+        system, path, n_points, {name: record[name] for name in record.names or ()}, records
+    )
+
+
+def spooled_contents(
+    spool: Spool, names: list[str], selection: Selection, like: Layout | None
+) -> Contents:
+    """Return the selected dimensions of points that had to be parsed from first to last."""
+    table = _table(names, spool.n_rows, lambda places: spool.columns(places, range(spool.n_rows)))
+    return table.contents(selection, like)
+
+
+def text_points(lines: Iterable[bytes], n_points: int, width: int) -> Iterator[Floats]:
+    """Yield blocks of the next `n_points` lines, each of `width` numbers."""
+    lines = filter(bytes.strip, lines)
+    for start in range(0, n_points, STEP_POINTS):
+        wanted = min(STEP_POINTS, n_points - start)
+        block = list(islice(lines, wanted))
+        if len(block) < wanted or (len(block[-1].split()) < width and block[-1][-1:] != b"\n"):
+            raise cut_short(f"it has fewer than the {n_points:,} points that it announces")
+        try:
+            values = np.loadtxt(block, ndmin=2, comments=None)
+            yield values.reshape(wanted, width)
+        except ValueError as error:
+            raise InputError(
+                f"Among the points from number {start:,} on, one is not {width} numbers "
+                f"({first_line(error).partition(';')[0]}). Correct the file."
+            ) from error
+
+
+def check_size(system: AbstractFileSystem, path: str, needed: int) -> None:
+    """Refuse a file that is shorter than its header implies."""
+    if (size := system.size(path)) < needed:
+        raise cut_short(f"it has {size:,} of at least {needed:,} bytes")
+
+
+def cut_short(evidence: str) -> InputError:
+    """Return the error for a truncated file."""
+    return InputError(f"The point cloud is cut short or damaged: {evidence}. Copy it again.")
+
+
+def _table(
+    names: list[str], n_points: int, read: Callable[[Any], Any], chunk_rows: int | None = None
+) -> Table:
+    if not n_points:
+        raise NoRowsError("The point cloud has no points.")
+    spelled = {name.lower(): name for name in reversed(names)}
+    features = tuple(spelled[axis] for axis in "xyz" if axis in spelled)
+    columns = [Column(name, "numbers") for name in names]
+    return Table(columns, read, True, chunk_rows, features if len(features) > 1 else ())

@@ -1,0 +1,156 @@
+"""CSV and other text tables. Text has no row ranges, so it is parsed once, when it is opened."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from fsspec import AbstractFileSystem
+
+from dspherelets.arrays import Array, Box, Floats
+from dspherelets.exceptions import InputError
+from dspherelets.sources.fields import Categorical, Contents, NoRowsError
+from dspherelets.sources.formats.spool import Spool
+from dspherelets.sources.formats.text_blocks import Batch, read_batches
+from dspherelets.sources.formats.text_header import Form, read_header
+from dspherelets.sources.formats.text_numbers import Tally, categories, read_dates
+from dspherelets.sources.formats.text_rows import (
+    SEPARATORS,
+    Row,
+    find_separator,
+    open_text,
+    read_top,
+    split_rows,
+)
+from dspherelets.sources.inventory import inventory_of_files
+from dspherelets.sources.layout import Layout
+from dspherelets.sources.selecting.choosing import names_selected
+from dspherelets.sources.selecting.columns import Table
+from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.selecting.totals import Totals
+
+_SKIPPED = {
+    "empty": "row{} of empty cells",
+    "comment": "comment{} among the rows",
+    "footer": "line{} of text below the table",
+    "totals": "row{} of totals or other summaries",
+}
+
+
+def read_file(
+    system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
+) -> Contents:
+    """Return the selected columns of a text table."""
+    notices: list[str] = []
+    # Taken first, so that a file which changes while it is parsed does not pass for the same.
+    inventory = inventory_of_files(system, [path])
+    with open_text(system, path) as file:
+        top = read_top(file)
+        if not any(map(str.strip, top)):
+            raise NoRowsError("The input file is empty.")
+        separator = find_separator(top)
+        if (separator, file.encoding) != (",", "utf-8"):
+            notices.append(f"Read as {file.encoding} text, separated by {SEPARATORS[separator]}.")
+        above: list[str] = []
+        form = read_header(top, separator, above)
+        body = _Body(form, selection, like, split_rows(top[: form.start - 1], separator, 1))
+        labelled = list({*body.labels, *body.dates})
+        batches = read_batches("".join(top[form.start - 1 :]), file, form, labelled)
+        spool = Spool(body.follow(batches), inventory, selection.n_files)
+    rows = body.finish(notices)
+    notices += above
+    if decimal_comma := next(filter(None, (tally.decimal_comma for tally in body.tallies)), ""):
+        notices.append(f"Read commas as decimal marks, as in {decimal_comma}.")
+
+    def read(places: Any) -> Any:
+        values = spool.columns(places, rows)
+        if isinstance(places, int) and places in body.labels:
+            return Categorical(values, categories(list(body.labels[places])))
+        return _Dates(values) if places in body.dates else values
+
+    columns = [t.column(n, decimal_comma) for t, n in zip(body.tallies, form.names, strict=True)]
+    contents = Table(columns, read, form.named, dates=body.dates).contents(selection, like)
+    contents.notices[:0] = notices
+    return contents
+
+
+class _Dates:
+    """Times that the parsed rows hold as microseconds."""
+
+    dtype = np.dtype("M8[us]")
+
+    def __init__(self, values: Any) -> None:
+        self._values, self.shape = values, values.shape
+
+    def __getitem__(self, box: Box) -> Array:
+        return self._values[box].astype(self.dtype)
+
+
+class _Body:
+    """What the rows of a table have shown so far."""
+
+    def __init__(
+        self, form: Form, selection: Selection, like: Layout | None, above: Iterable[Row]
+    ) -> None:
+        self.tallies = [Tally() for _ in form.names]
+        #: For each column of labels, the number that stands for each in the parsed rows.
+        self.labels: dict[int, dict[str, int]] = {
+            place: {}
+            for place, name in enumerate(form.names)
+            if name == selection.label
+            or (name in names_selected(selection, like) and not form.numeric[place])
+        }
+        #: The only column of dates, if there is one.
+        self.dates = [place for place in form.dates if not form.numeric[place]]
+        self.dates *= len(self.dates) == 1
+        self._form, self._totals, self._rows = form, Totals(), 0
+        self._counts = Counter({"count": int(form.count_line.cells[0]) if form.count_line else 0})
+        self._counts["empty"] = sum(len(row.cells) > 1 and not any(row.cells) for row in above)
+        self._examples: dict[str, Row] = {}
+
+    def follow(self, batches: Iterable[Batch]) -> Iterator[Floats]:
+        """Yield the rows of each batch as numbers."""
+        for values, lines, tallies, summaries, labels, odd in batches:
+            for sort, row in odd:
+                is_count = sort == "count" and row != self._form.count_line
+                self._counts[sort] += int(row.cells[0]) if is_count else sort != "count"
+                if sort not in self._examples or len(row.lines) > len(self._examples[sort].lines):
+                    self._examples[sort] = row
+            if (footer := self._examples.get("footer")) and lines.max(initial=0) > footer.lines[0]:
+                raise footer.misfit(len(self.tallies))
+            for tally, later in zip(self.tallies, tallies, strict=True):
+                tally.add(later)
+            # In a column of years, say, such a word can only label a summary.
+            certain = summaries & np.isnan(values[:, 0]) & ("summary" in tallies[0].first)
+            totals = self._totals.subtotals(values, summaries, certain & self._form.numeric[0])
+            for place, cells in labels.items():
+                if place in self.labels:
+                    known, texts = self.labels[place], cells.dictionary.tolist()
+                    codes: Any = np.array([known.setdefault(text, len(known)) for text in texts])
+                elif (codes := read_dates(cells.dictionary)) is None:
+                    self.dates = []  # Such as 30 February, in a model's calendar.
+                    continue
+                values[:, place] = codes[cells.indices.to_numpy()]
+            self._rows += len(values)
+            yield values[~totals] if totals.any() else values
+
+    def finish(self, notices: list[str]) -> range:
+        """Check the table as a whole, and return which of the rows that were yielded are data."""
+        rows, count = self._totals.data_rows(), self._form.count_line
+        if count and self._counts["count"] != self._rows:
+            raise InputError(
+                f"Line {count.lines[0]:,} does not fit the table. It seems to announce "
+                f"{self._counts['count']:,} rows, but there are {self._rows:,}. If the file is cut "
+                "short, copy it again; otherwise remove the line."
+            )
+        if not rows:
+            raise NoRowsError("The table has a header but no rows.")
+        self._counts["totals"] = self._rows - len(rows)
+        for sort, text in _SKIPPED.items():
+            if number := self._counts[sort]:
+                notices.append(f"Skipped {number:,} {text.format('s' * (number > 1))}.")
+        # Two stray quotation marks swallow the rows between them.
+        if row := self._examples.get("long"):
+            lines = row.lines
+            notices.append(f"A quoted cell makes one row of lines {lines[0]:,} to {lines[-1]:,}.")
+        return rows

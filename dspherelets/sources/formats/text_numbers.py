@@ -1,0 +1,214 @@
+"""Read a column of text as numbers, and refuse where that would be a guess."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dspherelets.arrays import Array, Floats
+from dspherelets.sources.selecting.columns import Column, Kind
+from dspherelets.sources.selecting.totals import SUMMARY_WORDS
+
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?", "."]
+
+_NUMBER = r"(?i)^[-+−]?((\d+[.,]?\d*|[.,]\d+)([ed][-+−]?\d+)?|inf|infinity)$"
+# A number in any spelling: with separators, a currency sign or a unit.
+_NUMBER_LIKE = (
+    r"^[\pS\pP]{0,2} ?[.,]?\p{Nd}[\p{Nd}.,;'’\s\pZ]*([eEdD]?[-+]?\d+)?( ?[\pS\pP]| [^\d\s]{1,4})?$"
+)
+_DATE = r"^(\d\d?\.\d\d?\.\d\d(\d\d)?|\d{4}\.\d\d\.\d\d|\d+-\d+)$"
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d|$)"
+_MARKS = {
+    "point": r"\.\d",
+    "comma": r",\d",
+    # It cannot mark thousands: three digits do not follow it, or it follows 0 or four digits.
+    "decimal comma": r",(\d\d?(\D|$)|\d{4}|\d{3}[eEdD])|(\b0|\d{4}),\d",
+}
+_RESPELLED = {",": ".", "−": "-", "D": "e", "d": "e"}
+
+is_number = re.compile(_NUMBER).fullmatch
+is_iso_date = re.compile(_ISO_DATE).match
+
+
+def read_dates(cells: Any) -> Floats | None:
+    """Return ISO dates as microseconds in UTC, with NaN for other text. None if one is invalid."""
+    times = np.full(len(cells), np.nan)
+    is_date = _matches(cells, _ISO_DATE)
+    has_zone = _matches(cells, r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$")
+    cells = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
+    for chosen, zone in ((is_date & has_zone, "UTC"), (is_date & ~has_zone, None)):
+        try:
+            times[chosen] = cells.filter(chosen).cast(pa.timestamp("us", zone)).cast(pa.int64())
+        except pa.ArrowInvalid:
+            return None
+    return times
+
+
+def count_numbers(cells: Iterable[str]) -> int:
+    """Return how many of the cells are plain numbers."""
+    return sum(1 for cell in cells if is_number(cell))
+
+
+def is_missing(cell: str) -> bool:
+    """Say whether text is what people write for a missing value."""
+    return cell.lower() in MISSING_WORDS
+
+
+@dataclass
+class Tally:
+    """What the cells of a column were. `first` has an example of each mark, and of a "stray"."""
+
+    numbers: int = 0
+    words: int = 0
+    has_fractions: bool = False
+    first: dict[str, str] = field(default_factory=dict)
+
+    def add(self, later: "Tally") -> None:
+        self.numbers, self.words = self.numbers + later.numbers, self.words + later.words
+        self.has_fractions |= later.has_fractions
+        self.first = later.first | self.first
+
+    @property
+    def decimal_comma(self) -> str:
+        """A cell whose comma can only be a decimal one. Commas among words say nothing."""
+        return "" if self.words > self.numbers else self.first.get("decimal comma", "")
+
+    def column(self, name: str, decimal_comma: str) -> Column:
+        """Say what the column is, given a sure decimal comma from anywhere in the table."""
+        if self.words > self.numbers or not self.numbers:
+            return Column(name, "text" if self.words else "empty")
+        kind: Kind = "numbers" if self.has_fractions else "integers"
+        return Column(name, kind, self._fault(decimal_comma))
+
+    def _fault(self, decimal_comma: str) -> str | None:
+        if stray := self.first.get("stray"):
+            return f"it has {stray}. Make that a plain number or empty, keep one header row only"
+        if not decimal_comma and (comma := self.first.get("comma")):
+            return (
+                f"the comma of {comma} could mark decimals or thousands. "
+                "Save the table with decimal points and no thousands separators"
+            )
+        if decimal_comma and (point := self.first.get("point")):
+            return (
+                f"it has {point} while the table also has {decimal_comma}. "
+                "Use one decimal mark and no thousands separators"
+            )
+        return None
+
+
+class Cells(NamedTuple):
+    """Cells as numbers, with NaN for whatever is not one, and which say "Total" or the like."""
+
+    values: Floats
+    tally: Tally
+    summaries: Array | bool = False
+
+
+def read_cells(cells: Any, lines: Any) -> Cells:
+    """Read a list or an Arrow array of texts, which stand on the given lines."""
+    cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+    tally = Tally()
+    summaries: Any = False
+    text = bytes(cells.buffers()[2] or b"")
+
+    def note(sort: str, row: int) -> None:
+        if row >= 0:
+            tally.first[sort] = f"{cells[row].as_py().strip()[:40]!r} on line {lines[row]:,}"
+
+    for sort, mark in _MARKS.items():
+        sign = b"." if sort == "point" else b","
+        if sign in text and re.search(re.escape(sign) + rb"\d", text):
+            # The first few cells nearly always have one.
+            for part in (cells[:32], cells):
+                if sort not in tally.first:
+                    note(sort, pc.index(pc.match_substring_regex(part, mark), True).as_py())
+    spelled = pc.utf8_trim_whitespace(cells) if b" " in text or not text.isascii() else cells
+    values = _cast(spelled)
+    if values is None:
+        trimmed = spelled = pc.utf8_trim_whitespace(cells) if spelled is cells else spelled
+        for old, new in _RESPELLED.items():
+            if old.encode() in text and _matches(trimmed[:32], r"^[^\pL]").any():
+                spelled = pc.replace_substring(spelled, old, new)
+        if (values := _cast(spelled)) is None:
+            values, strays, summaries = _sort_out(trimmed, tally)
+            for sort, found in (("stray", strays), ("summary", summaries)):
+                note(sort, int(found.argmax()) if found.any() else -1)
+    tally.numbers += len(values) - int(np.isnan(values).sum())
+    tally.has_fractions = any((v > np.floor(v)).any() for v in (values[:32], values))
+    return Cells(values, tally, summaries)
+
+
+def tally_numbers(values: Floats, places: list[int], lines: Array) -> dict[int, Tally]:
+    """Return the tallies of some columns of a matrix, whose cells were plain numbers or missing."""
+    if not places or not len(values):
+        return {place: Tally() for place in places}
+    gaps = np.isnan(values)
+    counts = len(values) - (gaps.sum(axis=0) if gaps.any() else np.zeros(values.shape[1], int))
+    fractions = values[:32] > np.floor(values[:32])
+    if not fractions[:, places].any(axis=0).all():
+        fractions = values > np.floor(values)
+    rows, tallies = fractions.argmax(axis=0), {}
+    for place in places:
+        tallies[place] = tally = Tally(int(counts[place]), 0, bool(fractions[rows[place], place]))
+        if tally.has_fractions:
+            tally.first["point"] = f"'{values[rows[place], place]}' on line {lines[rows[place]]:,}"
+    return tallies
+
+
+def _cast(cells: Any) -> Floats | None:
+    """Return the cells as numbers if all are. Arrow is slow to fail, so a few are tried first."""
+    with suppress(pa.ArrowInvalid):
+        pc.cast(cells[:32], pa.float64())
+        return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _matches(cells: Any, pattern: str) -> Array:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _sort_out(cells: Any, tally: Tally) -> tuple[Floats, Array, Array]:
+    """Return the numbers among any cells, and which are strays and summaries. Count the strays."""
+    coded = cells.fill_null("").dictionary_encode()
+    distinct, codes = coded.dictionary, coded.indices.to_numpy()
+    values, plain = np.full(len(distinct), np.nan), _matches(distinct, _NUMBER)
+    numbers = distinct.filter(plain)
+    for old, new in _RESPELLED.items():
+        numbers = pc.replace_substring(numbers, old, new)
+    values[plain] = _cast(numbers)
+    alike = _matches(distinct, _NUMBER_LIKE) & ~plain
+    alike[alike] = ~_matches(distinct.filter(alike), _DATE)
+    for place in np.flatnonzero(alike)[_matches(distinct.filter(alike), r"[^[:ascii:]]")]:
+        with suppress(ValueError):  # Python knows the digits of every script.
+            values[place] = float(distinct[place].as_py())
+    lowered = pc.ascii_rtrim(pc.ascii_lower(distinct), ":")
+    missing, summaries = (
+        pc.is_in(lowered, pa.array(words)).to_numpy(zero_copy_only=False)
+        for words in ([*MISSING_WORDS, "-nan", "+nan"], SUMMARY_WORDS)
+    )
+    strays = np.isnan(values) & ~missing
+    tally.numbers += int((strays & alike)[codes].sum())
+    tally.words += int((strays & ~alike)[codes].sum())
+    return values[codes], (strays & ~summaries)[codes], summaries[codes]
+
+
+def text_column(name: str, sample: Iterable[Any]) -> Column:
+    """Return a column that is stored as text, with a fault if a sample of it is mostly numbers."""
+    cells = [str(cell) for cell in sample]
+    tally = read_cells(cells, range(len(cells))).tally
+    if not tally.numbers or tally.numbers < tally.words:
+        return Column(name, "text")
+    example = next((cell for cell in cells if re.search(r"\d", cell)), cells[0])
+    return Column(name, "text", f"it is stored as text, such as {example!r}. Convert it")
+
+
+def categories(labels: list[str]) -> Array:
+    """Return distinct labels as numbers if they all are, and else as text."""
+    values, tally, summaries = read_cells(labels, range(len(labels)))
+    _, kind, fault = tally.column("", tally.decimal_comma)
+    return np.array(labels, object) if fault or kind == "text" or np.any(summaries) else values

@@ -1,0 +1,182 @@
+"""How an input's dimensions become rows and features, and how rows go back."""
+
+import base64
+import json
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from dspherelets.arrays import Array
+from dspherelets.sources.wording import listed
+
+_LONGEST_PLAIN_LIST = 1000
+# Recorded only where they are used, so that a job of an earlier version is still the same job.
+_OPTIONAL = ("select", "row_select", "part_select", "missing_value", "other_labels", "units", "crs")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An input seen as one array, whose sample dimensions count rows and the others features.
+
+    Attributes
+    ----------
+    dims, shape, attrs
+        The form of that array, which is also the form of the output `approximation`.
+    sample_dims, feature_dims
+        Its dimensions, in the order in which they are flattened.
+    labels
+        The names along each feature dimension that has any.
+    variable_dim
+        The feature dimension whose labels are the names of variables or columns, if any.
+    group, variables
+        The selection that gave these features.
+    named
+        False if the names of the dimensions were made up.
+    order
+        Where the features of a row are among the input's own, if a fit had them in another order.
+    select, missing_value
+        The conditions that chose the features, as JSON, and the values taken for missing.
+    other_labels
+        Further labels of each feature, in the input's own order, or one for a scalar coordinate.
+    row_select, part_select
+        The conditions that chose the rows: those on what a row is, such as its class, and those
+        that name a part of this one input, by time, file or position.
+    units
+        Of each variable, and each coordinate of a feature dimension, that states them.
+    crs
+        The coordinate system of points.
+    """
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    sample_dims: tuple[str, ...]
+    feature_dims: tuple[str, ...]
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    variable_dim: str | None = None
+    group: str | None = None
+    variables: tuple[str, ...] | None = None
+    named: bool = True
+    order: tuple[int, ...] | None = None
+    select: Mapping[str, Any] | None = None
+    missing_value: tuple[float, ...] | None = None
+    other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    row_select: Mapping[str, Any] = field(default_factory=dict)
+    part_select: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    crs: str | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes[dim] for dim in self.sample_dims)
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes[dim] for dim in self.feature_dims)
+
+    @property
+    def n_rows(self) -> int:
+        return math.prod(self.sample_shape)
+
+    @property
+    def n_features(self) -> int:
+        return math.prod(self.feature_shape)
+
+    def feature_names(self) -> list[str]:
+        """Return a name for each feature of a row, such as `height` or `temp[level=50]`."""
+        names = self._own_names()
+        return names if self.order is None else [names[i] for i in self.order]
+
+    def _own_names(self) -> list[str]:
+        inner = [dim for dim in self.feature_dims if dim != self.variable_dim]
+        if self.variable_dim:
+            stems = self.labels[self.variable_dim]
+        elif len(inner) == 1 and inner[0] in self.labels and not self._is_measured(inner[0]):
+            return list(self.labels[inner[0]])
+        else:
+            stems = self.variables if self.variables and len(self.variables) == 1 else ("x",)
+        places = [
+            [f"{dim}={label}" for label in self.labels[dim]]
+            if dim in self.labels
+            else list(map(str, range(self.sizes[dim])))
+            for dim in inner
+        ]
+        return [place_name(stem, place) for stem in stems for place in product(*places)]
+
+    def _is_measured(self, dim: str) -> bool:
+        """Say whether the labels are numbers, which mean little without the dimension's name."""
+        return dim != "feature" and self.labels[dim][0].lstrip("-").replace(".", "", 1).isdigit()
+
+    def describe(self) -> str:
+        """Return the input as it was understood, in one line."""
+
+        def spanned(dims: tuple[str, ...]) -> str:
+            return " (" + " × ".join(f"{dim} {self.sizes[dim]:,}" for dim in dims) + ")"
+
+        rows, features = f"{self.n_rows:,} rows", f"{self.n_features:,} features"
+        if self.sample_dims != ("sample",):
+            rows += spanned(self.sample_dims)
+        if self.feature_dims != ("feature",):
+            features += spanned(self.feature_dims)
+        origin = f" from {listed(self.variables, 8)}" if self.variables else ""
+        return f"{rows} of {features}{origin}" + (f" in {self.group}" if self.group else "")
+
+    def unflatten(self, rows: Array, box_shape: tuple[int, ...]) -> Array:
+        """Return the rows (m, p) of a box of samples as an array with the axes of `dims`."""
+        if self.order is not None:
+            rows = rows[:, np.argsort(self.order)]
+        flattened = self.sample_dims + self.feature_dims
+        grid = rows.reshape(*box_shape, *self.feature_shape)
+        return grid.transpose([flattened.index(dim) for dim in self.dims])
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the layout as JSON values. Long lists of names are compressed."""
+        record = {key: v for key, v in asdict(self).items() if v or key not in _OPTIONAL}
+        record["labels"] = {dim: _pack(labels) for dim, labels in self.labels.items()}
+        if self.other_labels:
+            record["other_labels"] = {n: _pack(v) for n, v in self.other_labels.items()}
+        return {key: _pack(v) if isinstance(v, tuple) else v for key, v in record.items()}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Layout":
+        """Return the layout that `to_json` recorded."""
+        lists = (
+            "dims",
+            "shape",
+            "sample_dims",
+            "feature_dims",
+            "variables",
+            "order",
+            "missing_value",
+        )
+        known = {key: record[key] for key in cls.__dataclass_fields__ if key in record}
+        known |= {key: _unpack(known[key]) for key in lists if known.get(key) is not None}
+        known["labels"] = {dim: _unpack(labels) for dim, labels in record["labels"].items()}
+        known["other_labels"] = {n: _unpack(v) for n, v in record.get("other_labels", {}).items()}
+        return cls(**known)
+
+
+def place_name(stem: str, place: tuple[str, ...]) -> str:
+    """Return the name of one value of a variable."""
+    return f"{stem}[{', '.join(place)}]" if place else stem
+
+
+def _pack(items: tuple[Any, ...]) -> list[Any] | str:
+    if len(items) <= _LONGEST_PLAIN_LIST:
+        return list(items)
+    return base64.b64encode(zlib.compress(json.dumps(items).encode())).decode()
+
+
+def _unpack(items: list[Any] | str) -> tuple[Any, ...]:
+    return tuple(
+        json.loads(zlib.decompress(base64.b64decode(items))) if isinstance(items, str) else items
+    )

@@ -1,0 +1,164 @@
+"""pandas and Dask data frames."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dspherelets.arrays import Array
+from dspherelets.exceptions import InputError
+from dspherelets.sources.fields import Contents, Field
+from dspherelets.sources.formats.text_numbers import text_column
+from dspherelets.sources.layout import Layout
+from dspherelets.sources.objects.partitions import Partitions
+from dspherelets.sources.selecting.columns import SAMPLE_ROWS, Column, Table, may_be_index
+from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.selecting.totals import closing_summaries
+from dspherelets.sources.source import Source
+
+
+def read_object(frame: Any, selection: Selection, like: Layout | None) -> Contents:
+    """Return the selected columns of a frame. A Dask frame is computed once, to count its rows."""
+    parts = None if isinstance(frame, pd.DataFrame) else Partitions(frame)
+    head = frame.head(SAMPLE_ROWS) if parts is None else parts.head(SAMPLE_ROWS)
+    columns = [_column(str(name), series) for name, series in head.items()]
+    named = list(frame.columns) != list(range(len(columns)))
+    if like and not like.named and named and set(frame.columns) == set(range(len(columns))):
+        raise InputError("The frame's numbered columns are out of order. Sort them, as in the fit.")
+    notices: list[str] = []
+    summaries = 0 if like else _summaries(frame if parts is None else parts, columns, notices)
+
+    def array(convert: Callable[..., Array], *arguments: Any) -> Any:
+        if parts is None:
+            return convert(frame, *arguments)
+        return parts.stacked(convert, arguments, like=convert(head[:0], *arguments))
+
+    def read(places: Any) -> Any:
+        if isinstance(places, int):
+            return array(_to_vector, places, columns[places].kind != "text")
+        is_list = columns[places[0]].kind == "lists"
+        width = len(_flat(head.iloc[:, places[0]].dropna().iloc[0])) if is_list else None
+        values = array(_to_matrix, places, _float_type(head.dtypes.iloc[places]), width)
+        if summaries:
+            # They stay as gaps, so that results still line up with the frame.
+            values = values.copy()
+            values[-summaries:] = np.nan
+        return values
+
+    table = Table(columns, read, named, None if parts is None else max(parts.lengths))
+    contents = table.contents(selection, like)
+    contents.notices[:0] = notices
+    if parts is None:
+        contents.coords |= _row_labels(frame.index)
+    return contents
+
+
+def _summaries(rows: Any, columns: list[Column], notices: list[str]) -> int:
+    """Return how many rows of totals end the frame, by its index or its first column of text."""
+    tail = rows.tail(SAMPLE_ROWS)
+    texts = [tail.iloc[:, p] for p, column in enumerate(columns) if column.kind == "text"]
+    candidates = [tail.index.get_level_values(0), *texts[:1]]
+    return next(filter(None, (closing_summaries(c.tolist(), notices) for c in candidates)), 0)
+
+
+def _column(name: str, series: Any) -> Column:
+    if series.dtype.kind in "biu":
+        return Column(name, "flags" if series.dtype.kind == "b" else "integers")
+    if series.dtype.kind == "f":
+        # pandas keeps whole numbers as floats if one is missing.
+        is_whole = (
+            may_be_index(name) and not (series.to_numpy(float, na_value=np.nan) % 1 > 0).any()
+        )
+        return Column(name, "integers" if is_whole else "numbers")
+    if isinstance(series.dtype, pd.CategoricalDtype) or series.dtype.kind != "O":
+        return Column(name, "text")
+    cells = series.dropna().tolist()
+    if cells and all(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
+        return Column(name, "lists" if _flat(cells[0]).dtype.kind in "biuf" else "text")
+    if pd.api.types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return Column(name, "numbers")
+    return text_column(name, cells)
+
+
+def _flat(cell: Any) -> Array:
+    """Return the numbers in a cell, which Arrow may have made an array of arrays."""
+    is_nested = getattr(cell, "dtype", None) == np.dtype(object) and len(cell) and np.ndim(cell[0])
+    return np.concatenate([_flat(part) for part in cell]) if is_nested else np.ravel(cell)
+
+
+def _float_type(dtypes: Any) -> Any:
+    return np.result_type(
+        np.float32, *{np.float32 if _is_narrow(d) else np.float64 for d in dtypes}
+    )
+
+
+def _is_narrow(dtype: Any) -> bool:
+    plain = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+    return dtype.kind in "biuf" and np.can_cast(getattr(plain, "numpy_dtype", plain), np.float32)
+
+
+def _to_matrix(frame: Any, places: list[int], dtype: Any, width: int | None) -> Array:
+    frame = frame.iloc[:, places]
+    try:
+        if width is None:
+            return frame.to_numpy(dtype, na_value=np.nan)
+        lists = frame.iloc[:, 0]
+        matrix = np.full((len(lists), width), np.nan, dtype)
+        matrix[lists.notna()] = np.array(list(map(_flat, lists.dropna())), dtype).reshape(-1, width)
+    except (TypeError, ValueError) as error:
+        expected = "a number" if width is None else f"a list of {width} numbers"
+        raise InputError(f"Not every cell of the frame is {expected}: {error}") from error
+    return matrix
+
+
+def _to_vector(frame: Any, place: int, is_numeric: bool) -> Array:
+    series = frame.iloc[:, place]
+    if series.dtype.kind == "M":
+        return (series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("M8[us]")
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    if is_numeric:
+        return _to_matrix(frame, [place], np.float64, None)[:, 0]
+    return series.astype("string").fillna("").astype(object).to_numpy()
+
+
+def _row_labels(index: Any) -> dict[str, Field]:
+    if index.equals(pd.RangeIndex(len(index))):
+        return {}
+    labels = {}
+    for level, given in enumerate(index.names):
+        name = "sample" if index.nlevels == 1 else str(given or f"level_{level}")
+        values = index.get_level_values(level)
+        values = values.tz_convert(None) if getattr(values, "tz", None) else values
+        labels[name] = Field(name, values.to_numpy(), ("sample",))
+    return labels
+
+
+def like_object(
+    frame: Any, source: Source, values: Any, *, per_row: bool, inner: str | None
+) -> Any:
+    """Return values as a series or frame with the index, columns and laziness of `frame`."""
+    layout, columns = source.layout, None
+    if values.ndim > 1:
+        axes = [range(size) for size in values.shape[1:]]
+        columns = pd.MultiIndex.from_product(axes) if values.ndim > 2 else pd.Index(list(axes[0]))
+        values = values.reshape(values.shape[0], len(columns))
+    if not per_row:
+        own = {str(name): name for name in frame.columns}
+        names = layout.variables or tuple(own)
+        if len(names) == layout.n_features:
+            places = {name: place for place, name in enumerate(names)}
+            values = values[:, [places[name] for name in own if name in places]]
+            columns = pd.Index([label for name, label in own.items() if name in places])
+    if isinstance(frame, pd.DataFrame):
+        return _indexed(np.asarray(values), frame, columns)
+    lengths = source.fetch((slice(None),))[0].chunks[0]
+    return Partitions(frame).refilled(values, lengths, partial(_indexed, columns=columns))
+
+
+def _indexed(values: Array, frame: Any, columns: Any) -> Any:
+    if columns is None:
+        return pd.Series(values, frame.index)
+    return pd.DataFrame(values, frame.index, columns)

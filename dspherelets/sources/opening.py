@@ -1,0 +1,164 @@
+"""Open any input as a `Source`, and give results back in the container that it came in."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dspherelets.exceptions import InputError
+from dspherelets.locations.paths import Options
+from dspherelets.sources.archives.joining import join, with_samples
+from dspherelets.sources.archives.members import Member, members_of, read_all
+from dspherelets.sources.decoding import with_missing_values
+from dspherelets.sources.fields import Contents, Field
+from dspherelets.sources.layout import Layout
+from dspherelets.sources.readers import PANDAS, reader_of_object
+from dspherelets.sources.selecting.arranging import arrange
+from dspherelets.sources.selecting.cutting import cut, cut_alike
+from dspherelets.sources.selecting.feature_weights import feature_weights, parsed
+from dspherelets.sources.selecting.labels import with_other_labels
+from dspherelets.sources.selecting.matching import check_same_variable, match_notices, matched
+from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.selecting.units import unit_notices, units_of
+from dspherelets.sources.selecting.weights import weights_field
+from dspherelets.sources.source import Source
+
+_EVERYTHING = Selection()
+
+
+def open_source(
+    data: Any,
+    selection: Selection = _EVERYTHING,
+    *,
+    like: Layout | None = None,
+    adding: bool = False,
+    storage_options: Options = None,
+) -> Source:
+    """Open a path, a URL, a pattern, a Python object or a list of these as rows.
+
+    Only metadata and what `select` names are read, except that text is parsed at once.
+
+    Parameters
+    ----------
+    like
+        The layout of a fit. Its selection is used where `selection` is silent,
+        and the features are matched with its own and put in its order.
+    adding
+        Whether the rows are to join the fit's. Its conditions on what a row is then hold too.
+    storage_options
+        For the fsspec file system of a URL.
+
+    Examples
+    --------
+    >>> source = open_source(np.arange(24).reshape(4, 3, 2), Selection(sample_axes=(0, 1)))
+    >>> source.layout.describe()
+    '12 rows (sample_0 4 × sample_1 3) of 2 features'
+    >>> source.read((slice(1, 2), slice(0, 2))).values.tolist()
+    [[6.0, 7.0], [8.0, 9.0]]
+    """
+    _check_alignment(data, selection.weights)
+    if like and adding:
+        like = replace(like, select={**(like.select or {}), **like.row_select})
+    marks = selection.missing_value
+    marks = like.missing_value if marks is None and like else marks
+    given = members_of(data, selection, like, storage_options)
+    if given.joined:
+        found = [(m, with_missing_values(c, marks)) for m, c in read_all(given, selection, like)]
+        contents, members = join(given, found, selection, like)
+    else:
+        members = given.each
+        contents = with_missing_values(members[0].read(selection, like), marks)
+        contents = with_samples(contents, selection, like)
+    weighing = parsed(selection.feature_weights)
+    if isinstance(weighing, str) and weighing not in contents.coords:
+        contents.coords[weighing] = _variable(members[0], weighing, contents)
+    if selection.select or (like and like.select):
+        # Weights from Python may be those of all rows, or only of the selected ones.
+        with suppress(InputError):
+            contents.weights = weights_field(selection.weights, contents, arrange(contents)[0])
+    contents, cuts, chosen = cut(contents, selection.select, like)
+    layout, coords = arrange(contents)
+    layout = with_other_labels(layout, contents)
+    layout = replace(
+        layout, missing_value=marks or None, units=units_of(contents), crs=contents.crs, **chosen
+    )
+    notices = contents.notices
+    if like is not None:
+        if not selection.variables:
+            check_same_variable(layout, like)
+        layout = matched(layout, like)
+        notices = notices + unit_notices(layout, like, given.name, adding=adding)
+        notices += match_notices(layout, like)
+    weights = weights_field(selection.weights, contents, layout)
+    source = Source(
+        replace(contents, coords=coords, weights=weights, notices=notices), layout, given.name
+    )
+    source.feature_weights, source.cuts = feature_weights(weighing, contents, layout), cuts
+    if given.joined:
+        source.locations = [member.name for member in members if member.system]
+        source.file = coords.get(contents.added[-1])
+        places = {id(member): place for place, member in enumerate(given.each)}
+        source.order = [places[id(member)] for member in members]
+    return source
+
+
+def _check_alignment(data: Any, weights: Any) -> None:
+    pandas = sys.modules.get("pandas")
+    labelled = pandas and isinstance(data, pandas.DataFrame) and isinstance(weights, pandas.Series)
+    if labelled and not data.index.equals(weights.index):
+        raise InputError("The weights have another index than the frame. Reindex them to it.")
+
+
+def _variable(member: Member, name: str, contents: Contents) -> Field:
+    """Return a variable of the input that was not selected."""
+    try:
+        return member.read(Selection(contents.group or None, (name,)), None).features[0]
+    except InputError as error:
+        raise InputError(
+            f"`feature_weights` names {name!r}, which is no variable or coordinate of the input."
+        ) from error
+
+
+def like_input(
+    data: Any, source: Source, values: Any, *, per_row: bool, inner: str | None = None
+) -> Any:
+    """Return `values` labelled as `data` was.
+
+    Parameters
+    ----------
+    data
+        What `source` was opened from.
+    values
+        A NumPy or Dask array of `source.layout.sample_shape` if `per_row`, else of
+        `source.layout.shape`.
+    inner
+        The name of one more, last dimension, which values `per_row` may have.
+
+    Returns
+    -------
+    An array for arrays, a frame or series for frames, and an xarray object for the rest.
+    NumPy and pandas inputs give computed results; the others stay as lazy as `values`.
+    """
+    first = data[0] if isinstance(data, list | tuple) else data
+    in_files = source.locations or isinstance(first, str | os.PathLike)
+    items = [] if in_files else [data[place] for place in source.order] or [data]
+    readers = {reader_of_object(item) for item in items}
+    gives = {reader.gives for reader in readers}
+    if gives == {"array"}:
+        if not any(hasattr(item, "dask") for item in items):
+            return np.asarray(values)
+        import dask.array
+
+        return dask.array.asarray(values)
+    if gives == {"own"} and len(readers) == 1:
+        reader = readers.pop()
+        if len(items) > 1:
+            items = [sys.modules["pandas"].concat(items)] if reader is PANDAS else []
+        if items and (whole := cut_alike(items[0], source.cuts)) is not None:
+            return reader.load().like_object(whole, source, values, per_row=per_row, inner=inner)
+    from dspherelets.sources.objects.xarray_objects import labelled
+
+    return labelled(source, values, per_row=per_row, inner=inner)

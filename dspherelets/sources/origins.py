@@ -1,0 +1,50 @@
+"""Find the stores and files that a lazy Dask or xarray array reads."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import zarr
+
+from dspherelets.locations.paths import public_name, store_name
+
+
+def origins(values: Any) -> Iterator[Any]:
+    """Yield each Zarr array, and the path or URL of each other file, behind a lazy array."""
+    if not hasattr(values, "dask"):
+        yield from _opened(values)
+        return
+    for name, layer in getattr(values.dask, "layers", {}).items():
+        for node in layer.values() if name.startswith("original-") else ():
+            yield from _opened(getattr(node, "value", node))
+        # With `inline_array`, the array is an argument of the tasks that slice it.
+        for argument, _ in (
+            getattr(layer, "indices", ()) if not values.dask.dependencies[name] else ()
+        ):
+            if hasattr(argument, "shape"):
+                yield from _opened(argument)
+
+
+def locations(values: Any) -> list[str]:
+    """Return the public names of the places that a lazy array reads, as far as they are known."""
+    names = (public_name(o) if isinstance(o, str) else store_name(o.store) for o in origins(values))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _opened(value: Any) -> Iterator[Any]:
+    while type(value).__module__.startswith("xarray.") and hasattr(value, "array"):
+        value = value.array  # Layers of indexing and decoding
+    if isinstance(array := getattr(value, "_array", value), zarr.Array):
+        yield array
+        return
+    with suppress(AttributeError, IndexError, ValueError):
+        variable_type: Any = getattr(sys.modules.get("netCDF4"), "Variable", ())
+        if isinstance(value, variable_type):
+            value = value.group().filepath()
+        elif hasattr(value, "datastore"):  # A variable of one of xarray's NetCDF engines.
+            value = value.datastore._manager._args[0]
+        elif not isinstance(value, str):
+            value = getattr(value, "file", value).filename  # HDF5, or a memory map
+        if isinstance(value, str):
+            yield value

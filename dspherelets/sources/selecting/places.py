@@ -1,0 +1,234 @@
+"""The places along a coordinate that meet a condition of `select`."""
+
+import hashlib
+import math
+from bisect import bisect_left, bisect_right
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dspherelets.arrays import Array, Ints
+from dspherelets.exceptions import InputError
+from dspherelets.sources.coordinates import Coordinate, labels_of
+from dspherelets.sources.fields import Field
+from dspherelets.sources.selecting.conditions import Condition, Label, shown
+from dspherelets.sources.times import TimeAxis, is_date, is_time
+from dspherelets.sources.wording import listed
+
+_VALUES_AT_A_TIME = 2**20
+_MOST_BITS_KEPT = 2**27
+_TRUTH = {"true": 1, "false": 0}
+
+
+class _Test:
+    """Says which values of a coordinate lie in a range, or equal one of some labels."""
+
+    def __init__(self, name: str, coord: Coordinate, condition: Condition, falling: bool) -> None:
+        self._name, self._attrs, self._dtype = name, coord.attrs, coord.dtype
+        self.spans: list[tuple[Any, Any]] = []
+        if not isinstance(condition, slice):
+            labels = condition if isinstance(condition, tuple) else (condition,)
+            self.spans = [self._span(label) for label in labels]
+            return
+        ends = [
+            None if end is None else self._span(end) for end in (condition.start, condition.stop)
+        ]
+        backwards = bool(ends[0] and ends[1] and ends[0][0] > ends[1][1])
+        if backwards and not falling:
+            raise InputError(f"The range {shown(name, condition)} in `select` runs backwards.")
+        low, high = ends[::-1] if backwards or (falling and None in ends) else ends
+        self.spans = [(low and low[0], high and high[1])]
+
+    def _span(self, label: Label) -> tuple[Any, Any]:
+        """Return the least and the greatest value that a label stands for."""
+        text = str(label)
+        if self._dtype.kind == "O":
+            # Dates that are kept as text sort as dates do, and a month stands for all its days.
+            is_day = is_date(text) and "-" in text
+            return (
+                (text.replace("T", " "), text.replace("T", " ") + "~") if is_day else (text, text)
+            )
+        try:
+            if is_time(self._attrs) and is_date(text):
+                return self._period(TimeAxis.of(self._attrs), text)
+            number = _TRUTH.get(text.lower(), label)
+            number = float(number) if isinstance(number, str) else number
+        except ValueError as error:
+            kind = f"a date ({error})" if is_date(text) else "a number"
+            if is_time(self._attrs) and not is_date(text):
+                kind = "a date such as 2001, 2001-06 or 2001-06-30T12:00"
+            raise InputError(
+                f"`select` cannot read {text!r} as {kind}, for {self._name!r}."
+            ) from None
+        if self._dtype.kind != "f" or math.isinf(number):
+            return number, number
+        # Single precision has no 0.1, and three steps of 0.1 do not make 0.3.
+        near = float(self._dtype.type(number))
+        slack = 0 if near.is_integer() else 1e-13 * abs(near)
+        return near - slack, near + slack
+
+    def _period(self, axis: TimeAxis, date: str) -> tuple[Any, Any]:
+        start, stop = axis.period(date)
+        if self._dtype.kind != "f":
+            return math.ceil(start), math.ceil(stop) - 1
+        # A time that was rounded down in storing still belongs to its own day or hour.
+        slack = min(Fraction(1, 10**5) / axis.step, (stop - start) / 2)
+        low, high = (self._dtype.type(end - slack) for end in (start, stop))
+        return low, max(low, np.nextafter(high, -np.inf))
+
+    def within(self, values: Array, low: Any, high: Any) -> Array:
+        """Say which values lie in one of the spans."""
+        if self._dtype.kind == "O" and str(high or low).endswith("~"):
+            values = np.char.replace(values.astype(str), "T", " ")
+        values = values.astype(np.int8) if values.dtype.kind == "b" else values
+        above = values >= low if low is not None else values == values
+        return above & (values <= high) if high is not None else above
+
+    def __call__(self, values: Array) -> Array:
+        labels = {low for low, high in self.spans if low is not None and low == high}
+        if self._dtype.kind == "O" and len(labels) == len(self.spans):
+            return np.asarray(np.frompyfunc(labels.__contains__, 1, 1)(values), bool)
+        passing = np.zeros(values.shape, bool)
+        for span in self.spans:
+            passing |= self.within(values, *span)
+        return passing
+
+
+class _Passing:
+    """The places, in C order, whose values pass a test. Beyond a size they are found anew."""
+
+    def __init__(self, field: Field, test: _Test) -> None:
+        self._coord, self._test = Coordinate(field), test
+        self._inner = math.prod(field.shape[1:])
+        chunk = field.chunks[0] if field.chunks else 1
+        self._step = chunk * max(_VALUES_AT_A_TIME // (self._inner * chunk), 1)
+        self._bits: list[Array] = []
+        self._before, digest = [0], hashlib.sha256()
+        for number in range(-(-field.shape[0] // self._step)):
+            passing = self._passing(number)
+            self._before.append(self._before[-1] + int(passing.sum()))
+            digest.update(passing.tobytes())
+            if (number + 1) * self._step * self._inner <= _MOST_BITS_KEPT:
+                self._bits.append(np.packbits(passing))
+        self._digest = digest.hexdigest()
+
+    def _passing(self, number: int) -> Array:
+        if number < len(self._bits):
+            return np.unpackbits(self._bits[number])
+        rows = slice(number * self._step, (number + 1) * self._step)
+        return self._test(self._coord[rows]).ravel()
+
+    def __len__(self) -> int:
+        return self._before[-1]
+
+    def __getitem__(self, span: slice) -> Ints:
+        start, stop, _ = span.indices(len(self))
+        before = self._before
+        return np.concatenate(
+            [
+                k * self._step * self._inner
+                + np.flatnonzero(self._passing(k))[max(start - before[k], 0) : stop - before[k]]
+                for k in range(bisect_right(before, start) - 1, bisect_left(before, stop))
+                if before[k + 1] > before[k]
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return self._digest
+
+
+def places_along(name: str, field: Field, condition: Condition) -> tuple[Any, bool]:
+    """Return the places to keep, and whether the condition names just one, as a scalar does.
+
+    The places have a length and can be sliced. A list of labels of a dimension gives its own
+    order, and any other condition the input's.
+    """
+    coord, size = Coordinate(field), math.prod(field.shape)
+    is_dim, is_range = field.dims == (name,), isinstance(condition, slice)
+    falling = is_dim and size > 1 and coord.dtype.kind != "O" and _is_falling(coord)
+    test = _Test(name, coord, condition, falling)
+    index: Any
+    if not field.shape:
+        index = range(int(test(coord[...].reshape(1))[0]))
+    elif is_dim and size <= _VALUES_AT_A_TIME and (not is_range or coord.dtype.kind == "O"):
+        index = _by_label(name, field, condition, test)
+    else:
+        index = _Passing(field, test)
+    if not len(index):
+        raise InputError(
+            f"`select` keeps nothing: {shown(name, condition)}, but {_has(name, field)}."
+        )
+    first, last = int(index[:1][0]), int(index[len(index) - 1 :][0])
+    in_order = not isinstance(index, np.ndarray) or (np.diff(index) > 0).all()
+    if in_order and last - first + 1 == len(index):
+        index = range(first, last + 1)
+    if isinstance(condition, slice) and condition.step:
+        index = index[:][:: condition.step]
+    is_period = is_time(coord.attrs) and is_date(str(condition)) and str(condition).count("-") < 2
+    is_scalar = not isinstance(condition, slice | tuple) and not is_period
+    return index, is_dim and is_scalar and len(index) == 1
+
+
+def places_by_position(name: str, size: int, condition: Any) -> tuple[Any, bool]:
+    """Do as `places_along` for a dimension without labels, whose places count as in Python."""
+    try:
+        if isinstance(condition, tuple):
+            return np.array([range(size)[place] for place in condition]), False
+        index = range(size)[condition]
+    except (IndexError, TypeError):
+        index = range(0)
+    if isinstance(index, int):
+        return range(index, index + 1), True
+    if not index:
+        raise InputError(
+            f"`select` has {shown(name, condition)}, but {name!r} has no labels, only the "
+            f"positions 0 to {size - 1:,}."
+        )
+    return index, False
+
+
+def _is_falling(coord: Coordinate) -> bool:
+    head, size = coord[slice(0, _VALUES_AT_A_TIME)], coord.shape[0]
+    return bool((head[1:] <= head[:-1]).all() and coord[slice(size - 1, size)][0] < head[0])
+
+
+def _by_label(name: str, field: Field, condition: Condition, test: _Test) -> Ints:
+    values = Coordinate(field)[...]
+    if isinstance(condition, slice):
+        # Names need not be sorted: a range runs from where one stands to where the other does.
+        ends = [
+            [default] if end is None else np.flatnonzero(values == str(end))
+            for end, default in ((condition.start, 0), (condition.stop, len(values) - 1))
+        ]
+        if len(ends[0]) and len(ends[1]):
+            return np.arange(ends[0][0], ends[1][-1] + 1)
+        return np.flatnonzero(test(values))
+    # Narrowed first, since thousands of labels may be sought among a million.
+    some = np.flatnonzero(test(values))
+    values = values[some]
+    found = [some[test.within(values, *span)] for span in test.spans]
+    labels = condition if isinstance(condition, tuple) else (condition,)
+    if absent := [label for label, each in zip(labels, found, strict=True) if not len(each)]:
+        raise InputError(
+            f"`select` asks for {shown(name, tuple(absent))}, but {_has(name, field)}."
+        )
+    return np.array(list(dict.fromkeys(np.concatenate(found).tolist())))
+
+
+def _has(name: str, field: Field) -> str:
+    """Say what a coordinate holds, judging by its start."""
+    coord = Coordinate(field)
+    rows = max(_VALUES_AT_A_TIME // math.prod(field.shape[1:]), 1)
+    values = np.unique(coord[(slice(0, rows),) if field.shape else ...])
+    values = values[values == values]
+    start = f"at its start {name!r}" if field.shape and field.shape[0] > rows else repr(name)
+    ends = values if len(values) <= 12 else values[[0, -1]]
+    texts = labels_of(Field(name, ends))
+    if is_time(coord.attrs):
+        with suppress(ValueError, OverflowError):
+            texts = tuple(map(TimeAxis.of(coord.attrs).date, ends.tolist()))
+    if len(values) > 12:
+        return f"{start} runs from {texts[0]} to {texts[1]}"
+    return f"{start} has {listed(texts)}"

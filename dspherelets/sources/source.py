@@ -1,0 +1,145 @@
+"""An opened input: blocks of rows on demand."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dspherelets.arrays import Box, Floats, Variable
+from dspherelets.locations.paths import remote_errors
+from dspherelets.sources.coordinates import as_variable
+from dspherelets.sources.decoding import Block, Decoder
+from dspherelets.sources.fields import Contents, Field
+from dspherelets.sources.inventory import (
+    Inventory,
+    combined,
+    inventory_of,
+    token,
+)
+from dspherelets.sources.layout import Layout
+from dspherelets.sources.objects.lazy import inventory_behind
+from dspherelets.sources.origins import locations
+from dspherelets.sources.packing import Packing
+
+
+class Source:
+    """Rows of an input, read a box of samples at a time. `open_source` makes one.
+
+    Attributes
+    ----------
+    layout : Layout
+    name : str
+        What to call the input in stores and messages.
+    location : str or None
+        The path or URL that is read, where known, without credentials.
+    locations : list of str
+        The same of each file, in the order of the rows, if the input is joined from files.
+    order, cuts : list
+        The places in a list of the items that were joined, and what `select` kept.
+    added : tuple of str
+        The coordinates that were neither the input's own nor asked for, such as `file`.
+    file : Field or None
+        The coordinate that names each row's file, if the input is joined.
+    feature_weights : ndarray of shape (p,) or None
+    notices : list of str
+        What the user should know about how the input was understood.
+    decode : callable
+        Turns what `fetch` returns, and its box, into a `Block`.
+    dtype : numpy.dtype
+        float32 if that holds every decoded value exactly, else float64.
+    in_memory : bool
+        Whether the data lives in this process. If so, send workers what `fetch` returns
+        and `decode`. Otherwise send them the source, which holds no data and no open file.
+    is_dask : bool
+        Whether `fetch` can return Dask arrays.
+    may_change : bool
+        Whether rows are read from files, which could be rewritten during a run.
+    """
+
+    def __init__(self, contents: Contents, layout: Layout, name: str) -> None:
+        features, weights, notices = contents.features, contents.weights, contents.notices
+        self._features, self._coords, self.added = features, contents.coords, contents.added
+        self._fields = [*features, weights] if weights else features
+        self.layout, self.name, self.location = layout, name, contents.location
+        self.locations: list[str] = []
+        self.order: list[int] = []
+        self.cuts: list[Any] = []
+        self.file: Field | None = None
+        self.feature_weights: Floats | None = None
+        self.notices = notices + [notice for field in self._fields for notice in field.notices]
+        self.decode = Decoder(features, weights, layout)
+        self.dtype = self.decode.dtype
+        self.weighted = weights is not None
+        self.in_memory = any(field.in_memory for field in features)
+        self.is_dask = self.in_memory and any(field.is_dask for field in self._fields)
+        self.may_change = self.is_dask or not self.in_memory
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        """The extent along each sample dimension that is decoded as a unit."""
+        chunked = [dict(zip(f.sizes, f.chunks, strict=True)) for f in self._features if f.chunks]
+        return tuple(
+            min(size, max((chunks[dim] for chunks in chunked), default=1))
+            for dim, size in zip(self.layout.sample_dims, self.layout.sample_shape, strict=True)
+        )
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The decoded size of the largest stored chunk, or 0 if there are none."""
+        sizes = (math.prod(f.chunks) * f.values.dtype.itemsize for f in self._fields if f.chunks)
+        return max(sizes, default=0)
+
+    def origins(self) -> set[str]:
+        """Return the known locations that are read, those behind Dask arrays included."""
+        behind = (
+            name for field in self._fields if field.is_dask for name in locations(field.values)
+        )
+        return set(filter(None, [self.location, *self.locations, *behind]))
+
+    def fetch(self, box: Box) -> list[Any]:
+        """Return the part of each selected array that lies in `box`, not yet decoded."""
+        slices = dict(zip(self.layout.sample_dims, box, strict=True))
+        with remote_errors(self.location):
+            return [field.take(slices) for field in self._fields]
+
+    def read(self, box: Box) -> Block:
+        """Return the rows in `box`, with NaN for missing values."""
+        return self.decode(self.fetch(box), box)
+
+    def file_of(self, position: int) -> str:
+        """Return the name of the file that a row is from, or of the input if it is not joined."""
+        if self.file is None:
+            return self.name
+        place = np.unravel_index(position, self.layout.sample_shape)
+        box = {d: slice(i, i + 1) for d, i in zip(self.layout.sample_dims, place, strict=True)}
+        return str(np.ravel(self.file.take(box))[0])
+
+    def coords(self) -> dict[str, Variable]:
+        """Return the input's coordinates on the dimensions of the output."""
+        return {name: as_variable(field) for name, field in self._coords.items()}
+
+    def check_files(self) -> list[str]:
+        """Refuse files that are visibly damaged, and return notices of absent ones."""
+        with remote_errors(self.location):
+            stored = [field.values.inventory() for field in self._fields if not field.in_memory]
+        return combined([*stored, *self._behind()]).notices
+
+    def _behind(self) -> list[Inventory]:
+        """A Dask array's name says how it is computed, but not what its files now hold."""
+        return [inventory_behind(field.values) for field in self._fields if field.is_dask]
+
+    def inventory(self) -> Inventory:
+        """List the files behind the selection, or digest its values if it is in memory."""
+        layout = self.layout
+        meaning = [(f.name, f.dims, f.values.dtype.str, repr(Packing.of(f))) for f in self._fields]
+        described = {
+            "shape": " × ".join(map(str, (*layout.sample_shape, layout.n_features))),
+            "metadata": token((meaning, layout.sample_dims, layout.labels, layout.order)),
+        }
+        own = {n: as_variable(c) for n, c in self._coords.items() if n not in self.added}
+        short = {n: c for n, c in own.items() if isinstance(c.values, np.ndarray)}
+        described["coordinates"] = token([(n, c.values.tolist()) for n, c in sorted(short.items())])
+        with remote_errors(self.location):
+            fingerprint, notices = combined([inventory_of(field.values) for field in self._fields])
+        behind = combined(self._behind())
+        return Inventory(described | behind.fingerprint | fingerprint, notices + behind.notices)

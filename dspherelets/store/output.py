@@ -1,0 +1,325 @@
+"""A job's hold on its output: start, resume or refuse, and publish last."""
+
+import logging
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dspherelets import defaults
+from dspherelets.exceptions import InputError, SettingError, StoreError
+from dspherelets.locations.paths import remote_errors
+from dspherelets.sources import Layout
+from dspherelets.sources.inventory import local_file_token
+from dspherelets.store import points
+from dspherelets.store.checkpoints import Checkpoints
+from dspherelets.store.folder import Folder
+from dspherelets.store.header import (
+    COMPLETE,
+    FORMAT_VERSION,
+    HEADER_FILE,
+    MOVING,
+    UNFINISHED,
+    WORK,
+    Header,
+    damaged,
+    find_header,
+    has_lost_header,
+    is_header,
+    other_release,
+    resumed_elsewhere,
+    write_header,
+)
+from dspherelets.store.integrity import Sizes, check_group, check_result, stored_sizes
+from dspherelets.store.lease import Claim, Lease
+from dspherelets.store.replacing import finish_moving, remove_groups, replace_result, staging
+from dspherelets.store.tables import Table, create_group, write_variables
+
+logger = logging.getLogger(__name__)
+
+_JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
+# What may be deleted of a result whose header, which would tell, is lost.
+_USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
+_USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums"]
+_USUAL_GROUPS += ["constant_data", "em", "posterior"]
+# What jobs did before a setting was recorded, where that is not its default.
+_FORMERLY = {"outliers": "keep"}
+# These change what is read of an input, and so its fingerprint.
+_SELECTING = {"group", "variables", "sample_dims", "weights", "label", "select", "missing_value"}
+_SELECTING |= {"feature_weights"}
+
+
+class Output:
+    """A result in the making. An older result at its place stays whole until this one is.
+
+    The job's record is its header so far, and lists under `replaces` an older result's groups.
+    """
+
+    def __init__(self, claim: Claim, record: Header) -> None:
+        self.claim = claim._replace(staging=staging(record) if "replaces" in record else "")
+        self.folder, self._record = claim.folder, record
+        self.checkpoints = Checkpoints(claim, f"{WORK}/{record['job']}")
+
+    def write_table(self, name: str, table: Table, attrs: Mapping[str, Any] | None = None) -> None:
+        """Write a group of labelled arrays."""
+        self._begin(name)
+        create_group(self.claim.target, name, attrs)
+        write_variables(self.claim.target, name, table)
+        self._note(name, stored_sizes(self.claim.target, name))
+
+    def create_points(
+        self, layout: Layout, coords: Table, chunk_shape: tuple[int, ...], columns: points.Columns
+    ) -> None:
+        """Make the group of per-row outputs, still empty."""
+        self._begin(points.GROUP)
+        with remote_errors(self.folder.name):
+            points.create_points(self.claim.target, layout, coords, chunk_shape, columns)
+        unwritten = dict.fromkeys(columns)
+        self._note(points.GROUP, {**stored_sizes(self.claim.target, points.GROUP), **unwritten})
+
+    def finish(self, attrs: Mapping[str, Any]) -> None:
+        """Mark the result complete, with these further root attributes."""
+        done = {"arrays": self._checked_sizes(), "seconds": self.checkpoints.seconds}
+        header = self._record | dict(attrs) | done
+        if self.claim.staging:
+            replace_result(self.claim, header, self._record["replaces"])
+        else:
+            self.claim.check()
+            write_header(self.folder, header | {"status": COMPLETE})
+
+    def _checked_sizes(self) -> dict[str, Sizes]:
+        groups = self._record["arrays"].items()
+        try:
+            return {name: check_group(self.claim.target, name, sizes) for name, sizes in groups}
+        except StoreError as error:
+            self.claim.check()
+            _clear_work(self.folder)
+            raise StoreError(
+                f"Files that this job wrote to {self.folder.name} have since been lost or changed. "
+                "The same command starts again."
+            ) from error
+
+    def _begin(self, group: str) -> None:
+        """Record a group before it exists, so that a later job knows what it may delete."""
+        self._record["groups"] = sorted({*self._record["groups"], group})
+        if group in self._record["arrays"]:
+            self._note(group, None)
+        self.claim.check()
+        if not self.claim.staging:
+            write_header(self.folder, self._record)
+
+    def _note(self, group: str, sizes: Sizes | None) -> None:
+        others = {name: known for name, known in self._record["arrays"].items() if name != group}
+        self._record["arrays"] = others if sizes is None else others | {group: sizes}
+        self.claim.check()
+        self.folder.put_json(_JOB_FILE, self._record)
+
+
+@contextmanager
+def open_output(folder: Folder, header: Header, *, overwrite: bool) -> Iterator[Output | None]:
+    """Hold `folder` for the job that `header` describes. Yields None if that job is done already.
+
+    The header has `dspherelets` (the command), `settings`, `input`, `fingerprint` and `versions`.
+    """
+    fresh = {"format_version": FORMAT_VERSION, "status": UNFINISHED, "groups": [], "arrays": {}}
+    header = fresh | {key: header[key] for key in header if key not in (*fresh, "replaces")}
+    # Remote file systems expand these when they delete, and would reach into other results.
+    if not folder.local and set(folder.name) & set("*?[]"):
+        raise SettingError(f"The URL {folder.name} has one of * ? [ ]. Choose another output.")
+    if is_done(folder, header, overwrite=overwrite) and not _moving(folder):
+        yield None
+        return
+    with _leased(folder) as claim:
+        if moving := _moving(folder):
+            finish_moving(claim, moving)
+            _clear_work(folder)
+        # The job that held the lease a moment ago may have finished.
+        if is_done(folder, header, overwrite=overwrite):
+            yield None
+            return
+        record, resumed = _start_or_resume(claim, header, overwrite)
+        try:
+            yield Output(claim, record)
+        except (InputError, SettingError):
+            if not resumed:
+                _withdraw(folder, record)
+            raise
+        _clear_work(folder)
+
+
+def _moving(folder: Folder) -> Header | None:
+    header = find_header(folder)
+    return header if header and header["status"] == MOVING else None
+
+
+@contextmanager
+def _leased(folder: Folder) -> Iterator[Claim]:
+    """Hold the folder, and afterwards remove what holding it created and left empty."""
+    created = [folder.local / WORK, *folder.missing_folders()] if folder.local else []
+    lease = Lease(folder, _LEASE)
+    try:
+        yield lease.claim
+    finally:
+        lease.release()
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _withdraw(folder: Folder, record: Header) -> None:
+    """Leave nothing of a job that can never succeed, unless it has begun to write its result."""
+    if "replaces" not in record:
+        if record["groups"]:
+            return
+        folder.remove(HEADER_FILE)
+    _clear_work(folder)
+
+
+def is_done(folder: Folder, header: Header, *, overwrite: bool) -> bool:
+    """Say whether the folder holds this job's result. Raise if it must not be written."""
+    standing = None if folder.is_file() else find_header(folder)
+    if standing is None:
+        is_taken = folder.is_file() or folder.contents()
+        if is_taken and (folder.is_file() or not has_lost_header(folder)):
+            raise StoreError(
+                f"{folder.name} exists and is not a dspherelets result, so it is never "
+                "replaced. Choose another output."
+            )
+        if is_taken and not overwrite:
+            raise damaged(folder, f"its {HEADER_FILE} cannot be read")
+        return False
+    if overwrite or standing["status"] not in (COMPLETE, MOVING):
+        return False
+    release = other_release(standing)
+    if change := _change(standing, header):
+        maker = f"It comes from {release}, whose defaults may differ. " if release else ""
+        raise StoreError(
+            f"{folder.name} holds another result: {change}. {maker}"
+            "Pass `overwrite=True` to replace it, or choose another output."
+        )
+    check_result(folder)
+    if release:
+        logger.warning(
+            "%s was made by %s, with the defaults of that release. "
+            "Pass `overwrite=True` to make it again with this one's.",
+            *(folder.name, release),
+        )
+    return True
+
+
+def check_output(folder: Folder, header: Header, *, overwrite: bool) -> None:
+    """Raise what `open_output` would about the folder's contents, and change nothing."""
+    if not is_done(folder, header, overwrite=overwrite):
+        _resumable(folder, find_header(folder), header, overwrite)
+
+
+def _resumable(
+    folder: Folder, standing: Header | None, header: Header, overwrite: bool
+) -> Header | None:
+    """Return this job's record from an earlier run. Raise if another job's work is in the way."""
+    pending, finished = _pending(folder), standing and standing["status"] in (COMPLETE, MOVING)
+    if pending and standing and finished and standing["job"] == pending["job"]:
+        pending = None  # It was killed while tidying up.
+    unfinished = pending or (None if finished else standing)
+    if unfinished and (advice := resumed_elsewhere(unfinished)):
+        if overwrite:
+            return None
+        raise StoreError(f"{folder.name} holds an unfinished job of another release. {advice}")
+    change = unfinished and _change(unfinished, header)
+    if change and not overwrite:
+        raise StoreError(
+            f"{folder.name} holds an unfinished job that differs from this one: {change}. "
+            "Undo the change to resume it, or pass `overwrite=True` to start again."
+        )
+    return None if change else pending
+
+
+def _pending(folder: Folder) -> Header | None:
+    """Return the record of the last job that began here, unless it is absent or garbled."""
+    with suppress(ValueError):
+        record = folder.get_json(_JOB_FILE)
+        if is_header(record) and record["job"].isalnum():
+            return record if "arrays" in record or other_release(record) else None
+    return None
+
+
+def _start_or_resume(claim: Claim, header: Header, overwrite: bool) -> tuple[Header, bool]:
+    folder, standing = claim.folder, find_header(claim.folder)
+    earlier = _resumable(folder, standing, header, overwrite)
+    if earlier and _can_go_on(folder, earlier, standing):
+        logger.info("Resuming the unfinished job in %s.", folder.name)
+        return earlier, True
+    if (earlier and standing) or (folder.get(_JOB_FILE) is not None and not _pending(folder)):
+        logger.warning("The work of the earlier run is damaged, so it is done again.")
+    record = header | {"job": uuid.uuid4().hex}
+    if standing is None and folder.contents():
+        record["replaces"] = _USUAL_GROUPS
+    elif standing and standing["status"] == COMPLETE:
+        record["replaces"] = standing["groups"]
+    elif standing:
+        remove_groups(claim, set(standing["groups"]))
+    # The record is replaced, not deleted: it alone may show that this folder is a result.
+    folder.put_json(_JOB_FILE, record)
+    _clear_work(folder, _JOB_FILE)
+    if "replaces" not in record:
+        write_header(folder, record)
+    return record, False
+
+
+def _can_go_on(folder: Folder, record: Header, standing: Header | None) -> bool:
+    """Say whether what a stopped job wrote is still there. Its rows are checked at the end."""
+    if "replaces" not in record and (standing is None or standing["job"] != record["job"]):
+        return False  # Its header is lost.
+    home = folder.below(staging(record)) if "replaces" in record else folder
+    try:
+        for group, sizes in record["arrays"].items():
+            check_group(home, group, sizes, partly_written=True)
+    except StoreError:
+        return False
+    return True
+
+
+def _clear_work(folder: Folder, *kept: str) -> None:
+    for key in (_JOB_FILE, *(f"{WORK}/{name}" for name in folder.names(WORK))):
+        if key not in (_LEASE, *kept):
+            folder.remove(key)
+
+
+def _change(old: Header, new: Header) -> str:
+    """Name what differs between two jobs, or return "" if nothing does."""
+    if old["dspherelets"] != new["dspherelets"]:
+        return f"it comes from `{old['dspherelets']}`, not `{new['dspherelets']}`"
+    settings = [
+        (key, _setting(old, new, key), _setting(new, old, key))
+        for key in {**new["settings"], **old["settings"]}
+    ]
+    changes = {k: f"{k} was {was!r} and is now {now!r}" for k, was, now in settings if was != now}
+    of_input = "" if changes.keys() & _SELECTING else _input_change(old, new)
+    return "; ".join(filter(None, [*changes.values(), of_input]))
+
+
+def _input_change(old: Header, new: Header) -> str:
+    before, now = old["fingerprint"], new["fingerprint"]
+    parts = sorted(key for key in {*before, *now} if before.get(key) != now.get(key))
+    # A saved mixture may have no fingerprint.
+    is_reshaped = "shape" in parts and before and now
+    shapes = f" ({before['shape']}, now {now['shape']})" if is_reshaped else ""
+    if parts and other_release(old) and not {"files", "values"} & set(parts):
+        # A plain file's size and time vouch for all of it, however a release describes it.
+        if not is_reshaped and "files" in now and local_file_token(new["input"]["name"]):
+            return ""
+        return (
+            f"the input changed, or is now read differently, in its {' and '.join(parts)}{shapes}"
+        )
+    return f"the input changed in its {' and '.join(parts)}{shapes}" if parts else ""
+
+
+def _setting(header: Header, other: Header, key: str) -> Any:
+    """Return a job's setting. One that it did not record, such as a newer one, has its default.
+
+    Where the default has changed, either value is taken: the same command must still be done.
+    """
+    off = False if isinstance(other["settings"].get(key), bool) else None
+    default = getattr(defaults, key.upper(), off)
+    is_default = other["settings"].get(key) == default
+    return header["settings"].get(key, default if is_default else _FORMERLY.get(key, default))

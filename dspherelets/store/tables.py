@@ -1,0 +1,161 @@
+"""Groups of labelled arrays in a result, in the layout that xarray reads."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+from numcodecs import Zstd
+from zarr.codecs import ZstdCodec
+
+from dspherelets.arrays import Variable
+from dspherelets.locations.paths import remote_errors
+from dspherelets.store.folder import Folder
+from dspherelets.store.header import damaged
+from dspherelets.store.integrity import whole_group
+
+Table = Mapping[str, Variable]
+
+_CHUNK_BYTES = 2**24
+_WRITERS = 4
+_ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
+_FILLS = {"f": "NaN", "i": -1, "u": 0, "b": False}
+
+
+def create_group(folder: Folder, name: str, attrs: Mapping[str, Any] | None = None) -> None:
+    """Make an empty group, in place of any that has this name."""
+    folder.remove(name)
+    metadata = {"zarr_format": 3, "node_type": "group", "attributes": dict(attrs or {})}
+    folder.put(f"{name}/zarr.json", json.dumps(metadata).encode())
+
+
+def create_array(
+    folder: Folder,
+    path: str,
+    dims: tuple[str, ...],
+    shape: tuple[int, ...],
+    chunks: tuple[int, ...],
+    dtype: np.dtype[Any],
+    attrs: Mapping[str, Any],
+) -> Any:
+    """Make an array whose chunks carry checksums, and read as NaN or -1 until written."""
+    return zarr.create_array(
+        folder.zarr(path, read_only=False),
+        shape=shape,
+        chunks=tuple(max(size, 1) for size in chunks),
+        dtype=str if dtype.kind in "OUT" else dtype,
+        fill_value={"f": np.nan, "i": -1}.get(dtype.kind),
+        compressors=ZstdCodec(**_ZSTD),
+        dimension_names=dims or None,
+        attributes=dict(attrs),
+        # With every chunk stored, one that goes missing can be told from one of fill values.
+        config={"write_empty_chunks": True},
+    )
+
+
+def write_variables(folder: Folder, group: str, table: Table) -> None:
+    """Write arrays into a group, several at once, since most of the time goes in waiting."""
+    paths = [f"{group}/{name}" for name in table]
+    with remote_errors(folder.name), ThreadPoolExecutor(_WRITERS) as pool:
+        list(pool.map(partial(_write_variable, folder), paths, table.values()))
+
+
+def _write_variable(folder: Folder, path: str, variable: Variable) -> None:
+    """Write an array a slice at a time, so that it need not be in memory."""
+    dims, values, attrs = variable
+    values = values if hasattr(values, "dtype") else np.asarray(values)
+    shape = tuple(values.shape)
+    row_bytes = max(int(np.prod(shape[1:])) * values.dtype.itemsize, 1)
+    step = max(_CHUNK_BYTES // row_bytes, 1)
+    chunks = (min(step, shape[0]), *shape[1:]) if shape else ()
+    if (
+        values.dtype.kind in _FILLS
+        and values.dtype.isnative
+        and values.size > 0
+        and shape
+        and step >= shape[0]
+    ):
+        _write_one_chunk(folder, path, Variable(dims, np.asarray(values[...]), attrs))
+        return
+    array = create_array(folder, path, dims, shape, chunks, values.dtype, attrs)
+    if not shape:
+        array[...] = values[...]
+    for start in range(0, shape[0] if shape else 0, step):
+        array[start : start + step] = values[start : start + step]
+
+
+def _write_one_chunk(folder: Folder, path: str, variable: Variable) -> None:
+    """Write the two files that Zarr would. For a fit's many small arrays it takes far longer."""
+    dims, values, attrs = variable
+    order = {"configuration": {"endian": sys.byteorder}} if values.itemsize > 1 else {}
+    metadata = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": values.shape,
+        "data_type": values.dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": _FILLS[values.dtype.kind],
+        "codecs": [{"name": "bytes", **order}, {"name": "zstd", "configuration": _ZSTD}],
+        "dimension_names": dims,
+        "attributes": dict(attrs),
+    }
+    folder.put(f"{path}/zarr.json", json.dumps(metadata, indent=2).encode())
+    folder.put(f"{path}/c" + "/0" * values.ndim, Zstd(**_ZSTD).encode(np.ascontiguousarray(values)))
+
+
+def read_table(folder: Folder, name: str) -> dict[str, Variable]:
+    """Read a whole group of a finished result into memory."""
+    store = whole_group(folder, name).zarr(name, read_only=True)
+    with remote_errors(folder.name):
+        try:
+            group = zarr.open_group(store, mode="r", zarr_format=3)
+            return {key: _read_variable(array) for key, array in sorted(group.arrays())}
+        except (FileNotFoundError, RuntimeError, ValueError) as error:
+            raise damaged(folder, f"its group {name} cannot be read ({error})") from error
+
+
+@contextmanager
+def naming_damage(folder: Folder) -> Iterator[None]:
+    """Report as damage a variable that is looked up in vain, and a chunk with a wrong checksum."""
+    try:
+        yield
+    except KeyError as error:
+        raise damaged(folder, f"it lacks {error}") from error
+    except RuntimeError as error:
+        if "zstd" not in str(error).lower():
+            raise
+        raise damaged(folder, "a chunk is cut short or garbled") from error
+
+
+def _read_variable(array: Any) -> Variable:
+    values = np.asarray(array[...])
+    values = values.astype(object) if values.dtype.kind == "T" else values
+    return Variable(array.metadata.dimension_names or (), values, dict(array.attrs))
+
+
+def as_dataset(table: Table) -> Any:
+    """Return a table as an xarray Dataset, which the caller may change."""
+    import xarray  # It takes longer to import than a small fit takes to run.
+
+    return xarray.Dataset({name: tuple(variable) for name, variable in table.items()}).copy(
+        deep=True
+    )
+
+
+def open_dataset(folder: Folder, name: str) -> Any:
+    """Open a whole group lazily in xarray. Times that NumPy cannot represent stay numbers."""
+    import xarray
+
+    from dspherelets.sources.objects.xarray_objects import with_decoded_times
+
+    store: Any = whole_group(folder, name).zarr(name, read_only=True)
+    dataset = xarray.open_zarr(store, consolidated=False, decode_times=False)
+    return dataset.assign_coords(
+        {name: with_decoded_times(coord.variable) for name, coord in dataset.coords.items()}
+    )
