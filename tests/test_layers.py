@@ -10,7 +10,8 @@ import dspherelets
 
 ROOT = Path(dspherelets.__file__).parent
 ORDER = [
-    *("exceptions", "extras", "arrays", "defaults", "notices", "checks", "pickling", "datasets"),
+    *("exceptions", "extras", "arrays", "defaults", "notices", "checks", "keywords"),
+    *("pickling", "datasets"),
     *("geometry", "locations", "sources", "store", "engine", "model", "fitting", "methods"),
     *("report", "cli", "__main__"),
 ]
