@@ -7,10 +7,11 @@ import subprocess
 import sys
 from types import ModuleType
 
+import numba
 import pytest
-from numba.core.dispatcher import Dispatcher
 
 import dspherelets.geometry
+from dspherelets.geometry.kernels.jit import Kernel
 
 HEAD = "from dspherelets.geometry.kernels.jit import kernel\n"
 INNER = HEAD + "@kernel\ndef inner(x):\n    return {} * x\n"
@@ -21,9 +22,14 @@ CALL = """
 import dspherelets
 dspherelets.__path__.append(".")
 from dspherelets.outer import outer
-print(*(outer(x) for x in {values}), "kept" if outer.stats.cache_hits else "compiled")
+print(*(outer(x) for x in {values}), "kept" if outer.entry.stats.cache_hits else "compiled")
 """
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+# Permissions would not stop root.
+READ_ONLY = """
+import pathlib, unittest.mock
+pathlib.Path.mkdir = unittest.mock.Mock(side_effect=PermissionError)
+"""
 
 
 @pytest.fixture
@@ -79,13 +85,22 @@ def test_a_full_disk_costs_one_warning(start):
     assert "NUMBA_CACHE_DIR" in warning and result == "21 compiled"
 
 
+def test_kernels_work_where_no_folder_can_be_written(start):
+    warning, result = printed(start(before=READ_ONLY)).splitlines()
+    assert "NUMBA_CACHE_DIR" in warning and result == "21 compiled"
+
+
+def test_other_functions_keep_numbas_own_cache():
+    assert not numba.config.CACHE_LOCATOR_CLASSES
+
+
 def test_kernels_import_by_name_what_they_use():
     """The cache follows `from module import name`, and would miss a change in `module.name`."""
     found = pkgutil.walk_packages(dspherelets.geometry.__path__, "dspherelets.geometry.")
     modules = [importlib.import_module(each.name) for each in found]
-    kernels = [k for module in modules for k in vars(module).values() if isinstance(k, Dispatcher)]
+    kernels = [k for module in modules for k in vars(module).values() if isinstance(k, Kernel)]
     assert kernels
-    for function in (kernel.py_func for kernel in kernels):
+    for function in (kernel.function for kernel in kernels):
         used = [function.__globals__.get(name) for name in function.__code__.co_names]
         names = [each.__name__ for each in used if isinstance(each, ModuleType)]
         assert not any(name.startswith("dspherelets") for name in names), function

@@ -1,9 +1,5 @@
 """Pieces, routing and splits on their own."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -62,17 +58,6 @@ def test_pca_cuts_the_first_axis_at_the_mean(p):
     tree, axis = grow(X, "pca", 1), np.linalg.svd(X - X.mean(axis=0))[2][0]
     assert abs(tree.normal[0] @ axis) == pytest.approx(1, abs=1e-12)
     assert tree.threshold[0] == pytest.approx(tree.normal[0] @ X.mean(axis=0))
-
-
-def test_kernels_work_where_no_cache_can_be_written():
-    # Without a locator, Numba fails just as it does when no cache folder is writable.
-    script = "from dspherelets.geometry.kernels.hashing import unit; print(unit(2**52))"
-    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
-    )
-    assert float(done.stdout) == 2.0**-12
-    assert "NUMBA_CACHE_DIR" in done.stderr
 
 
 def test_two_means_cuts_round_cells_better_than_plain_lloyd_steps():

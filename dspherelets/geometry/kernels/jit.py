@@ -10,139 +10,176 @@ import logging
 import pickle
 import re
 import sys
+import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from functools import cache, update_wrapper
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
 
+import locket
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.registry import CPUDispatcher
-from numba.core.runtime import rtsys
+import platformdirs
+from numba.core import event
+from numba.extending import typeof_impl
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _REORDERED = {"reassoc", "contract", "nsz"}
+_CONFIG: Any = numba.config
+_CONFIG_LOCK = threading.Lock()
 
 
 def kernel(function: F) -> F:
     """Compile with the GIL released and floating-point operations in the written order."""
-    return _compile(function, fastmath=False)
+    return cast(F, Kernel(function, fastmath=False))
 
 
 def summing_kernel(function: F) -> F:
     """Compile a loop whose sums may be reordered, so that it vectorises."""
-    return _compile(function, fastmath=_REORDERED)
+    return cast(F, Kernel(function, fastmath=_REORDERED))
 
 
 def inlined(function: F) -> F:
     """Compile a small helper into each kernel that calls it."""
-    return _compile(function, forceinline=True)
+    return cast(F, Kernel(function, forceinline=True))
 
 
 def inlined_summing(function: F) -> F:
     """Compile a helper into each summing kernel that calls it."""
-    return _compile(function, forceinline=True, fastmath=_REORDERED)
+    return cast(F, Kernel(function, forceinline=True, fastmath=_REORDERED))
 
 
-def _compile(function: F, **options: Any) -> F:
-    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return cast(F, _Entry(function, options))
+class Kernel:
+    """A compiled function, whose calls no fault of the cache can fail."""
 
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        update_wrapper(self, function)
+        options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        self.function = function
+        #: What other kernels call. It is cached as a part of them.
+        self.inner = numba.njit(function, no_cpython_wrapper=True, **options)
+        self.uncached = numba.njit(function, **options)
+        self.folder = _folder_of(function)
+        #: What Python calls.
+        self.entry = _cached(function, options) if self.folder else self.uncached
 
-class _Unlinked(JITCodeLibrary):
-    """Code that only runs as a part of its callers, which optimise and assemble it.
-
-    Numba would do both at every level of calls, which is a third of a first fit's wait.
-    """
-
-    @property
-    def codegen(self) -> Any:
-        return SimpleNamespace(set_env=lambda *_: None)  # Kernels keep no Python objects.
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        return 0
-
-
-class _InnerCompiler(Compiler):
-    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
-        super().__init__(typing, target, _Unlinked(target.codegen(), "inner"), *others)
-
-
-class _Inner(CPUDispatcher):
-    """A kernel as other kernels call it, without the code that unpacks Python's arguments."""
-
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function, {}, options, pipeline_class=_InnerCompiler)
-
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Numba would compile a copy for each constant argument. Inlining folds those anyway.
-        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
-
-
-class _Entry(CPUDispatcher):
-    """A kernel as Python calls it."""
-
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function, {}, options)
-        self.inner = _Inner(function, options | {"no_cpython_wrapper": True})
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        # Kernels touch no files, so these errors are the cache's, and the kernel has not run.
         try:
-            self._cache = _Cache(function)
-        except RuntimeError:  # Neither the install nor the home folder can be written.
-            _warn_of_no_cache()
-
-    @property
-    def _numba_type_(self) -> Any:
-        return numba.types.Dispatcher(self.inner)
-
-
-class _Cache(FunctionCache):
-    """Numba's cache, valid for the sources of a kernel's module and of all that it imports."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = numba.__version__, _digest(function.__module__)
-        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # Numba would first import all that it can compile, a quarter of a second's work.
-        rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
+            return self._call_cached(arguments, keywords)
         except OSError:
             _warn_of_no_cache()
+            self.entry, self.folder = self.uncached, None
+            return self.entry(*arguments, **keywords)
+
+    def _call_cached(self, arguments: Any, keywords: Any) -> Any:
+        folder = _TURN.folder = self.folder
+        try:
+            return self.entry(*arguments, **keywords)
+        except (EOFError, pickle.UnpicklingError):
+            assert folder
+            for damaged in folder.glob("*.nb[ic]"):
+                damaged.unlink(missing_ok=True)
+            return self.entry(*arguments, **keywords)
+        finally:
+            _TURN.folder = None
+
+    def __reduce__(self) -> str:
+        return self.function.__qualname__
 
 
-class _Files(IndexDataCacheFile):
-    """A file for each signature. Numba's own index is raced by processes that start together."""
+typeof_impl.register(Kernel)(lambda kernel, _: numba.typeof(kernel.inner))
 
-    def _name(self, key: Any) -> str:
-        signature = hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:16]
-        return self._data_name_pattern.replace("{number:d}", signature)
 
-    def save(self, key: Any, data: Any) -> None:
-        self._save_data(self._name(key), (self._source_stamp, self._dump(data)))
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """Return a function that Numba caches where `Locator` says. Other functions are unaffected."""
+    with _CONFIG_LOCK:
+        usual = _CONFIG.CACHE_LOCATOR_CLASSES
+        _CONFIG.CACHE_LOCATOR_CLASSES = f"{__name__}.Locator"
+        try:
+            return numba.njit(function, cache=True, **options)
+        finally:
+            _CONFIG.CACHE_LOCATOR_CLASSES = usual
 
-    def load(self, key: Any) -> Any:
-        with suppress(Exception):  # Whatever is wrong with the file, compiling again mends it.
-            stamp, content = self._load_data(self._name(key))
-            return pickle.loads(content) if stamp == self._source_stamp else None
-        return None
+
+class Locator:
+    """Numba's hook for the place of a cache. Numba's own miss a change in a called kernel."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], _: str) -> Self | None:
+        """Return the locator of a kernel."""
+        folder = _folder_of(function)
+        return cls(folder) if folder else None
+
+    def ensure_cache_path(self) -> None:
+        """Make the kernel's folder."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def get_cache_path(self) -> str:
+        """Return the kernel's folder."""
+        return str(self.folder)
+
+    def get_source_stamp(self) -> str:
+        """Return a constant, since other sources have another folder."""
+        return ""
+
+    get_disambiguator = get_source_stamp
+
+
+class _Turn(threading.local, event.Listener):
+    """Locks a kernel's folder while this thread loads, compiles or saves the kernel.
+
+    Numba does not guard its index, so two processes could give one file to two signatures.
+    """
+
+    folder: Path | None = None
+    depth = 0
+
+    def on_start(self, _: event.Event) -> None:
+        if self.folder is None:
+            return
+        if self.depth == 0:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.lock = locket.lock_file(self.folder / "lock")
+            self.lock.acquire()
+        self.depth += 1
+
+    def on_end(self, _: event.Event) -> None:
+        if self.folder is None:
+            return
+        self.depth -= 1
+        if self.depth == 0:
+            self.lock.release()
+
+
+_TURN = _Turn()
+event.register("numba:compiler_lock", _TURN)
+
+
+def _folder_of(function: Callable[..., Any]) -> Path | None:
+    """Return where a kernel is cached, by the content of its sources and not by their place."""
+    root, module = _cache_root(), function.__module__
+    return root and root / f"{module}-{_digest(module)[:16]}" / function.__name__
+
+
+@cache
+def _cache_root() -> Path | None:
+    """Return the first that can be written: Numba's setting, the install, the user's cache."""
+    chosen = [_CONFIG.CACHE_DIR] if _CONFIG.CACHE_DIR else []
+    usual = [Path(__file__).with_name("__pycache__"), platformdirs.user_cache_dir("dspherelets")]
+    for place in chosen + usual:
+        root = Path(place, f"numba-{numba.__version__}").absolute()
+        with suppress(OSError):
+            root.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=root).close()
+            return root
+    _warn_of_no_cache()
+    return None
 
 
 @cache
