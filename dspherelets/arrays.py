@@ -39,3 +39,10 @@ def names_along(dim: str, names: Iterable[str]) -> Variable:
 def values_of(table: Mapping[str, Variable]) -> dict[str, Array]:
     """Return a table's arrays without their labels."""
     return {name: variable.values for name, variable in table.items()}
+
+
+def with_gaps(values: Array, complete: Array, gap: float = np.nan) -> Array:
+    """Return the values of the complete rows in their places, with `gap` for the other rows."""
+    filled = np.full((len(complete), *values.shape[1:]), gap, values.dtype)
+    filled[complete] = values
+    return filled

@@ -40,7 +40,7 @@ class Embed(Geodesic):
     REFERENCE_SIZE, N_COMPONENTS, PERPLEXITY = 20_000, 2, 30.0
 
 
-class Mixture:
+class BayesianMixture:
     """The defaults of `SphereletMixture`."""
 
     MANIFOLD_DIM, N_COMPONENTS, N_KERNELS = 1, 10, 5

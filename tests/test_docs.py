@@ -2,6 +2,9 @@
 
 A page's ```python and ```bash blocks run in order in one empty folder. Blocks that need a
 cluster, real data or an installation are fenced as ```sh.
+
+The pages of released manuals run too, from frozen copies, so that programs which follow them
+keep working.
 """
 
 import os
@@ -17,19 +20,34 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "workflows/
 EXAMPLE = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def examples(page):
-    return EXAMPLE.findall(page.read_text(encoding="utf-8"))
+def examples_to_run():
+    """Return the examples of today's pages, and of each released page that those do not cover."""
+    pages = {}
+    for path in PAGES:
+        if examples := EXAMPLE.findall(path.read_text(encoding="utf-8")):
+            pages[path.relative_to(ROOT).as_posix()] = examples
+    for manual in sorted(ROOT.glob("tests/released/*/manual.txt")):
+        for page in manual.read_text(encoding="utf-8").split("\n# page: ")[1:]:
+            name, _, text = page.partition("\n")
+            examples = EXAMPLE.findall(text)
+            # An example depends on those before it, so only a page that begins alike covers it.
+            if not any(other[: len(examples)] == examples for other in pages.values()):
+                pages[f"{manual.parent.name}/{name}"] = examples
+    return pages
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+EXAMPLES = examples_to_run()
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MPLBACKEND", "agg")
     names = {}
-    for language, code in examples(page):
+    for language, code in EXAMPLES[page]:
         if language == "python":
-            exec(compile(code, str(page), "exec"), names)
+            exec(compile(code, page, "exec"), names)
         else:
             done = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
             assert done.returncode == 0, f"{code}\n{done.stderr}"

@@ -6,6 +6,7 @@ The examples themselves run as doctests.
 import doctest
 import inspect
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import click
@@ -14,6 +15,9 @@ from numpydoc.docscrape import NumpyDocString
 
 import dspherelets
 from dspherelets.cli.main import main
+from dspherelets.engine.job import RunOptions
+from dspherelets.fitting.settings import Settings
+from dspherelets.sources import Selection
 
 
 def public(name, value):
@@ -42,13 +46,38 @@ def test_a_public_member_has_a_summary_and_an_example(name):
     assert [example for example in examples if not example.options.get(doctest.SKIP)]
 
 
-# Methods take the keywords that their class explains once, and Model is never called.
-@pytest.mark.parametrize("name", [name for name in CALLED if "." not in name and name != "Model"])
-def test_the_parameters_described_are_those_of_the_signature(name):
-    sections = NumpyDocString(inspect.getdoc(MEMBERS[name]))
+def described(function):
+    sections = NumpyDocString(inspect.getdoc(function))
     entries = [*sections["Parameters"], *sections["Other Parameters"]]
-    described = {word for entry in entries for word in re.findall(r"\w+", entry.name)}
-    assert described == set(inspect.signature(MEMBERS[name]).parameters)
+    return {word for entry in entries for word in re.findall(r"\w+", entry.name)} - {"keywords"}
+
+
+# Model is never called, and other methods take the keywords that their class explains once.
+DESCRIBED = {name: MEMBERS[name] for name in CALLED if "." not in name and name != "Model"}
+DESCRIBED["SphereletMixture.fit"] = dspherelets.SphereletMixture().fit
+KEYWORDS = {field.name for cls in (RunOptions, Selection, Settings) for field in fields(cls)}
+KEYWORDS = KEYWORDS.union(*map(described, DESCRIBED.values()))
+
+
+def taken(function):
+    """Return the names in a function's signature, and those that its `**keywords` let pass."""
+    parameters = inspect.signature(function).parameters.values()
+    named = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
+    if len(named) == len(parameters):
+        return set(named)
+    required = {name: None for name, p in named.items() if p.default is p.empty}
+
+    def passes(keyword):
+        with pytest.raises(TypeError, match="unexpected keyword") as refusal:
+            function(**required, **{keyword: None}, nonsense=None)
+        return "argument 'nonsense'" in str(refusal.value)
+
+    return {*named, *filter(passes, KEYWORDS - set(named))}
+
+
+@pytest.mark.parametrize("name", DESCRIBED)
+def test_the_parameters_described_are_those_that_are_taken(name):
+    assert described(DESCRIBED[name]) == taken(DESCRIBED[name])
 
 
 def test_the_python_reference_lists_every_name():

@@ -23,28 +23,34 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
 @click.command(cls=Grouped)
 @options.input_and_output
 @options.with_default(
-    "-d --manifold-dim", defaults.Mixture.MANIFOLD_DIM, "D", "The spheres' dimension."
+    "-d --manifold-dim", defaults.BayesianMixture.MANIFOLD_DIM, "D", "The spheres' dimension."
 )
-@options.with_default("--n-components", defaults.Mixture.N_COMPONENTS, "K", "The most spheres.")
 @options.with_default(
-    "--n-kernels", defaults.Mixture.N_KERNELS, "L", "The most kernels on each sphere."
+    "--n-components", defaults.BayesianMixture.N_COMPONENTS, "K", "The most spheres."
+)
+@options.with_default(
+    "--n-kernels", defaults.BayesianMixture.N_KERNELS, "L", "The most kernels on each sphere."
 )
 @click.option(
     "--method",
     type=click.Choice(["em", "gibbs"]),
-    default=defaults.Mixture.METHOD,
+    default=defaults.BayesianMixture.METHOD,
     show_default=True,
     help="Find the posterior's mode, or draw from the posterior.",
 )
-@options.with_default("--max-iter", defaults.Mixture.MAX_ITER, "N", "The most sweeps of EM.")
 @options.with_default(
-    "--tol", defaults.Mixture.TOL, "GAIN", "EM stops when a sweep gains less for each row."
+    "--max-iter", defaults.BayesianMixture.MAX_ITER, "N", "The most sweeps of EM."
 )
-@options.with_default("--n-chains", defaults.Mixture.N_CHAINS, "N", "Gibbs chains.")
 @options.with_default(
-    "--n-warmup", defaults.Mixture.N_WARMUP, "N", "Sweeps that each chain discards."
+    "--tol", defaults.BayesianMixture.TOL, "GAIN", "EM stops when a sweep gains less for each row."
 )
-@options.with_default("--n-draws", defaults.Mixture.N_DRAWS, "N", "Sweeps that each chain keeps.")
+@options.with_default("--n-chains", defaults.BayesianMixture.N_CHAINS, "N", "Gibbs chains.")
+@options.with_default(
+    "--n-warmup", defaults.BayesianMixture.N_WARMUP, "N", "Sweeps that each chain discards."
+)
+@options.with_default(
+    "--n-draws", defaults.BayesianMixture.N_DRAWS, "N", "Sweeps that each chain keeps."
+)
 @click.option(
     "--priors",
     type=options.Listed(click.STRING),

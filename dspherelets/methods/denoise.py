@@ -1,14 +1,12 @@
 """`denoise`: move each row onto a plane or a sphere that fits its neighbours."""
 
 import logging
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from dspherelets import checks, defaults
 from dspherelets.arrays import Array
-from dspherelets.checks import take
 from dspherelets.engine.job import Job, RunOptions
 from dspherelets.engine.scan import Scan
 from dspherelets.geometry.local.denoising import (
@@ -18,8 +16,16 @@ from dspherelets.geometry.local.denoising import (
     roundness,
     size_for_thin_neighborhoods,
 )
-from dspherelets.locations.paths import Location, Options
-from dspherelets.methods.reference import LocalSettings, Reference, RowMap, plan_job, result_for
+from dspherelets.keywords import split_keywords
+from dspherelets.locations.paths import Location
+from dspherelets.methods.reference import (
+    NOT_TAKEN,
+    LocalSettings,
+    Reference,
+    RowMap,
+    plan_job,
+    result_for,
+)
 from dspherelets.sources import Selection, open_source
 from dspherelets.store.points import Column
 
@@ -28,12 +34,15 @@ logger = logging.getLogger(__name__)
 OUTPUT = "denoised"
 
 
-@dataclass
+@dataclass(kw_only=True)
 class DenoiseSettings(LocalSettings):
     """The keywords of `denoise` that decide its result."""
 
-    n_iter: int
-    method: str
+    manifold_dim: int = defaults.Denoise.MANIFOLD_DIM
+    n_neighbors: int = defaults.Denoise.N_NEIGHBORS
+    reference_size: int = defaults.Denoise.REFERENCE_SIZE
+    n_iter: int = defaults.Denoise.N_ITER
+    method: str = defaults.Denoise.METHOD
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,31 +76,7 @@ def _warn_if_round(rows: Array, manifold_dim: int, n_neighbors: int) -> None:
         )
 
 
-def denoise(
-    source: Any,
-    store: Location | None = None,
-    *,
-    manifold_dim: int = defaults.Denoise.MANIFOLD_DIM,
-    n_neighbors: int = defaults.Denoise.N_NEIGHBORS,
-    n_iter: int = defaults.Denoise.N_ITER,
-    method: str = defaults.Denoise.METHOD,
-    reference_size: int = defaults.Denoise.REFERENCE_SIZE,
-    random_state: int = defaults.RANDOM_STATE,
-    group: str | None = None,
-    variables: Sequence[str] | None = None,
-    sample_dims: Sequence[str] | None = None,
-    sample_axes: Sequence[int] | None = None,
-    select: Mapping[str, Any] | None = None,
-    feature_weights: Any = None,
-    missing_value: float | Sequence[float] | None = None,
-    missing: str = defaults.MISSING,
-    standardize: bool = False,
-    memory_limit: int | str | None = None,
-    overwrite: bool = False,
-    checkpoint_rows: int | None = None,
-    storage_options: Options = None,
-    output_storage_options: Options = None,
-) -> Any:
+def denoise(source: Any, store: Location | None = None, **keywords: Any) -> Any:
     """Move rows towards their manifold by manifold blurring mean shift.
 
     Parameters
@@ -100,20 +85,23 @@ def denoise(
         The data, understood as n rows of p features, as for `fit`.
     store : path or URL, optional
         Where to write the result. The same call resumes an unfinished one.
-    manifold_dim : int
+    manifold_dim : int, default 1
         The dimension d of the local pieces, below p.
-    n_neighbors : int
+    n_neighbors : int, default 40
         The reference rows that each piece is fitted to. They should reach well past the
         noise; a warning says when they do not.
-    n_iter : int
+    n_iter : int, default 3
         How many times each row is moved.
-    method : {"smbms", "mbms"}
+    method : {"smbms", "mbms"}, default "smbms"
         Move rows onto spheres, or onto planes, which shrink curved shapes.
-    reference_size : int
+    reference_size : int, default 65536
         The most rows among which neighbours are sought. With no more rows than this, the
         result is that of the exact algorithm.
-    random_state : int
+    random_state : int, default 0
         Seeds the choice of the reference.
+
+    Other Parameters
+    ----------------
     group, variables, sample_dims, sample_axes, select
         As for `fit`.
     feature_weights, missing, missing_value, standardize
@@ -144,9 +132,9 @@ def denoise(
     >>> bool(abs(radii - 1).max() < 0.03)
     True
     """
-    given = locals()
-    settings, selection = take(DenoiseSettings, given), take(Selection, given)
-    running = take(RunOptions, given)
+    settings, selection, running = split_keywords(
+        keywords, DenoiseSettings, Selection, RunOptions, without=(*NOT_TAKEN, "label")
+    )
     job = plan_denoise(source, store, settings, selection, running)
     return result_for(source, job, settings, settings.row_map)
 

@@ -1,23 +1,22 @@
 """`embed`: t-SNE on distances along local spheres."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dspherelets import checks, defaults
-from dspherelets.checks import take
 from dspherelets.engine.job import Job, RunOptions
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.geometry.local.tsne import Embedding, lay_out
-from dspherelets.locations.paths import Location, Options
+from dspherelets.keywords import split_keywords
+from dspherelets.locations.paths import Location
 from dspherelets.methods.geodesic import GraphSettings
-from dspherelets.methods.reference import Reference, RowMap, plan_job, result_for
+from dspherelets.methods.reference import NOT_TAKEN, Reference, RowMap, plan_job, result_for
 from dspherelets.sources import Selection, open_source
 from dspherelets.store.points import Column
 
@@ -27,13 +26,14 @@ OUTPUT = "embedding"
 _FEWEST_ROWS = 4
 
 
-@dataclass
+@dataclass(kw_only=True)
 class EmbedSettings(GraphSettings):
     """The keywords of `embed` that decide its result."""
 
-    n_components: int
-    perplexity: float
-    label: str | None
+    reference_size: int = defaults.Embed.REFERENCE_SIZE
+    n_components: int = defaults.Embed.N_COMPONENTS
+    perplexity: float = defaults.Embed.PERPLEXITY
+    label: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,33 +58,7 @@ class EmbedSettings(GraphSettings):
         return min(self.perplexity, highest)
 
 
-def embed(
-    source: Any,
-    store: Location | None = None,
-    *,
-    manifold_dim: int = defaults.Embed.MANIFOLD_DIM,
-    n_components: int = defaults.Embed.N_COMPONENTS,
-    n_neighbors: int = defaults.Embed.N_NEIGHBORS,
-    perplexity: float = defaults.Embed.PERPLEXITY,
-    edges: str = defaults.Embed.EDGES,
-    reference_size: int = defaults.Embed.REFERENCE_SIZE,
-    label: str | None = None,
-    random_state: int = defaults.RANDOM_STATE,
-    group: str | None = None,
-    variables: Sequence[str] | None = None,
-    sample_dims: Sequence[str] | None = None,
-    sample_axes: Sequence[int] | None = None,
-    select: Mapping[str, Any] | None = None,
-    feature_weights: Any = None,
-    missing_value: float | Sequence[float] | None = None,
-    missing: str = defaults.MISSING,
-    standardize: bool = False,
-    memory_limit: int | str | None = None,
-    overwrite: bool = False,
-    checkpoint_rows: int | None = None,
-    storage_options: Options = None,
-    output_storage_options: Options = None,
-) -> Any:
+def embed(source: Any, store: Location | None = None, **keywords: Any) -> Any:
     """Give each row coordinates for a picture, by t-SNE on geodesic distances.
 
     Needs the extra `embed`.
@@ -97,16 +71,19 @@ def embed(
         Where to write the result. The same call resumes an unfinished one.
     manifold_dim, n_neighbors, edges
         As for `geodesic_distances`.
-    n_components : {1, 2, 3}
+    n_components : {1, 2, 3}, default 2
         The number of coordinates.
-    perplexity : float
+    perplexity : float, default 30
         About how many rows each row tries to stay near.
-    reference_size : int
+    reference_size : int, default 20000
         The most rows that t-SNE arranges. The others are placed among their nearest of these.
     label : str, optional
         A column or variable that is no feature, and is copied to the store as a coordinate.
-    random_state : int
+    random_state : int, default 0
         Seeds the choice of the reference, and t-SNE.
+
+    Other Parameters
+    ----------------
     group, variables, sample_dims, sample_axes, select
         As for `fit`.
     feature_weights, missing, missing_value, standardize
@@ -135,9 +112,9 @@ def embed(
     >>> dspherelets.embed(dspherelets.datasets.spiral(50), perplexity=10).shape
     (50, 2)
     """
-    given = locals()
-    settings, selection = take(EmbedSettings, given), take(Selection, given)
-    running = take(RunOptions, given)
+    settings, selection, running = split_keywords(
+        keywords, EmbedSettings, Selection, RunOptions, without=NOT_TAKEN
+    )
     job = plan_embed(source, store, settings, selection, running)
     return result_for(source, job, settings, settings.row_map)
 
@@ -151,7 +128,6 @@ def plan_embed(
 ) -> Job:
     """Open the input, and check and size the job."""
     require("openTSNE", "embed")
-    selection = replace(selection, label=settings.label)
     source = open_source(data, selection, storage_options=running.storage_options)
     attrs = {"long_name": "t-SNE coordinates"}
     columns = {OUTPUT: Column(np.float32, attrs, inner=("component", settings.n_components))}

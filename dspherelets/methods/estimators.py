@@ -13,11 +13,9 @@ from dspherelets.fitting.fitting import fit
 from dspherelets.fitting.settings import MAX_DEPTH
 from dspherelets.fitting.update.updating import added
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
-from dspherelets.methods.batches import Examples
-from dspherelets.methods.seeds import seed_from
+from dspherelets.methods.arguments import Examples, seed_from
 from dspherelets.model.cut import Cut
 from dspherelets.model.model import Model
-from dspherelets.pickling import ByPublicName
 
 require("sklearn", "sklearn")
 
@@ -27,7 +25,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 _ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
-class _Projection(ByPublicName, OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
+class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     """A model and one of its cuts, behind scikit-learn's methods."""
 
     kind: str

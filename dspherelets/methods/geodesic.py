@@ -1,7 +1,7 @@
 """`geodesic_distances`: shortest paths along arcs of local spheres."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import connected_components
 
 from dspherelets import checks, defaults
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.checks import take
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.job import RunOptions
 from dspherelets.engine.machine import usable_memory
@@ -21,21 +20,32 @@ from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.local.arcs import Graph, Paths
 from dspherelets.geometry.rows.features import complete_rows
-from dspherelets.locations.paths import Options
-from dspherelets.methods.reference import LocalSettings, Reference, RowMap, in_memory, plan_job
+from dspherelets.keywords import split_keywords
+from dspherelets.methods.reference import (
+    NOT_TAKEN,
+    LocalSettings,
+    Reference,
+    RowMap,
+    in_memory,
+    plan_job,
+)
 from dspherelets.sources import Selection, open_source
 from dspherelets.store.points import Column
 
 logger = logging.getLogger(__name__)
 
 OUTPUT = "distances"
+_NEED_A_STORE = ("label", "overwrite", "checkpoint_rows", "output_storage_options")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class GraphSettings(LocalSettings):
     """The keywords that decide a neighbour graph."""
 
-    edges: str
+    manifold_dim: int = defaults.Geodesic.MANIFOLD_DIM
+    n_neighbors: int = defaults.Geodesic.N_NEIGHBORS
+    reference_size: int = defaults.Geodesic.REFERENCE_SIZE
+    edges: str = defaults.Geodesic.EDGES
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,25 +61,7 @@ class GraphSettings(LocalSettings):
 
 
 def geodesic_distances(
-    source: Any,
-    *,
-    manifold_dim: int = defaults.Geodesic.MANIFOLD_DIM,
-    n_neighbors: int = defaults.Geodesic.N_NEIGHBORS,
-    sources: Sequence[int] | None = None,
-    edges: str = defaults.Geodesic.EDGES,
-    reference_size: int = defaults.Geodesic.REFERENCE_SIZE,
-    random_state: int = defaults.RANDOM_STATE,
-    group: str | None = None,
-    variables: Sequence[str] | None = None,
-    sample_dims: Sequence[str] | None = None,
-    sample_axes: Sequence[int] | None = None,
-    select: Mapping[str, Any] | None = None,
-    feature_weights: Any = None,
-    missing_value: float | Sequence[float] | None = None,
-    missing: str = defaults.MISSING,
-    standardize: bool = False,
-    memory_limit: int | str | None = None,
-    storage_options: Options = None,
+    source: Any, *, sources: Sequence[int] | None = None, **keywords: Any
 ) -> Floats:
     """Measure distances along the manifold, from some rows to all.
 
@@ -77,20 +69,23 @@ def geodesic_distances(
     ----------
     source : path, URL, list of them, or NumPy, Dask, Zarr, xarray, pandas or AnnData object
         The data, understood as n rows of p features, as for `fit`.
-    manifold_dim : int
+    manifold_dim : int, default 1
         The dimension d of the local spheres, below p.
-    n_neighbors : int
+    n_neighbors : int, default 20
         The other rows that each row is linked to, and that its sphere is fitted to.
     sources : list of int, optional
         The rows to measure from, numbered from 0 in C order among those that `select` keeps.
         By default all.
-    edges : {"arcs", "chords"}
+    edges : {"arcs", "chords"}, default "arcs"
         Whether a link follows the local sphere, or is straight.
-    reference_size : int
+    reference_size : int, default 65536
         The most rows, besides the sources, that paths may pass through. With no more rows
         than this, the result is that of the exact algorithm.
-    random_state : int
+    random_state : int, default 0
         Seeds the choice of the reference.
+
+    Other Parameters
+    ----------------
     group, variables, sample_dims, sample_axes, select
         As for `fit`.
     feature_weights, missing, missing_value, standardize
@@ -118,10 +113,10 @@ def geodesic_distances(
     >>> dspherelets.geodesic_distances(X, sources=[0])[:, [25, 50]].round(6)
     array([[1.570796, 3.141593]])
     """
-    given = locals()
-    settings, selection = take(GraphSettings, given), take(Selection, given)
-    running = take(RunOptions, given)
-    opened = open_source(source, selection, storage_options=storage_options)
+    settings, selection, running = split_keywords(
+        keywords, GraphSettings, Selection, RunOptions, without=(*NOT_TAKEN, *_NEED_A_STORE)
+    )
+    opened = open_source(source, selection, storage_options=running.storage_options)
     n, p = opened.layout.n_rows, opened.layout.n_features
 
     chosen = None if sources is None else _checked_sources(sources, n)
@@ -162,7 +157,7 @@ def _check_room(sources: int, rows: int, vertices: int, room: int) -> None:
 
 
 def _row_map(settings: GraphSettings, sources: Ints, scan: Scan, reference: Reference) -> RowMap:
-    picked = dict(scan.reduce(None, _Picking(sources)))
+    picked = dict(scan.reduce(None, _RowPicker(sources)))
     origins = reference.features.prepare(np.array([picked[row] for row in sources]))
     complete = complete_rows(origins)
 
@@ -182,7 +177,7 @@ _Picked = list[tuple[int, Array]]
 
 
 @dataclass(frozen=True)
-class _Picking:
+class _RowPicker:
     """A pass that gathers the rows at some positions."""
 
     positions: Ints

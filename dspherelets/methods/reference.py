@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from dspherelets import checks
-from dspherelets.arrays import Array
+from dspherelets import checks, defaults
+from dspherelets.arrays import Array, with_gaps
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.job import Job, RunOptions, selection_record
 from dspherelets.engine.per_row import Uncounted, write_rows
@@ -20,7 +20,6 @@ from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.locations.paths import Location
-from dspherelets.methods.gaps import with_gaps
 from dspherelets.model.like_input import map_like_input
 from dspherelets.sources import Selection, Source
 from dspherelets.store.points import GROUP, Columns, output_row_bytes
@@ -28,22 +27,24 @@ from dspherelets.store.tables import open_dataset
 
 logger = logging.getLogger(__name__)
 
+#: The fields of `Selection` that no local method takes.
+NOT_TAKEN = ("weights", "n_files")
 #: A row costs microseconds here, so smaller blocks than a fit's share the work out better.
 _BLOCK_ROWS = 2**15
 #: The temporary arrays of a batch of neighbourhoods.
 _BATCH_BYTES = 16 * 8 * BATCH_VALUES
 
 
-@dataclass
+@dataclass(kw_only=True)
 class LocalSettings:
     """The keywords of the same names that every local method takes."""
 
     manifold_dim: int
     n_neighbors: int
     reference_size: int
-    random_state: int
-    missing: str
-    standardize: bool
+    random_state: int = defaults.RANDOM_STATE
+    missing: str = defaults.MISSING
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         self.manifold_dim = checks.whole("manifold_dim", self.manifold_dim, 1)

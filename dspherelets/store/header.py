@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-import dspherelets
 from dspherelets.exceptions import StoreError
 from dspherelets.store.folder import Folder
 
@@ -61,17 +60,15 @@ def damaged(folder: Folder, how: str) -> StoreError:
     )
 
 
-def other_release(header: Header) -> str | None:
-    """Return the release that began a job, unless it is this one."""
-    release = header["versions"].get("dspherelets")
-    return None if release == dspherelets.__version__ else f"dspherelets {release}"
+def staging(header: Header) -> str:
+    """Return where a job keeps its groups while an older result stands."""
+    return f"{WORK}/{header['job']}/new"
 
 
-def resumed_elsewhere(header: Header) -> str:
-    """Return what to do with another release's job, whose checkpoints only that release reads."""
-    if not (release := other_release(header)):
-        return ""
-    return f"Finish it with {release}, which began it, or pass `overwrite=True` to start again."
+def home_of(folder: Folder, header: Header, group: str) -> Folder:
+    """Return the folder that holds a group of a finished result."""
+    is_staged = header["status"] == MOVING and group in folder.names(staging(header))
+    return folder.below(staging(header)) if is_staged else folder
 
 
 def read_header(folder: Folder, kind: str | None = None) -> Header:
@@ -86,7 +83,7 @@ def read_header(folder: Folder, kind: str | None = None) -> Header:
     if header["status"] not in (COMPLETE, MOVING):
         raise StoreError(
             f"{folder.name} is unfinished: its job is still running, or was stopped. "
-            + (resumed_elsewhere(header) or "The same command resumes it.")
+            "The same command resumes it, in the release that began it."
         )
     if kind and header["dspherelets"] != kind:
         raise StoreError(

@@ -16,8 +16,7 @@ import zarr
 
 from dspherelets.locations.paths import remote_errors
 from dspherelets.store.folder import Folder
-from dspherelets.store.header import Header, damaged, read_header
-from dspherelets.store.replacing import home_of
+from dspherelets.store.header import Header, damaged, home_of, read_header
 
 #: The stored bytes of each array of a group, or None where they are not known.
 Sizes = Mapping[str, int | None]

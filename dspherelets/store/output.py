@@ -1,4 +1,8 @@
-"""A job's hold on its output: start, resume or refuse, and publish last."""
+"""A job's hold on its output: start, resume or refuse, and publish last.
+
+A result that replaces another is written to a staging folder. One write of the header, with the
+status `moving`, then makes it the result. So one of the two is whole at every moment.
+"""
 
 import logging
 import uuid
@@ -6,11 +10,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dspherelets import defaults
+import dspherelets
 from dspherelets.exceptions import InputError, SettingError, StoreError
 from dspherelets.locations.paths import remote_errors
 from dspherelets.sources import Layout
-from dspherelets.sources.inventory import local_file_token
 from dspherelets.store import points
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.folder import Folder
@@ -26,13 +29,11 @@ from dspherelets.store.header import (
     find_header,
     has_lost_header,
     is_header,
-    other_release,
-    resumed_elsewhere,
+    staging,
     write_header,
 )
 from dspherelets.store.integrity import Sizes, check_group, check_result, stored_sizes
 from dspherelets.store.lease import Claim, Lease
-from dspherelets.store.replacing import finish_moving, remove_groups, replace_result, staging
 from dspherelets.store.tables import Table, create_group, write_variables
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,6 @@ _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
 _USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
 _USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums"]
 _USUAL_GROUPS += ["constant_data", "em", "posterior"]
-# What jobs did before a setting was recorded, where that is not its default.
-_FORMERLY = {"outliers": "keep"}
 # These change what is read of an input, and so its fingerprint.
 _SELECTING = {"group", "variables", "sample_dims", "weights", "label", "select", "missing_value"}
 _SELECTING |= {"feature_weights"}
@@ -81,10 +80,12 @@ class Output:
         """Mark the result complete, with these further root attributes."""
         done = {"arrays": self._checked_sizes(), "seconds": self.checkpoints.seconds}
         header = self._record | dict(attrs) | done
+        self.claim.check()
         if self.claim.staging:
-            replace_result(self.claim, header, self._record["replaces"])
+            moving = header | {"status": MOVING, "replaces": self._record["replaces"]}
+            write_header(self.folder, moving)
+            _finish_moving(self.claim, moving)
         else:
-            self.claim.check()
             write_header(self.folder, header | {"status": COMPLETE})
 
     def _checked_sizes(self) -> dict[str, Sizes]:
@@ -126,15 +127,15 @@ def open_output(folder: Folder, header: Header, *, overwrite: bool) -> Iterator[
     # Remote file systems expand these when they delete, and would reach into other results.
     if not folder.local and set(folder.name) & set("*?[]"):
         raise SettingError(f"The URL {folder.name} has one of * ? [ ]. Choose another output.")
-    if is_done(folder, header, overwrite=overwrite) and not _moving(folder):
+    if _is_done(folder, header, overwrite=overwrite) and not _moving(folder):
         yield None
         return
     with _leased(folder) as claim:
         if moving := _moving(folder):
-            finish_moving(claim, moving)
+            _finish_moving(claim, moving)
             _clear_work(folder)
         # The job that held the lease a moment ago may have finished.
-        if is_done(folder, header, overwrite=overwrite):
+        if _is_done(folder, header, overwrite=overwrite):
             yield None
             return
         record, resumed = _start_or_resume(claim, header, overwrite)
@@ -150,6 +151,26 @@ def open_output(folder: Folder, header: Header, *, overwrite: bool) -> Iterator[
 def _moving(folder: Folder) -> Header | None:
     header = find_header(folder)
     return header if header and header["status"] == MOVING else None
+
+
+def _finish_moving(claim: Claim, header: Header) -> None:
+    """Move what is still staged to its place. This can be stopped and done again at any point."""
+    folder = claim.folder
+    _remove_groups(claim, set(header["replaces"]) - set(header["groups"]))
+    for group in folder.names(staging(header)):
+        claim.check()
+        folder.promote(f"{staging(header)}/{group}", group)
+    claim.check()
+    write_header(
+        folder, {k: v for k, v in header.items() if k != "replaces"} | {"status": COMPLETE}
+    )
+
+
+def _remove_groups(claim: Claim, groups: set[str]) -> None:
+    """Delete groups. Only names that are really there count, so none points outside the store."""
+    for group in groups.intersection(claim.folder.contents()):
+        claim.check()
+        claim.folder.remove(group)
 
 
 @contextmanager
@@ -175,7 +196,7 @@ def _withdraw(folder: Folder, record: Header) -> None:
     _clear_work(folder)
 
 
-def is_done(folder: Folder, header: Header, *, overwrite: bool) -> bool:
+def _is_done(folder: Folder, header: Header, *, overwrite: bool) -> bool:
     """Say whether the folder holds this job's result. Raise if it must not be written."""
     standing = None if folder.is_file() else find_header(folder)
     if standing is None:
@@ -190,26 +211,33 @@ def is_done(folder: Folder, header: Header, *, overwrite: bool) -> bool:
         return False
     if overwrite or standing["status"] not in (COMPLETE, MOVING):
         return False
-    release = other_release(standing)
+    _check_release(folder, standing)
     if change := _change(standing, header):
-        maker = f"It comes from {release}, whose defaults may differ. " if release else ""
         raise StoreError(
-            f"{folder.name} holds another result: {change}. {maker}"
+            f"{folder.name} holds another result: {change}. "
             "Pass `overwrite=True` to replace it, or choose another output."
         )
     check_result(folder)
-    if release:
-        logger.warning(
-            "%s was made by %s, with the defaults of that release. "
-            "Pass `overwrite=True` to make it again with this one's.",
-            *(folder.name, release),
-        )
     return True
+
+
+def _is_of_this_release(header: Header) -> bool:
+    return header["versions"].get("dspherelets") == dspherelets.__version__
+
+
+def _check_release(folder: Folder, header: Header) -> None:
+    """Refuse another release's store, whose settings and checkpoints may mean something else."""
+    if not _is_of_this_release(header):
+        raise StoreError(
+            f"{folder.name} was written by dspherelets {header['versions'].get('dspherelets')}, "
+            "and another release's store is never changed without `overwrite=True`. "
+            "Pass that to replace it, or choose another output."
+        )
 
 
 def check_output(folder: Folder, header: Header, *, overwrite: bool) -> None:
     """Raise what `open_output` would about the folder's contents, and change nothing."""
-    if not is_done(folder, header, overwrite=overwrite):
+    if not _is_done(folder, header, overwrite=overwrite):
         _resumable(folder, find_header(folder), header, overwrite)
 
 
@@ -221,17 +249,18 @@ def _resumable(
     if pending and standing and finished and standing["job"] == pending["job"]:
         pending = None  # It was killed while tidying up.
     unfinished = pending or (None if finished else standing)
-    if unfinished and (advice := resumed_elsewhere(unfinished)):
-        if overwrite:
-            return None
-        raise StoreError(f"{folder.name} holds an unfinished job of another release. {advice}")
-    change = unfinished and _change(unfinished, header)
-    if change and not overwrite:
+    if unfinished is None:
+        return None
+    if overwrite:
+        is_same = _is_of_this_release(unfinished) and not _change(unfinished, header)
+        return pending if is_same else None
+    _check_release(folder, unfinished)
+    if change := _change(unfinished, header):
         raise StoreError(
             f"{folder.name} holds an unfinished job that differs from this one: {change}. "
             "Undo the change to resume it, or pass `overwrite=True` to start again."
         )
-    return None if change else pending
+    return pending
 
 
 def _pending(folder: Folder) -> Header | None:
@@ -239,7 +268,7 @@ def _pending(folder: Folder) -> Header | None:
     with suppress(ValueError):
         record = folder.get_json(_JOB_FILE)
         if is_header(record) and record["job"].isalnum():
-            return record if "arrays" in record or other_release(record) else None
+            return record
     return None
 
 
@@ -257,7 +286,7 @@ def _start_or_resume(claim: Claim, header: Header, overwrite: bool) -> tuple[Hea
     elif standing and standing["status"] == COMPLETE:
         record["replaces"] = standing["groups"]
     elif standing:
-        remove_groups(claim, set(standing["groups"]))
+        _remove_groups(claim, set(standing["groups"]))
     # The record is replaced, not deleted: it alone may show that this folder is a result.
     folder.put_json(_JOB_FILE, record)
     _clear_work(folder, _JOB_FILE)
@@ -268,6 +297,8 @@ def _start_or_resume(claim: Claim, header: Header, overwrite: bool) -> tuple[Hea
 
 def _can_go_on(folder: Folder, record: Header, standing: Header | None) -> bool:
     """Say whether what a stopped job wrote is still there. Its rows are checked at the end."""
+    if "arrays" not in record:
+        return False
     if "replaces" not in record and (standing is None or standing["job"] != record["job"]):
         return False  # Its header is lost.
     home = folder.below(staging(record)) if "replaces" in record else folder
@@ -289,11 +320,12 @@ def _change(old: Header, new: Header) -> str:
     """Name what differs between two jobs, or return "" if nothing does."""
     if old["dspherelets"] != new["dspherelets"]:
         return f"it comes from `{old['dspherelets']}`, not `{new['dspherelets']}`"
-    settings = [
-        (key, _setting(old, new, key), _setting(new, old, key))
-        for key in {**new["settings"], **old["settings"]}
-    ]
-    changes = {k: f"{k} was {was!r} and is now {now!r}" for k, was, now in settings if was != now}
+    was, now = old["settings"], new["settings"]
+    changes = {
+        key: f"{key} was {was.get(key)!r} and is now {now.get(key)!r}"
+        for key in now | was
+        if was.get(key) != now.get(key)
+    }
     of_input = "" if changes.keys() & _SELECTING else _input_change(old, new)
     return "; ".join(filter(None, [*changes.values(), of_input]))
 
@@ -304,22 +336,4 @@ def _input_change(old: Header, new: Header) -> str:
     # A saved mixture may have no fingerprint.
     is_reshaped = "shape" in parts and before and now
     shapes = f" ({before['shape']}, now {now['shape']})" if is_reshaped else ""
-    if parts and other_release(old) and not {"files", "values"} & set(parts):
-        # A plain file's size and time vouch for all of it, however a release describes it.
-        if not is_reshaped and "files" in now and local_file_token(new["input"]["name"]):
-            return ""
-        return (
-            f"the input changed, or is now read differently, in its {' and '.join(parts)}{shapes}"
-        )
     return f"the input changed in its {' and '.join(parts)}{shapes}" if parts else ""
-
-
-def _setting(header: Header, other: Header, key: str) -> Any:
-    """Return a job's setting. One that it did not record, such as a newer one, has its default.
-
-    Where the default has changed, either value is taken: the same command must still be done.
-    """
-    off = False if isinstance(other["settings"].get(key), bool) else None
-    default = getattr(defaults, key.upper(), off)
-    is_default = other["settings"].get(key) == default
-    return header["settings"].get(key, default if is_default else _FORMERLY.get(key, default))

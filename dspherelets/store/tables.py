@@ -1,7 +1,6 @@
 """Groups of labelled arrays in a result, in the layout that xarray reads."""
 
 import json
-import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numcodecs import Zstd
 from zarr.codecs import ZstdCodec
 
 from dspherelets.arrays import Variable
@@ -23,8 +21,6 @@ Table = Mapping[str, Variable]
 
 _CHUNK_BYTES = 2**24
 _WRITERS = 4
-_ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
-_FILLS = {"f": "NaN", "i": -1, "u": 0, "b": False}
 
 
 def create_group(folder: Folder, name: str, attrs: Mapping[str, Any] | None = None) -> None:
@@ -50,7 +46,7 @@ def create_array(
         chunks=tuple(max(size, 1) for size in chunks),
         dtype=str if dtype.kind in "OUT" else dtype,
         fill_value={"f": np.nan, "i": -1}.get(dtype.kind),
-        compressors=ZstdCodec(**_ZSTD),
+        compressors=ZstdCodec(level=1, checksum=True),
         dimension_names=dims or None,
         attributes=dict(attrs),
         # With every chunk stored, one that goes missing can be told from one of fill values.
@@ -73,40 +69,11 @@ def _write_variable(folder: Folder, path: str, variable: Variable) -> None:
     row_bytes = max(int(np.prod(shape[1:])) * values.dtype.itemsize, 1)
     step = max(_CHUNK_BYTES // row_bytes, 1)
     chunks = (min(step, shape[0]), *shape[1:]) if shape else ()
-    if (
-        values.dtype.kind in _FILLS
-        and values.dtype.isnative
-        and values.size > 0
-        and shape
-        and step >= shape[0]
-    ):
-        _write_one_chunk(folder, path, Variable(dims, np.asarray(values[...]), attrs))
-        return
     array = create_array(folder, path, dims, shape, chunks, values.dtype, attrs)
     if not shape:
         array[...] = values[...]
     for start in range(0, shape[0] if shape else 0, step):
         array[start : start + step] = values[start : start + step]
-
-
-def _write_one_chunk(folder: Folder, path: str, variable: Variable) -> None:
-    """Write the two files that Zarr would. For a fit's many small arrays it takes far longer."""
-    dims, values, attrs = variable
-    order = {"configuration": {"endian": sys.byteorder}} if values.itemsize > 1 else {}
-    metadata = {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": values.shape,
-        "data_type": values.dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": values.shape}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": _FILLS[values.dtype.kind],
-        "codecs": [{"name": "bytes", **order}, {"name": "zstd", "configuration": _ZSTD}],
-        "dimension_names": dims,
-        "attributes": dict(attrs),
-    }
-    folder.put(f"{path}/zarr.json", json.dumps(metadata, indent=2).encode())
-    folder.put(f"{path}/c" + "/0" * values.ndim, Zstd(**_ZSTD).encode(np.ascontiguousarray(values)))
 
 
 def read_table(folder: Folder, name: str) -> dict[str, Variable]:

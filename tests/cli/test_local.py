@@ -1,5 +1,5 @@
-import inspect
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets.cli.main import main
+from dspherelets.methods.denoise import DenoiseSettings
+from dspherelets.methods.embed import EmbedSettings
 from tests.support import run, run_process
 
 X = dspherelets.datasets.circle(60, noise=0.02)
@@ -29,11 +31,12 @@ def table(tmp_path):
     return tmp_path / "in.csv"
 
 
-@pytest.mark.parametrize("name", ["denoise", "embed"])
-def test_every_keyword_is_a_flag_with_the_same_default(name):
+@pytest.mark.parametrize(
+    ("name", "settings"), [("denoise", DenoiseSettings), ("embed", EmbedSettings)]
+)
+def test_every_setting_is_a_flag_with_the_same_default(name, settings):
     flags = main.commands[name].make_context(name, ["in", "out"]).params
-    keywords = inspect.signature(getattr(dspherelets, name)).parameters.values()
-    defaults = {k.name: k.default for k in keywords if k.kind is k.KEYWORD_ONLY}
+    defaults = asdict(settings())
     assert {key: flags[key] for key in defaults} == defaults
 
 

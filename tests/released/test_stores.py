@@ -32,6 +32,10 @@ def stored(path):
     return xr.open_datatree(path, engine="zarr", consolidated=False).load()
 
 
+def contents(store):
+    return {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+
+
 def test_every_format_has_stores():
     assert [f.name for f in FORMATS] == [f"format-{n}" for n in range(1, FORMAT_VERSION + 1)]
 
@@ -85,3 +89,28 @@ def test_a_newer_format_is_refused_and_left_alone(folder):
         dspherelets.load(folder / "fit")
     refit = run("fit", folder / "rows.npy", folder / "fit", "-d", 1, "--overwrite")
     assert (refit.exit_code, json.loads(header.read_text())) == (1, root)
+
+
+@pytest.mark.parametrize("command", ["fit", "project", "study"])
+def test_a_report_takes_a_store(folder, command):
+    assert run("report", folder / command, folder / "old.html").exit_code == 0
+
+
+@pytest.mark.parametrize("status", ["complete", "unfinished"])
+def test_another_releases_store_is_changed_only_by_overwrite(folder, status):
+    store = folder / "fit"
+    root = json.loads((store / "zarr.json").read_text())
+    root["attributes"]["status"] = status
+    (store / "zarr.json").write_text(json.dumps(root))
+    if status == "unfinished":
+        (store / ".work").mkdir(exist_ok=True)
+        (store / ".work/job.json").write_text(json.dumps(root["attributes"]))
+    command, before = ("fit", folder / "rows.npy", store, "-d", 1), contents(store)
+
+    refused = run(*command)
+    assert (refused.exit_code, contents(store)) == (1, before)
+    assert f"dspherelets {root['attributes']['versions']['dspherelets']}" in refused.stderr
+    assert "never changed without --overwrite" in refused.stderr
+
+    assert "damaged" not in run(*command, "--overwrite").stderr
+    assert dspherelets.load(store).attrs["versions"]["dspherelets"] == dspherelets.__version__

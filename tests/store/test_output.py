@@ -66,23 +66,6 @@ def test_another_job_needs_overwrite_and_is_told_what_changed(tmp_path):
         old.approximation()
 
 
-def test_a_setting_that_a_job_did_not_record_has_its_default(tmp_path):
-    fit(X, tmp_path)
-    header = json.loads((tmp_path / "zarr.json").read_text())
-    for newer in ("kinds", "outliers", "outputs", "max_error", "standardize"):
-        del header["attributes"]["settings"][newer]
-    (tmp_path / "zarr.json").write_text(json.dumps(header))
-    before = files(tmp_path)
-    fit(X, tmp_path)
-    assert files(tmp_path) == before
-    for key, value in {"outliers": "error", "standardize": True, "missing_value": 7}.items():
-        with pytest.raises(StoreError, match=f"another result: {key} was"):
-            fit(X, tmp_path, **{key: value})
-    fit(X, tmp_path, missing_value=7, overwrite=True)
-    with pytest.raises(StoreError, match=r"missing_value was \[7\] and is now None"):
-        fit(X, tmp_path)
-
-
 def test_overwrite_leaves_no_group_of_a_result_whose_header_is_lost(tmp_path):
     gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     fit(gappy, tmp_path, missing="fill")
@@ -143,7 +126,7 @@ def test_an_unfinished_store_says_so_and_its_rows_read_as_missing(interrupted):
 
 def test_another_release_does_not_resume(interrupted, monkeypatch):
     monkeypatch.setattr(dspherelets, "__version__", "99")
-    with pytest.raises(StoreError, match="Finish it with dspherelets 1"):
+    with pytest.raises(StoreError, match="another release's store is never changed"):
         fit(X, interrupted)
 
 
@@ -252,3 +235,11 @@ def test_rows_that_were_lost_between_two_runs_are_not_published(interrupted):
     with pytest.raises(StoreError, match=r"lost.*same command starts again"):
         fit(X, interrupted)
     assert fit(X, interrupted).points.residual.notnull().all()
+
+
+def test_another_selection_is_not_blamed_on_the_input(tmp_path):
+    np.save(tmp_path / "rows.npy", X)
+    fit(tmp_path / "rows.npy", tmp_path / "out")
+    with pytest.raises(StoreError, match="missing_value was") as refusal:
+        fit(tmp_path / "rows.npy", tmp_path / "out", missing_value=7)
+    assert "input changed" not in str(refusal.value)

@@ -1,6 +1,7 @@
 """The mixture as a scikit-learn estimator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -12,13 +13,13 @@ from dspherelets.engine.job import RunOptions
 from dspherelets.engine.per_row import map_rows
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
+from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location, Options
+from dspherelets.methods.arguments import seed_from
 from dspherelets.methods.mixture.fitting import plan_mixture, run_mixture
 from dspherelets.methods.mixture.posterior import Posterior, point_columns
 from dspherelets.methods.mixture.settings import MixtureSettings
-from dspherelets.methods.seeds import seed_from
 from dspherelets.model.like_input import map_like_input, open_like
-from dspherelets.pickling import ByPublicName, plain, tables
 from dspherelets.sources import Selection
 from dspherelets.store.folder import Folder
 from dspherelets.store.points import Column
@@ -32,8 +33,10 @@ require("sklearn", "mixture")
 from sklearn.base import BaseEstimator, DensityMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
+_PARAMETERS = [field.name for field in fields(MixtureSettings) if field.name != "points"]
 
-class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
+
+class SphereletMixture(DensityMixin, BaseEstimator):
     """A Bayesian mixture of noisy spheres, for density, clusters and uncertainty.
 
     A row is a point on one of K spheres, placed by one of that sphere's L von Mises-Fisher
@@ -97,16 +100,16 @@ class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
 
     def __init__(
         self,
-        manifold_dim: int = defaults.Mixture.MANIFOLD_DIM,
+        manifold_dim: int = defaults.BayesianMixture.MANIFOLD_DIM,
         *,
-        n_components: int = defaults.Mixture.N_COMPONENTS,
-        n_kernels: int = defaults.Mixture.N_KERNELS,
-        method: str = defaults.Mixture.METHOD,
-        max_iter: int = defaults.Mixture.MAX_ITER,
-        tol: float = defaults.Mixture.TOL,
-        n_chains: int = defaults.Mixture.N_CHAINS,
-        n_warmup: int = defaults.Mixture.N_WARMUP,
-        n_draws: int = defaults.Mixture.N_DRAWS,
+        n_components: int = defaults.BayesianMixture.N_COMPONENTS,
+        n_kernels: int = defaults.BayesianMixture.N_KERNELS,
+        method: str = defaults.BayesianMixture.METHOD,
+        max_iter: int = defaults.BayesianMixture.MAX_ITER,
+        tol: float = defaults.BayesianMixture.TOL,
+        n_chains: int = defaults.BayesianMixture.N_CHAINS,
+        n_warmup: int = defaults.BayesianMixture.N_WARMUP,
+        n_draws: int = defaults.BayesianMixture.N_DRAWS,
         priors: Mapping[str, float] | None = None,
         missing: str = defaults.MISSING,
         standardize: bool = False,
@@ -133,19 +136,7 @@ class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
         *,
         store: Location | None = None,
         points: bool = defaults.POINTS,
-        group: str | None = None,
-        variables: Sequence[str] | None = None,
-        sample_dims: Sequence[str] | None = None,
-        sample_axes: Sequence[int] | None = None,
-        select: Mapping[str, Any] | None = None,
-        feature_weights: Any = None,
-        missing_value: float | Sequence[float] | None = None,
-        weights: Any = None,
-        memory_limit: int | str | None = None,
-        overwrite: bool = False,
-        checkpoint_rows: int | None = None,
-        storage_options: Options = None,
-        output_storage_options: Options = None,
+        **keywords: Any,
     ) -> "SphereletMixture":
         """Fit the mixture, on the active Dask client if there is one.
 
@@ -157,6 +148,9 @@ class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
             Where to write the result. The same call resumes an unfinished one.
         points : bool
             Whether the store gets each row's label, probabilities, density and denoised position.
+
+        Other Parameters
+        ----------------
         group, variables, sample_dims, sample_axes, select, feature_weights, missing_value
             As for `dspherelets.fit`.
         weights
@@ -184,9 +178,12 @@ class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
         >>> dspherelets.SphereletMixture(n_components=1).fit(3 * X[400:]).radii_.round(1)
         array([3.])
         """
-        given = locals() | self.get_params() | {"random_state": seed_from(self.random_state)}
-        settings, selection = checks.take(MixtureSettings, given), checks.take(Selection, given)
-        running = checks.take(RunOptions, given)
+        selection, running = split_keywords(
+            keywords, Selection, RunOptions, without=("label", "n_files")
+        )
+        own = {"points": points, "random_state": seed_from(self.random_state)}
+        # A subclass may have further parameters.
+        settings = MixtureSettings(**{name: getattr(self, name) for name in _PARAMETERS} | own)
         job = plan_mixture(X, store, settings, selection, running)
         return self._adopt(run_mixture(job, settings))
 
@@ -359,7 +356,7 @@ class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
         4
         """
         result = Posterior.read(Folder(store, storage_options))
-        stored = {name: result.header["settings"][name] for name in cls().get_params()}
+        stored = {name: result.header["settings"][name] for name in _PARAMETERS}
         stored["priors"] = stored["priors"] or None
         return cls(**stored)._adopt(result)
 
@@ -388,17 +385,6 @@ class SphereletMixture(ByPublicName, DensityMixin, BaseEstimator):
         self.diagnostics_ = facts["diagnostics"]
         self.n_features_in_ = result.layout.n_features
         return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if result := state.pop("_posterior", None):
-            state |= {"attrs": result.header, "groups": plain(result.groups)}
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "groups" in state:
-            self._posterior = Posterior(state.pop("attrs"), tables(state.pop("groups")))
-        super().__setstate__(state)
 
     def _log_densities(self, X: Any) -> Any:
         result = posterior_of(self)

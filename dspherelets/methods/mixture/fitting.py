@@ -22,12 +22,11 @@ from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import grow_tree
 from dspherelets.locations.paths import Location
-from dspherelets.methods.mixture import diagnostics, posterior
-from dspherelets.methods.mixture.draws import Draws
+from dspherelets.methods.mixture import posterior
+from dspherelets.methods.mixture.draws import Draws, diagnose, import_arviz, warn_of_disagreement
 from dspherelets.methods.mixture.posterior import Posterior
-from dspherelets.methods.mixture.runs import run_em, run_gibbs
 from dspherelets.methods.mixture.settings import MixtureSettings
-from dspherelets.methods.mixture.sweeps import Sweeper
+from dspherelets.methods.mixture.sweeps import Sweeper, run_em, run_gibbs
 from dspherelets.model.groups import features_table
 from dspherelets.notices import warn
 from dspherelets.sources import Selection, Source, open_source
@@ -58,7 +57,7 @@ def plan_mixture(
                 "Weighted rows have no posterior for Gibbs sampling to draw from. "
                 "Leave out the weights, or use the method em."
             )
-        diagnostics.import_arviz()  # Better to fail now than after the chains have run.
+        import_arviz()  # Better to fail now than after the chains have run.
         passes.append("gibbs")
     columns = {}
     if settings.points and store is not None:
@@ -90,7 +89,7 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
         result = Posterior.read(job.folder)
     facts = result.header["model"]
     if settings.method == "gibbs":
-        diagnostics.warn_of_disagreement(facts["diagnostics"])
+        warn_of_disagreement(facts["diagnostics"])
     elif not facts["converged"]:
         warn(f"EM did not converge in {settings.max_iter} sweeps. Raise `max_iter` or `tol`.")
     return result
@@ -108,7 +107,7 @@ def _fit(work: StartedJob, settings: MixtureSettings) -> Posterior:
     if settings.method == "gibbs":
         with checkpoints.clock("gibbs"):
             draws = run_gibbs(sweep, mode, priors, settings)
-        facts["diagnostics"] = diagnostics.diagnose(draws)
+        facts["diagnostics"] = diagnose(draws)
     else:
         draws = Draws.empty(start, 1, 1)
         draws.record((0, 0), mode.mixture, mode.sums)

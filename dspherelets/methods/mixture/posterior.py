@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
+from dspherelets.arrays import Array, Floats, Ints, Variable, values_of, with_gaps
 from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import (
@@ -16,7 +16,6 @@ from dspherelets.geometry.mixture.parameters import (
     parameters_per_sphere,
 )
 from dspherelets.geometry.rows.features import Features, complete_rows
-from dspherelets.methods.gaps import with_gaps
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.model.groups import features_from
 from dspherelets.sources import Layout
@@ -73,7 +72,7 @@ def point_columns(dtype: Any, n_components: int) -> dict[str, Column]:
 
 
 @dataclass(frozen=True)
-class Predictor:
+class BlockPredictor:
     """Gives a block's per-row outputs, in the input's units."""
 
     features: Features
@@ -130,9 +129,9 @@ class Posterior:
         indices = np.linspace(0, total - 1, min(most, total)).astype(int)
         return [self.draws.mixture(index, self.bases) for index in indices]
 
-    def predictor(self) -> Predictor:
+    def predictor(self) -> BlockPredictor:
         """Return what predicts rows."""
-        return Predictor(self.features, self.mixtures())
+        return BlockPredictor(self.features, self.mixtures())
 
     def in_use(self) -> Floats:
         """Return the probability that 0, 1, ..., K spheres hold rows."""

@@ -1,4 +1,4 @@
-"""What the predictors share: checking input, learning in batches, and pickling."""
+"""What the predictors share: checking input, and learning in batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,13 +12,8 @@ from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.engine.workers import find_workers, serial_blas, spread
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
-from dspherelets.geometry.density.classes import Classes
-from dspherelets.geometry.density.covariances import Covariances, Smoothing
-from dspherelets.geometry.density.learning import Learned, rank_for, rows_to_learn
-from dspherelets.geometry.tree.routing import Tree
-from dspherelets.methods.batches import Examples, cut
-from dspherelets.methods.seeds import seed_from
-from dspherelets.pickling import ByPublicName
+from dspherelets.geometry.density.learning import rank_for, rows_to_learn
+from dspherelets.methods.arguments import Examples, cut, seed_from
 
 require("sklearn", "sklearn")
 
@@ -32,12 +27,9 @@ ROWS: dict[str, Any] = {
 }
 _LARGEST = 1e75  # Variances of larger values could not be multiplied.
 _KEPT_VALUES = 2**23
-_PARTS: dict[str, Any] = {
-    part.__name__: part for part in (Classes, Covariances, Examples, Learned, Smoothing, Tree)
-}
 
 
-class Predictor(ByPublicName, BaseEstimator, ABC):
+class Predictor(BaseEstimator, ABC):
     """An estimator whose state is moments, which further rows can be added to."""
 
     _learned: Any
@@ -112,16 +104,6 @@ class Predictor(ByPublicName, BaseEstimator, ABC):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return {name: _plain(value) for name, value in state.items() if name != "_mixture"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: _rebuilt(value) for name, value in state.items()})
-        if not self._is_new():
-            with serial_blas():
-                self._mixture = self._mixture_of(self._learned)
-
 
 def threads() -> Callable[..., tuple[Array, ...]]:
     """Return what spreads work over this process's threads."""
@@ -131,17 +113,3 @@ def threads() -> Callable[..., tuple[Array, ...]]:
 def varying(X: Floats) -> Array:
     """Return which features take more than one value."""
     return np.fmin.reduce(X) < np.fmax.reduce(X)
-
-
-def _plain(value: Any) -> Any:
-    """Turn the package's tuples into dictionaries, so that a pickle names none of its modules."""
-    if type(value) in _PARTS.values():
-        return {"part": type(value).__name__, **_plain(value._asdict())}
-    return {key: _plain(one) for key, one in value.items()} if isinstance(value, dict) else value
-
-
-def _rebuilt(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    fields = {key: _rebuilt(one) for key, one in value.items()}
-    return _PARTS[fields.pop("part")](**fields) if "part" in fields else fields

@@ -8,7 +8,7 @@ from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.exceptions import InputError
 from dspherelets.geometry.density.classes import Classes, learn_classes, log_chances, log_densities
 from dspherelets.geometry.density.tuning import observed
-from dspherelets.methods.batches import Examples
+from dspherelets.methods.arguments import Examples
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
 
 # isort: split

@@ -8,7 +8,7 @@ from dspherelets.arrays import Floats, Spread
 from dspherelets.exceptions import InputError
 from dspherelets.geometry.density.learning import Learned, learn
 from dspherelets.geometry.density.tuning import filling_error, observed
-from dspherelets.methods.batches import Examples
+from dspherelets.methods.arguments import Examples
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads
 from dspherelets.notices import warn
 

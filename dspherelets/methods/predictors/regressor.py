@@ -10,7 +10,7 @@ from dspherelets.geometry.density.learning import Learned, learn
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.rows.features import complete_rows
-from dspherelets.methods.batches import Examples, dense
+from dspherelets.methods.arguments import Examples, dense
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
 
 # isort: split

@@ -1,6 +1,5 @@
 import logging
 import pickle
-import pickletools
 
 import dask.array
 import numpy as np
@@ -15,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 
 from dspherelets import InputError, SettingError, SphereletMixture, StoreError, datasets
 from dspherelets.methods.mixture import posterior
-from dspherelets.methods.mixture.diagnostics import diagnose, import_arviz, warn_of_disagreement
+from dspherelets.methods.mixture.draws import diagnose, import_arviz, warn_of_disagreement
 from dspherelets.methods.mixture.estimator import posterior_of
 from dspherelets.methods.mixture.sweeps import Sweeper
 
@@ -63,7 +62,7 @@ def test_a_stopped_run_resumes_to_the_same_draws(gibbs, stage, tmp_path, monkeyp
         return sweep(self, *arguments)
 
     monkeypatch.setattr(Sweeper, "__call__", failing)
-    monkeypatch.setattr("dspherelets.methods.mixture.runs._WORK_PER_SAVE", 0)
+    monkeypatch.setattr("dspherelets.methods.mixture.sweeps._WORK_PER_SAVE", 0)
     with pytest.raises(KeyboardInterrupt):
         small(method="gibbs").fit(X, store=tmp_path / "out", points=False)
     with pytest.raises(StoreError, match="unfinished"):
@@ -252,11 +251,9 @@ def test_the_start_finds_circles_among_many_features_and_shows_its_progress(capl
     assert shares == sorted(shares) and shares[0] == 0 < shares[1] < shares[-1] == 1
 
 
-def test_a_pickle_names_no_inner_module(gibbs):
-    words = [word for _, word, _ in pickletools.genops(pickle.dumps(gibbs))]
-    assert {word for word in words if str(word).startswith("dspherelets.")} == {
-        "dspherelets.pickling"
-    }
+def test_a_pickle_gives_the_same_and_holds_no_credentials(gibbs, tmp_path):
+    stored = small().fit(X, store=f"memory://{tmp_path}", storage_options={"secret": "hunter2"})
+    assert b"hunter2" not in pickle.dumps(stored)
     assert pickle.loads(pickle.dumps(gibbs)).bic(X) == gibbs.bic(X)
     assert pickle.loads(pickle.dumps(small())).get_params() == small().get_params()
 

@@ -1,4 +1,4 @@
-"""The estimators' rows, dense or sparse, as dense batches of bounded size."""
+"""scikit-learn's arguments in plain form: rows as dense batches, their weights, and a seed."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dspherelets import checks
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.exceptions import InputError
 
@@ -64,6 +65,13 @@ class Examples(NamedTuple):
         starts = np.arange(first, len(rows), batch_rows(self.X.shape[1]))
         for at, w in zip(np.split(rows, starts), np.split(weights, starts), strict=True):
             yield self.take(at)._replace(weights=w)
+
+
+def seed_from(random_state: Any) -> int:
+    """Return a whole number as it is. Draw one from a RandomState, or for None from NumPy's own."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int((random_state or np.random).randint(2**31))
+    return checks.whole("random_state", random_state, 0)
 
 
 def batch_rows(n_features: int) -> int:
