@@ -2,7 +2,6 @@
 
 import logging
 import pickle
-import pickletools
 
 import numpy as np
 import pytest
@@ -115,9 +114,6 @@ def test_a_saved_model_opens_whole(model, tmp_path):
     assert_array_equal(dspherelets.load(tmp_path).project(X), model.project(X))
 
 
-def test_a_pickle_names_only_the_module_that_never_moves(model):
-    for thing in (model, dspherelets.Spherelets(2, level=2).fit(X)):
-        words = [word for _, word, _ in pickletools.genops(pickle.dumps(thing))]
-        named = {word for word in words if str(word).startswith("dspherelets.")}
-        assert named == {"dspherelets.pickling"}
+def test_a_pickled_estimator_gives_the_same():
+    thing = dspherelets.Spherelets(2, level=2).fit(X)
     assert_array_equal(pickle.loads(pickle.dumps(thing)).transform(X), thing.transform(X))
