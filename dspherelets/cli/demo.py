@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from dspherelets.cli import options
 from dspherelets.cli.fit import fit
 
 _ROWS, _CHUNK_ROWS, _NOISE = 1_000_000, 125_000, 0.1
@@ -12,7 +13,7 @@ _ROWS, _CHUNK_ROWS, _NOISE = 1_000_000, 125_000, 0.1
 
 @click.command()
 @click.argument("store", metavar="[OUTPUT]", required=False)
-@click.option("--overwrite", is_flag=True, help="Replace the result in OUTPUT.")
+@options.overwrite()
 @click.pass_context
 def demo(context: click.Context, store: str | None, overwrite: bool) -> None:
     """Fit a Swiss roll of a million rows, generated as a Zarr store.

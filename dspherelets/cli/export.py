@@ -11,12 +11,7 @@ from dspherelets.cli.messages import harmless, show_messages
 @click.command()
 @click.argument("store")
 @click.argument("output")
-@click.option(
-    "--outputs",
-    type=options.Listed(click.STRING),
-    metavar="A,B",
-    help="Write only these outputs.  [default: all that STORE holds]",
-)
+@options.outputs("Write only these outputs.  [default: all that STORE holds]")
 @click.option(
     "--input",
     "inputs",
@@ -30,9 +25,9 @@ from dspherelets.cli.messages import harmless, show_messages
     help="For a point cloud: place the points at this output, such as approximation.  "
     "[default: where the input has them]",
 )
-@click.option("--overwrite", is_flag=True, help="Replace OUTPUT.")
+@options.overwrite("Replace OUTPUT.")
 @options.storage_options
-@options._json_option("--output-storage-options", "The same for OUTPUT, where they differ.")
+@options.output_storage_options("The same for OUTPUT, where they differ.")
 def export(store: str, output: str, **given: Any) -> None:
     """Write the per-row outputs in STORE as one file.
 

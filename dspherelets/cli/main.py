@@ -6,11 +6,10 @@ import click
 
 import dspherelets
 from dspherelets.cli.demo import demo
-from dspherelets.cli.denoise import denoise
-from dspherelets.cli.embed import embed
 from dspherelets.cli.export import export
 from dspherelets.cli.fit import fit
 from dspherelets.cli.info import info
+from dspherelets.cli.local import denoise, embed
 from dspherelets.cli.messages import worded
 from dspherelets.cli.mixture import mixture
 from dspherelets.cli.project import project

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dspherelets import defaults
-from dspherelets.cli import options, shared
-from dspherelets.cli.help import Grouped
+from dspherelets.cli import options
 
 if TYPE_CHECKING:
     from dspherelets.methods.mixture.posterior import Posterior
+
+_DEFAULTS = defaults.BayesianMixture
 
 
 def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, float]:
@@ -20,37 +21,24 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
         raise click.BadParameter("it must be like noise_shape=2,weight_shape=0.01.") from None
 
 
-@click.command(cls=Grouped)
+@click.command(cls=options.Grouped)
 @options.input_and_output
-@options.with_default(
-    "-d --manifold-dim", defaults.BayesianMixture.MANIFOLD_DIM, "D", "The spheres' dimension."
-)
-@options.with_default(
-    "--n-components", defaults.BayesianMixture.N_COMPONENTS, "K", "The most spheres."
-)
-@options.with_default(
-    "--n-kernels", defaults.BayesianMixture.N_KERNELS, "L", "The most kernels on each sphere."
-)
-@click.option(
+@options.with_default("-d --manifold-dim", _DEFAULTS.MANIFOLD_DIM, "D", "The spheres' dimension.")
+@options.with_default("--n-components", _DEFAULTS.N_COMPONENTS, "K", "The most spheres.")
+@options.with_default("--n-kernels", _DEFAULTS.N_KERNELS, "L", "The most kernels on each sphere.")
+@options.one_of(
     "--method",
-    type=click.Choice(["em", "gibbs"]),
-    default=defaults.BayesianMixture.METHOD,
-    show_default=True,
-    help="Find the posterior's mode, or draw from the posterior.",
+    ["em", "gibbs"],
+    _DEFAULTS.METHOD,
+    "Find the posterior's mode, or draw from the posterior.",
 )
+@options.with_default("--max-iter", _DEFAULTS.MAX_ITER, "N", "The most sweeps of EM.")
 @options.with_default(
-    "--max-iter", defaults.BayesianMixture.MAX_ITER, "N", "The most sweeps of EM."
+    "--tol", _DEFAULTS.TOL, "GAIN", "EM stops when a sweep gains less for each row."
 )
-@options.with_default(
-    "--tol", defaults.BayesianMixture.TOL, "GAIN", "EM stops when a sweep gains less for each row."
-)
-@options.with_default("--n-chains", defaults.BayesianMixture.N_CHAINS, "N", "Gibbs chains.")
-@options.with_default(
-    "--n-warmup", defaults.BayesianMixture.N_WARMUP, "N", "Sweeps that each chain discards."
-)
-@options.with_default(
-    "--n-draws", defaults.BayesianMixture.N_DRAWS, "N", "Sweeps that each chain keeps."
-)
+@options.with_default("--n-chains", _DEFAULTS.N_CHAINS, "N", "Gibbs chains.")
+@options.with_default("--n-warmup", _DEFAULTS.N_WARMUP, "N", "Sweeps that each chain discards.")
+@options.with_default("--n-draws", _DEFAULTS.N_DRAWS, "N", "Sweeps that each chain keeps.")
 @click.option(
     "--priors",
     type=options.Listed(click.STRING),
@@ -62,10 +50,8 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
 @options.weights
 @options.feature_weights
 @options.preparation()
-@click.option(
-    "--points/--no-points", default=defaults.POINTS, help="Write per-row outputs.  [default: yes]"
-)
-@shared.figure
+@options.points()
+@options.figure
 @options.running
 def mixture(
     source: Any, store: str, figure: str | None, dry_run: bool, as_json: bool, **given: Any
@@ -75,9 +61,8 @@ def mixture(
     INPUT is anything that fit reads, and OUTPUT is a Zarr store.
     Run the same command again to resume a job that was stopped.
     """
-    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline
-    from dspherelets.cli.session import session
+    from dspherelets.cli.session import session, split_flags
     from dspherelets.methods.mixture.estimator import SphereletMixture
     from dspherelets.methods.mixture.fitting import outline, plan_mixture, run_mixture
     from dspherelets.methods.mixture.settings import MixtureSettings
@@ -85,7 +70,7 @@ def mixture(
     from dspherelets.report.mixture import plot_mixture
     from dspherelets.sources import Selection
 
-    settings, selection = take(MixtureSettings, given), take(Selection, given)
+    settings, selection = split_flags(given, MixtureSettings, Selection)
     with session(given, dry_run=dry_run) as running:
         job = plan_mixture(source, store, settings, selection, running)
         if figure:
@@ -102,7 +87,7 @@ def mixture(
 
 def print_mixture(result: "Posterior", *, as_json: bool) -> None:
     """Print the spheres in use, the noise, and whether the chains agree."""
-    from dspherelets.cli.printing import print_facts, print_json, print_table, public_header
+    from dspherelets.cli.printing import print_facts, print_json, print_table, public_header, units
 
     draws, facts = result.draws, result.header["model"]
     weights, centers, radii = (values.mean(axis=(0, 1)) for values in draws[:3])
@@ -116,7 +101,7 @@ def print_mixture(result: "Posterior", *, as_json: bool) -> None:
         [str(k), f"{weights[k]:.3f}", f"{radii[k]:.4g}", _point(centers[k])]
         for k in sorted(weights.argsort()[-result.in_use().argmax() :])
     ]
-    title = "Spheres in use" + shared.units(result.header)
+    title = "Spheres in use" + units(result.header)
     print_table(title, ["component", "weight", "radius", "center"], rows)
     click.echo()
     counts = [f"{k} ({share:.1%})" for k, share in enumerate(result.in_use()) if share]

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the headings that they stand under in the help."""
 
 import csv
 import json
@@ -9,10 +9,23 @@ from typing import Any
 import click
 
 from dspherelets import defaults
-from dspherelets.cli.help import Grouped
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+
+_OWN = "The method"
+#: By the names of the options. One that is not listed stands under `_OWN`.
+_HEADINGS = {
+    "Most used": "manifold_dim variables sample_dims missing standardize outputs overwrite",
+    _OWN: "",
+    "The input": "group sample_axes select missing_value weights feature_weights outliers "
+    "storage_options",
+    "Testing": "holdout holdout_dim holdout_span folds random_state",
+    "The cut, by default the recommended level": "level tolerance pieces max_error",
+    "The output": "points noise levels figure output_storage_options as_json",
+    "Running": "dry_run memory_limit workers processes cluster scheduler checkpoint_rows help",
+}
+_HEADING_OF = {name: heading for heading, names in _HEADINGS.items() for name in names.split()}
 
 
 class Listed(click.ParamType):
@@ -68,6 +81,26 @@ def with_default(
     return click.option(
         *flags, default=default, show_default=True, metavar=metavar, help=text, **more
     )
+
+
+def one_of(flag: str, choices: list[str], default: str, text: str) -> Decorator:
+    """Return an option that takes one of some words, and shows its default."""
+    return with_default(flag, default, None, text, type=click.Choice(choices))
+
+
+class Grouped(click.Command):
+    """A command with too many flags for one list."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                name = "help" if option.is_eager else str(option.name)
+                groups[_HEADING_OF.get(name, _OWN)].append(record)
+        for heading, records in groups.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
 class WithPoints(Grouped):
@@ -135,26 +168,19 @@ feature_weights = click.option(
     help="How much each variable or feature counts, or the variable that says so.",
 )
 
-outliers = with_default(
+outliers = one_of(
     "--outliers",
+    ["exclude", "keep", "error"],
     defaults.OUTLIERS,
-    None,
     "What to do about rows that lie far from all others.",
-    type=click.Choice(["exclude", "keep", "error"]),
 )
 
 
 def preparation(*missing: str) -> Decorator:
     """Return what the survey is told, with these further ways to treat gaps."""
-    ways = click.Choice(["drop", "error", *missing])
+    ways = ["drop", "error", *missing]
     return together(
-        with_default(
-            "--missing",
-            defaults.MISSING,
-            None,
-            "What to do about rows with NaN or infinity.",
-            type=ways,
-        ),
+        one_of("--missing", ways, defaults.MISSING, "What to do about rows with NaN or infinity."),
         click.option(
             "--standardize", is_flag=True, help="Give each feature mean 0 and variance 1."
         ),
@@ -211,21 +237,30 @@ adaptive_cut = together(
     ),
 )
 
+
+def points(more: str = "") -> Decorator:
+    """Return the switch for per-row outputs, with more to say about it."""
+    text = f"Write per-row outputs.{more}  [default: yes]"
+    return click.option("--points/--no-points", default=defaults.POINTS, help=text)
+
+
+def outputs(text: str) -> Decorator:
+    """Return the option that names per-row outputs."""
+    return click.option("--outputs", type=Listed(click.STRING), metavar="A,B", help=text)
+
+
+def overwrite(text: str = "Replace the result in OUTPUT.") -> Decorator:
+    """Return the flag that lets a command replace its output."""
+    return click.option("--overwrite", is_flag=True, help=text)
+
+
 #: For a command of the class `WithPoints`.
 per_row = together(
-    click.option(
-        "--points/--no-points",
-        default=defaults.POINTS,
-        help="Write per-row outputs. `--points compact` keeps only node, residual and d "
-        "coordinates.  [default: yes]",
-    ),
+    points(" `--points compact` keeps only node, residual and d coordinates."),
     click.option("--compact", is_flag=True, hidden=True),
-    click.option(
-        "--outputs",
-        type=Listed(click.STRING),
-        metavar="A,B",
-        help="More per-row outputs: filled, denoised, log_density, p_value, normal, "
-        "principal_curvatures, signed_distance or held_out.",
+    outputs(
+        "More per-row outputs: filled, denoised, log_density, p_value, normal, "
+        "principal_curvatures, signed_distance or held_out."
     ),
     click.option(
         "--noise",
@@ -244,6 +279,14 @@ def _json_option(flag: str, text: str) -> Decorator:
 
 storage_options = _json_option("--storage-options", "Options for the fsspec file system of URLs.")
 
+
+def output_storage_options(text: str) -> Decorator:
+    """Return the option for outputs that lie in another file system than the input."""
+    return _json_option("--output-storage-options", text)
+
+
+figure = click.option("--figure", metavar="FILE", help="Also draw the result, as PNG, SVG or PDF.")
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 #: The fields of `RunOptions`, and what `session` takes.
@@ -259,8 +302,8 @@ running = together(
     ),
     click.option("--checkpoint-rows", type=int, metavar="N", help="Rows between checkpoints."),
     storage_options,
-    _json_option("--output-storage-options", "The storage options of results, if they differ."),
-    click.option("--overwrite", is_flag=True, help="Replace the result in OUTPUT."),
+    output_storage_options("The storage options of results, if they differ."),
+    overwrite(),
     click.option("--dry-run", is_flag=True, help="Print the plan, and read no rows."),
     as_json,
 )

@@ -39,6 +39,11 @@ def _described(given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key != "layout"}
 
 
+def units(header: Mapping[str, Any]) -> str:
+    """Return what follows a table's title, if its numbers are not in the input's units."""
+    return " (standardized)" if header["settings"]["standardize"] else ""
+
+
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print right-aligned columns. Text is never cut, or read as markup."""
     from rich import box

@@ -10,7 +10,7 @@ from dspherelets.cli import options
 @click.command()
 @click.argument("store")
 @click.argument("output", metavar="OUTPUT.html")
-@click.option("--overwrite", is_flag=True, help="Replace OUTPUT.html even if it is no report.")
+@options.overwrite("Replace OUTPUT.html even if it is no report.")
 @options.storage_options
 def report(store: str, output: str, overwrite: bool, storage_options: Any) -> None:
     """Write a result's findings and figures as one HTML page.

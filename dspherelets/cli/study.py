@@ -6,11 +6,10 @@ from typing import Any
 import click
 
 from dspherelets import defaults
-from dspherelets.cli import options, shared
-from dspherelets.cli.help import Grouped
+from dspherelets.cli import options
 
 
-@click.command(cls=Grouped)
+@click.command(cls=options.Grouped)
 @options.input_and_output
 @click.option(
     "-d",
@@ -74,7 +73,7 @@ def study(
 def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json: bool) -> None:
     """Print each dimension and split at the level that its folds recommend, and the verdict."""
     from dspherelets.arrays import values_of
-    from dspherelets.cli.printing import print_json, print_table, print_text, public_header
+    from dspherelets.cli.printing import print_json, print_table, print_text, public_header, units
     from dspherelets.methods.folds import summary
 
     table = values_of(errors)
@@ -83,7 +82,7 @@ def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json
         return
     folds, columns = len(table["fold"]), summary(errors)
     which = f"over {folds} folds" if folds > 1 else "on the held-out rows"
-    title = f"Mean squared error {which}, at the recommended level{shared.units(header)}"
+    title = f"Mean squared error {which}, at the recommended level{units(header)}"
     print_table(title, list(columns), zip(*columns.values(), strict=True))
     if warnings := header.get("warnings"):
         print_text(*(f"Warning: {text}" for text in warnings))
