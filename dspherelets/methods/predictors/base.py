@@ -104,6 +104,16 @@ class Predictor(BaseEstimator, ABC):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The mixture follows from what was learned, and would make a pickle much larger.
+        return {name: value for name, value in super().__getstate__().items() if name != "_mixture"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not self._is_new():
+            with serial_blas():
+                self._mixture = self._mixture_of(self._learned)
+
 
 def threads() -> Callable[..., tuple[Array, ...]]:
     """Return what spreads work over this process's threads."""
