@@ -1,12 +1,13 @@
 """Try a request again when its fault may pass: a busy server, a lost connection, a timeout."""
 
-import asyncio
 import random
 import socket
 import ssl
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+
+import tenacity
 
 from dspherelets.locations.credentials import without_secrets
 
@@ -44,20 +45,29 @@ def may_pass(error: BaseException | None) -> bool:
 
 async def retried(request: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:
     """Return the answer to a request that is safe to repeat."""
-    pauses = list(PAUSES)
-    while True:
-        try:
-            return await request(*arguments, **options)
-        except Exception as error:
-            if not may_pass(error):
-                raise
-            if not pauses:
-                cause = without_secrets(str(error)) or type(error).__name__
-                raise UnavailableError(
-                    f"The server failed {len(PAUSES) + 1} times in a row ({cause}). "
-                    "Run this again once it answers."
-                ) from None
-            asked = str((getattr(error, "headers", None) or {}).get("Retry-After"))
-        # Workers that were turned away together should not all come back together.
-        pause = pauses.pop(0) * random.uniform(0.5, 1.5)
-        await asyncio.sleep(max(pause, min(int(asked), _LONGEST_PAUSE) if asked.isdigit() else 0))
+    attempts = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(may_pass),
+        stop=tenacity.stop_after_attempt(len(PAUSES) + 1),
+        wait=_pause,
+    )
+    try:
+        async for attempt in attempts:
+            with attempt:
+                answer = await request(*arguments, **options)
+        return answer
+    except tenacity.RetryError as failure:
+        error = failure.last_attempt.exception()
+        cause = without_secrets(str(error)) or type(error).__name__
+        raise UnavailableError(
+            f"The server failed {len(PAUSES) + 1} times in a row ({cause}). "
+            "Run this again once it answers."
+        ) from None
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    """Return the seconds until the next attempt, which are at least those the server asks for."""
+    headers = getattr(state.outcome and state.outcome.exception(), "headers", None) or {}
+    asked = str(headers.get("Retry-After"))
+    # Workers that were turned away together should not all come back together.
+    pause = PAUSES[min(state.attempt_number, len(PAUSES)) - 1] * random.uniform(0.5, 1.5)
+    return max(pause, min(int(asked), _LONGEST_PAUSE) if asked.isdigit() else 0)

@@ -1,5 +1,9 @@
-"""An input's coordinates, in the form in which outputs carry them."""
+"""An input's coordinates: as outputs carry them, as text, and compared despite rounding."""
 
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -7,6 +11,7 @@ import numpy as np
 from dspherelets.arrays import Array, Variable
 from dspherelets.sources.fields import Field
 from dspherelets.sources.packing import Packing, public_attrs
+from dspherelets.sources.times import TimeAxis, is_time
 
 _EAGER_VALUES = 2**16
 _TIME_UNITS = {
@@ -18,6 +23,9 @@ _TIME_UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
+
+# Labels are kept to six digits on both sides. Near 0 the largest label sets the scale.
+_RELATIVE, _OF_LARGEST = 1.1e-5, 2 * float(np.finfo(np.float32).eps)
 
 
 class Coordinate:
@@ -85,3 +93,70 @@ def _label(value: Any, digits: int) -> str:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else f"{value:.{digits}g}"
     return str(value)
+
+
+def texts_of(coord: Field) -> tuple[str, ...]:
+    """Return a coordinate's values as flat text: dates in ISO form, and numbers in full."""
+    if dates := _dates(coord):
+        return dates
+    values = Coordinate(coord)[...].ravel()
+    if values.dtype.kind != "f":
+        return tuple(map(str, values.tolist()))
+    return tuple(str(value).removesuffix(".0") for value in values + 0)
+
+
+def _dates(coord: Field) -> tuple[str, ...] | None:
+    lazy = Coordinate(coord)
+    if is_time(lazy.attrs) and lazy.dtype.kind != "O":
+        with suppress(ValueError, OverflowError):  # Months of no fixed length stay numbers.
+            axis = TimeAxis.of(lazy.attrs)
+            values = lazy[...].ravel().tolist()
+            if axis.step >= 1:  # An hour is no exact share of a day, so round to milliseconds.
+                values = [round(Fraction(v) * axis.step, 3) / axis.step for v in values]
+            return tuple(map(axis.date, values))
+    return None
+
+
+def respelled(own: Sequence[str], theirs: Sequence[str]) -> list[str]:
+    """Return `own`, with each number that is one of `theirs` but for rounding spelled as there."""
+    known = {text: n for text in set(theirs) if (n := _number(text)) is not None}
+    strange = {t: n for t in set(own) - set(theirs) if (n := _number(t)) is not None}
+    if not known or not strange:
+        return list(own)
+    texts = sorted(known, key=lambda text: (known[text], text))
+    values, given = np.array([known[t] for t in texts]), np.array(list(strange.values()))
+    nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, given)
+    steps = np.diff(values, prepend=-np.inf, append=np.inf)
+    near, room = values[nearest], np.minimum(steps[:-1], steps[1:])[nearest] / 4
+    allowed = np.minimum(_RELATIVE * np.abs(near) + _OF_LARGEST * np.abs(values).max(), room)
+    # Whole numbers are not rounded to six digits, and may be identifiers of any length.
+    are_whole = (near % 1 == 0) & (given % 1 == 0)
+    with np.errstate(over="ignore"):
+        is_cast = (np.float32(near) == given) | (np.float32(given) == near)
+    is_same = (np.abs(given - near) <= allowed) & (~are_whole | is_cast | (given == near))
+    same = {text: texts[i] for text, i, ok in zip(strange, nearest, is_same, strict=True) if ok}
+    return [same.get(text, text) for text in own]
+
+
+def same_labels(first: Field, second: Field) -> bool:
+    """Say whether two coordinates are the same, in order, but for rounding."""
+    one, other = Coordinate(first), Coordinate(second)
+    if one.attrs.get("units") == other.attrs.get("units") and np.array_equal(one, other):
+        return True
+    own, theirs = texts_of(first), texts_of(second)
+    return len(own) == len(theirs) and respelled(own, theirs) == list(theirs)
+
+
+def is_text(labels: Sequence[str]) -> bool:
+    """Say whether labels are names, and not numbers."""
+    return any(text and text != "nan" and _number(text) is None for text in labels)
+
+
+def _number(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    # Beyond this, floats cannot tell one long identifier from the next.
+    is_exact = abs(number) < 2**53 or not text.isdigit()
+    return number if math.isfinite(number) and is_exact and "_" not in text else None

@@ -83,7 +83,7 @@ class Field:
 
     @property
     def in_memory(self) -> bool:
-        return getattr(self.values, "in_memory", True)
+        return in_memory(self.values)
 
     @property
     def is_dask(self) -> bool:
@@ -137,6 +137,20 @@ class Contents:
     time: str | None = None
     crs: str | None = None
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The size of every dimension that any feature has."""
+        return {dim: size for each in self.features for dim, size in each.sizes.items()}
+
+    @property
+    def sample_sizes(self) -> dict[str, int]:
+        sizes = self.features[0].sizes
+        return {dim: sizes[dim] for dim in self.sample_dims or ()}
+
+    @property
+    def feature_sizes(self) -> dict[str, int]:
+        return {dim: n for dim, n in self.sizes.items() if dim not in (self.sample_dims or ())}
+
     def mapped(self, change: Callable[[Field], Field]) -> "Contents":
         """Return the contents with every array changed."""
         return replace(
@@ -145,3 +159,8 @@ class Contents:
             coords={name: change(coord) for name, coord in self.coords.items()},
             weights=self.weights and change(self.weights),
         )
+
+
+def in_memory(values: Any) -> bool:
+    """Say whether an array holds its values, or is a recipe of Dask's."""
+    return getattr(values, "in_memory", True)

@@ -15,7 +15,7 @@ from dspherelets.arrays import Array
 from dspherelets.sources.wording import listed
 
 _LONGEST_PLAIN_LIST = 1000
-# Recorded only where they are used, so that a job of an earlier version is still the same job.
+# Recorded only where they are used.
 _OPTIONAL = ("select", "row_select", "part_select", "missing_value", "other_labels", "units", "crs")
 
 

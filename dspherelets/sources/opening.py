@@ -11,20 +11,18 @@ import numpy as np
 from dspherelets.exceptions import InputError
 from dspherelets.locations.paths import Options
 from dspherelets.sources.archives.joining import join, with_samples
-from dspherelets.sources.archives.members import Member, members_of, read_all
-from dspherelets.sources.decoding import with_missing_values
+from dspherelets.sources.archives.members import Member, Members, members_of, read_all
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.readers import PANDAS, reader_of_object
 from dspherelets.sources.selecting.arranging import arrange
 from dspherelets.sources.selecting.cutting import cut, cut_alike
-from dspherelets.sources.selecting.feature_weights import feature_weights, parsed
-from dspherelets.sources.selecting.labels import with_other_labels
-from dspherelets.sources.selecting.matching import check_same_variable, match_notices, matched
+from dspherelets.sources.selecting.matching import (
+    matched,
+)
 from dspherelets.sources.selecting.selection import Selection
-from dspherelets.sources.selecting.units import unit_notices, units_of
-from dspherelets.sources.selecting.weights import weights_field
-from dspherelets.sources.source import Source
+from dspherelets.sources.source import Source, with_missing_values
+from dspherelets.sources.weights import feature_weights, parse_feature_weights, weights_field
 
 _EVERYTHING = Selection()
 
@@ -65,44 +63,43 @@ def open_source(
     marks = selection.missing_value
     marks = like.missing_value if marks is None and like else marks
     given = members_of(data, selection, like, storage_options)
-    if given.joined:
-        found = [(m, with_missing_values(c, marks)) for m, c in read_all(given, selection, like)]
-        contents, members = join(given, found, selection, like)
-    else:
-        members = given.each
-        contents = with_missing_values(members[0].read(selection, like), marks)
-        contents = with_samples(contents, selection, like)
-    weighing = parsed(selection.feature_weights)
+    contents, members = _read(given, selection, like, marks)
+    weighing = parse_feature_weights(selection.feature_weights)
     if isinstance(weighing, str) and weighing not in contents.coords:
         contents.coords[weighing] = _variable(members[0], weighing, contents)
     if selection.select or (like and like.select):
         # Weights from Python may be those of all rows, or only of the selected ones.
         with suppress(InputError):
-            contents.weights = weights_field(selection.weights, contents, arrange(contents)[0])
-    contents, cuts, chosen = cut(contents, selection.select, like)
-    layout, coords = arrange(contents)
-    layout = with_other_labels(layout, contents)
-    layout = replace(
-        layout, missing_value=marks or None, units=units_of(contents), crs=contents.crs, **chosen
-    )
-    notices = contents.notices
+            contents.weights = weights_field(selection.weights, contents)
+    contents, cuts, conditions = cut(contents, selection.select, like)
+    layout, coords = arrange(contents, missing_value=marks or None, **conditions)
     if like is not None:
-        if not selection.variables:
-            check_same_variable(layout, like)
-        layout = matched(layout, like)
-        notices = notices + unit_notices(layout, like, given.name, adding=adding)
-        notices += match_notices(layout, like)
-    weights = weights_field(selection.weights, contents, layout)
-    source = Source(
-        replace(contents, coords=coords, weights=weights, notices=notices), layout, given.name
+        chosen = bool(selection.variables)
+        layout, notices = matched(layout, like, given.name, chosen=chosen, adding=adding)
+        contents.notices += notices
+    weights = weights_field(selection.weights, contents)
+    places = {id(member): place for place, member in enumerate(given.each)}
+    joined = members if given.joined else []
+    return Source(
+        replace(contents, coords=coords, weights=weights),
+        layout,
+        given.name,
+        feature_weights=feature_weights(weighing, contents, layout),
+        cuts=cuts,
+        locations=[member.name for member in joined if member.system],
+        order=[places[id(member)] for member in joined],
     )
-    source.feature_weights, source.cuts = feature_weights(weighing, contents, layout), cuts
+
+
+def _read(
+    given: Members, selection: Selection, like: Layout | None, marks: Any
+) -> tuple[Contents, list[Member]]:
+    """Return the contents with their samples settled, and the members in the order of the rows."""
     if given.joined:
-        source.locations = [member.name for member in members if member.system]
-        source.file = coords.get(contents.added[-1])
-        places = {id(member): place for place, member in enumerate(given.each)}
-        source.order = [places[id(member)] for member in members]
-    return source
+        found = [(m, with_missing_values(c, marks)) for m, c in read_all(given, selection, like)]
+        return join(given, found, selection, like)
+    contents = with_missing_values(given.each[0].read(selection, like), marks)
+    return with_samples(contents, selection, like), given.each
 
 
 def _check_alignment(data: Any, weights: Any) -> None:

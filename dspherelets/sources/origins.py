@@ -1,4 +1,4 @@
-"""Find the stores and files that a lazy Dask or xarray array reads."""
+"""Find and fingerprint the stores and files that a lazy Dask or xarray array reads."""
 
 import sys
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from typing import Any
 
 import zarr
 
-from dspherelets.locations.paths import public_name, store_name
+from dspherelets.locations.paths import public_name, remote_errors, store_name
+from dspherelets.sources.formats.netcdf_classic import check_length
+from dspherelets.sources.formats.zarr_arrays import checked_inventory
+from dspherelets.sources.inventory import Inventory, local_file_token, token
 
 
 def origins(values: Any) -> Iterator[Any]:
@@ -48,3 +51,19 @@ def _opened(value: Any) -> Iterator[Any]:
             value = getattr(value, "file", value).filename  # HDF5, or a memory map
         if isinstance(value, str):
             yield value
+
+
+def inventory_behind(values: Any) -> Inventory:
+    """Return the inventory of the stores and files that a lazy array reads. Refuse short ones."""
+    found = list(map(_inventory, origins(values)))
+    states = sorted(each.fingerprint["files"] for each in found)
+    return Inventory({"origins": token(states)}, sorted({n for f in found for n in f.notices}))
+
+
+def _inventory(origin: Any) -> Inventory:
+    if not isinstance(origin, str):
+        with remote_errors(store_name(origin.store)):
+            return checked_inventory(origin)
+    if state := local_file_token(origin):
+        check_length(origin)
+    return Inventory({"files": state}, [])

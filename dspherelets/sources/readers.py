@@ -60,7 +60,7 @@ ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _HDF5 = b"\x89HDF"
 _XARRAY = "objects.xarray_objects"
 
-ZARR = Reader("Zarr", "formats.zarr_files", (b"PK\x03\x04",), (".zarr.zip",), ZARR_MARKS)
+ZARR = Reader("Zarr", "formats.zarr_stores", (b"PK\x03\x04",), (".zarr.zip",), ZARR_MARKS)
 PARQUET = Reader("Parquet", "formats.parquet", (b"PAR1",), (".parquet", ".parq", ".pq"))
 TEXT = Reader("CSV", "formats.text", suffixes=(".csv", ".tsv"))
 PANDAS = Reader(
@@ -81,7 +81,7 @@ READERS = (
         (_HDF5, b"CDF\x01", b"CDF\x02", b"CDF\x05"),
         (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5"),
     ),
-    Reader("h5ad", "formats.h5ad", (_HDF5,), (".h5ad",)),
+    Reader("h5ad", "formats.anndata", (_HDF5,), (".h5ad",)),
     Reader(".npy", "formats.npy", (b"\x93NUMPY",), (".npy",)),
     PARQUET,
     Reader("Delta", "formats.delta", marks=("_delta_log",)),
@@ -119,8 +119,8 @@ READERS = (
         suffixes=(".npz",),
         refusal="Save the one that you want with numpy.save",
     ),
-    Reader("Zarr array", "formats.zarr_groups", classes=("zarr.Array",)),
-    Reader("Zarr group", "formats.zarr_groups", classes=("zarr.Group",)),
+    Reader("Zarr array", "formats.zarr_stores", classes=("zarr.Array",)),
+    Reader("Zarr group", "formats.zarr_stores", classes=("zarr.Group",)),
     Reader("xarray DataArray", _XARRAY, classes=("xarray.DataArray",), gives="own"),
     Reader("xarray Dataset", _XARRAY, classes=("xarray.Dataset",), gives="own"),
     Reader("xarray DataTree", _XARRAY, classes=("xarray.DataTree",), gives="own"),
@@ -129,7 +129,7 @@ READERS = (
         "Dask DataFrame", "objects.dataframes", classes=("dask.dataframe.DataFrame",), gives="own"
     ),
     Reader("AnnData", "objects.anndata_objects", classes=("anndata.AnnData",), gives="array"),
-    Reader("NetCDF variable", "objects.netcdf_variables", classes=("netCDF4.Variable",)),
+    Reader("NetCDF variable", "formats.netcdf", classes=("netCDF4.Variable",)),
     Reader("Dask array", "objects.plain_arrays", classes=("dask.array.Array",), gives="array"),
     Reader(
         "NumPy array",
@@ -138,7 +138,7 @@ READERS = (
         attribute="__array__",
         gives="array",
     ),
-    Reader("SciPy sparse matrix", "objects.sparse", attribute="tocsr", gives="array"),
+    Reader("SciPy sparse matrix", "formats.sparse", attribute="tocsr", gives="array"),
 )
 FORMATS = ", ".join(r.name for r in READERS if r.module and (r.suffixes or r.marks))
 

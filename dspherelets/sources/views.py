@@ -8,15 +8,10 @@ from typing import Any
 import numpy as np
 
 from dspherelets.arrays import Array, Box
-from dspherelets.sources.fields import Field, Stored
+from dspherelets.sources.fields import Field, Stored, in_memory
 from dspherelets.sources.inventory import Inventory, combined, inventory_of, token
 
 _VALUES_AT_A_TIME = 2**22
-
-
-def in_memory(values: Any) -> bool:
-    """Say whether an array holds its values, or is a recipe of Dask's."""
-    return getattr(values, "in_memory", True)
 
 
 def concatenated(parts: Sequence[Any], axis: int) -> Array:

@@ -124,9 +124,10 @@ def test_what_numpy_saves_is_read_back(tmp_path):
 
 
 def test_quotes_and_accents_may_first_appear_far_down(tmp_path):
-    path = saved(tmp_path, "a,b,kind\n" + "1.5,2,plain\n" * 7000 + '3,4,"rosé, dry"\n')
+    word = "a plain one with nothing in it"
+    path = saved(tmp_path, "a,b,kind\n" + f"1.5,2,{word}\n" * 7000 + '3,4,"rosé, dry"\n')
     source = opened(path, label="kind")
-    assert source.coords()["kind"].values.tolist() == ["plain"] * 7000 + ["rosé, dry"]
+    assert source.coords()["kind"].values.tolist() == [word] * 7000 + ["rosé, dry"]
 
 
 def test_variables_pick_columns_and_step_around_a_bad_one(tmp_path):
@@ -188,7 +189,20 @@ def test_a_comment_after_the_first_row_loses_no_row(tmp_path, separator, header)
     assert_array_equal(rows_of(opened(saved(tmp_path, "\n".join(lines)))), X)
 
 
-# Longer than the top, which shows the form of a table. Arrow converts the numbers after that.
+@pytest.mark.parametrize("size", [1, 20, 45, 1000])
+def test_odd_lines_may_fall_anywhere_in_a_block(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", size)
+    odd = '# a 5" pipe\n1;2;3;"two\n# lines;"\n\n4;5;6;"a;""b"""\n;;;\n7;8;9;5" pipe\n'
+    top = "a;b;c;kind\n" + f"1.5;2;3;{'x' * 30}\n" * 1800
+    source = opened(saved(tmp_path, top + odd * 2), label="kind")
+    assert_array_equal(rows_of(source, step=2000)[1800:], [[1, 2, 3], [4, 5, 6], [7, 8, 9]] * 2)
+    labels = ["two\n# lines;", 'a;"b"', '5" pipe']
+    assert source.coords()["kind"].values[1800:].tolist() == labels * 2
+    with pytest.raises(InputError, match="Line 1,816 does not fit"):
+        opened(saved(tmp_path, top + odd * 2 + "1;2\n"))
+
+
+# Longer than the top, which shows the form of a table.
 LONG = "a;b;id;kind\n" + "1.25;2;3;plain\n" * 6000
 
 

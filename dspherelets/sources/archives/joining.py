@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from dspherelets.arrays import Array
-from dspherelets.sources.archives.agreeing import agreeing, same_values
 from dspherelets.sources.archives.listing import in_parallel
 from dspherelets.sources.archives.members import Member, Members
 from dspherelets.sources.archives.stacking import (
     Stack,
+    agreeing,
+    same_values,
     stacked_coordinate,
     stacked_values,
     time_units,

@@ -8,14 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from fsspec import AbstractFileSystem
 
 from dspherelets.arrays import Array, Box
+from dspherelets.exceptions import InputError
 from dspherelets.sources.fields import Categorical, Contents, Field, Stored
+from dspherelets.sources.formats.hdf5 import Hdf5Values, opened
+from dspherelets.sources.formats.sparse import SparseValues
 from dspherelets.sources.inventory import Inventory, combined
 from dspherelets.sources.layout import Layout
-from dspherelets.sources.objects.sparse import SparseValues
 from dspherelets.sources.selecting.choosing import choose_variables, lone_array, names_asked
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.wording import not_found
 
 #: The attribute that holds the names of the columns of a data frame in `obsm`.
 COLUMNS = "_columns"
@@ -243,3 +247,27 @@ def _attribute(node: Any, key: str) -> str:
 
 def _text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def read_file(
+    system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
+) -> Contents:
+    """Return the selected matrices or columns of a file."""
+    group = selection.group if selection.group is not None else (like and like.group) or ""
+    with opened(system, path) as file:
+        if not {"X", "obs"} & set(file):
+            raise InputError("The input is HDF5, but not AnnData: it has neither X nor obs.")
+        if group and (group not in file or is_array(file[group])):
+            if selection.group:
+                raise not_found("group", group, [n for n in file if not is_array(file[n])], "group")
+            group = ""
+        return replace(annotated(system, path, file).read(group, selection, like), group=group)
+
+
+def annotated(system: AbstractFileSystem, path: str, file: Any) -> Annotated:
+    """Return the parts of an open file. The arrays that it gives outlive the open file."""
+
+    def field_of(name: str | None, dataset: Any) -> Field:
+        return Field(name, Hdf5Values(system, path, dataset), chunks=dataset.chunks)
+
+    return Annotated(file, field_of, lambda dataset: dataset[...])

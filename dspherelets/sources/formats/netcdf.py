@@ -1,4 +1,4 @@
-"""NetCDF files, read as stored: the decoding is the same as for every other format."""
+"""NetCDF files and open variables, read as stored and then decoded like every other format."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.sources.fields import Contents, Field, Stored
-from dspherelets.sources.formats import h5ad
+from dspherelets.sources.formats import anndata
 from dspherelets.sources.formats.hdf5 import damage_named, library_lock
 from dspherelets.sources.formats.netcdf_classic import check_length
 from dspherelets.sources.inventory import Inventory, inventory_of_files
@@ -23,6 +23,7 @@ from dspherelets.sources.packing import with_default_fill
 from dspherelets.sources.selecting.choosing import (
     choose_group,
     choose_variables,
+    lone_array,
     split_coordinates,
 )
 from dspherelets.sources.selecting.selection import Selection
@@ -86,7 +87,7 @@ class NetcdfValues(Stored):
         return inventory_of_files(self._system, [self._path])
 
 
-class _Read(Stored):
+class _Preloaded(Stored):
     """A short variable that has been read already. It still changes with its file."""
 
     def __init__(self, stored: NetcdfValues, values: Array) -> None:
@@ -127,7 +128,7 @@ def read_file(
         is_annotated = marked or is_sparse or {"obs", "var"} <= dataset.groups.keys()
         groups = {} if is_annotated else dict(_groups(system, path, dataset, ""))
     if is_annotated:
-        return h5ad.read_file(system, path, selection, like)
+        return anndata.read_file(system, path, selection, like)
     parts = {name: split_coordinates(_with_words(f), named) for name, (f, named) in groups.items()}
     group = choose_group([name for name, part in parts.items() if part[0]], selection, like)
     variables, coords = parts[group]
@@ -153,7 +154,7 @@ def _groups(
         if coord.is_numeric and math.prod(coord.shape) <= _EAGER_VALUES:
             with suppress(RuntimeError):  # Damage is reported if the coordinate is used.
                 stored = np.asarray(group.variables[name][...])
-                fields[name] = replace(coord, values=_Read(coord.values, stored))
+                fields[name] = replace(coord, values=_Preloaded(coord.values, stored))
     named = group.getncattr("coordinates") if "coordinates" in group.ncattrs() else ""
     yield prefix.rstrip("/"), (fields, named)
     for name, inner in group.groups.items():
@@ -179,3 +180,21 @@ def _with_words(fields: dict[str, Field]) -> dict[str, Field]:
         for name, field in fields.items()
         if is_text[name] and field.dims and field.dims[-1] not in taken and field.shape[-1]
     }
+
+
+def read_object(variable: Any, selection: Selection, like: Layout | None) -> Contents:
+    """Load a variable as stored, so that it is decoded just as its file's path would be."""
+    with library_lock():
+        group, masks, scales = variable.group(), variable.mask, variable.scale
+        with suppress(FileNotFoundError):  # A file may live in memory, or on a server.
+            if group.data_model.startswith("NETCDF3"):
+                group.sync()
+                check_length(group.filepath())
+        attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
+        variable.set_auto_maskandscale(False)
+        try:
+            values = np.asarray(variable[...])
+        finally:
+            variable.set_auto_mask(masks)
+            variable.set_auto_scale(scales)
+    return lone_array(Field(None, values, None, with_default_fill(attrs, values.dtype)), selection)

@@ -15,9 +15,15 @@ from dspherelets.sources.fields import Contents, NoRowsError, Stored
 from dspherelets.sources.formats.text_numbers import text_column
 from dspherelets.sources.inventory import Inventory, inventory_of_files
 from dspherelets.sources.layout import Layout
-from dspherelets.sources.selecting.columns import SAMPLE_ROWS, Column, Kind, Table, may_be_index
+from dspherelets.sources.selecting.columns import (
+    SAMPLE_ROWS,
+    Kind,
+    Table,
+    TableColumn,
+    may_be_index,
+)
+from dspherelets.sources.selecting.roles import closing_summaries
 from dspherelets.sources.selecting.selection import Selection
-from dspherelets.sources.selecting.totals import closing_summaries
 from dspherelets.sources.wording import first_line
 
 _BATCH_VALUES = 2**20
@@ -176,7 +182,7 @@ def read_file(
     return contents
 
 
-def _columns(groups: RowGroups, texts: list[str]) -> list[Column]:
+def _columns(groups: RowGroups, texts: list[str]) -> list[TableColumn]:
     index = (groups.schema.pandas_metadata or {}).get("index_columns", [])
     # pandas saves whole numbers as floats if one is missing.
     counters = [
@@ -185,15 +191,15 @@ def _columns(groups: RowGroups, texts: list[str]) -> list[Column]:
     wanted = texts + counters
     sample: Any = wanted and next(groups.batches(wanted, slice(0, groups.n_rows), SAMPLE_ROWS))
 
-    def column(name: str, kind: Any) -> Column:
+    def column(name: str, kind: Any) -> TableColumn:
         if name in index:
-            return Column(name, "index")
+            return TableColumn(name, "index")
         if name in texts:
             return text_column(name, sample.column(name).drop_null().to_pylist())
         if name in counters:
             values = sample.column(name).cast(pa.float64()).to_numpy(False)
-            return Column(name, "numbers" if (values > np.floor(values)).any() else "integers")
-        return Column(name, _kind(kind))
+            return TableColumn(name, "numbers" if (values > np.floor(values)).any() else "integers")
+        return TableColumn(name, _kind(kind))
 
     return [column(field.name, field.type) for field in groups.schema]
 

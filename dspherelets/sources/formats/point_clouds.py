@@ -15,7 +15,7 @@ from dspherelets.sources.formats.npy import RawValues
 from dspherelets.sources.formats.spool import Spool
 from dspherelets.sources.inventory import Inventory, inventory_of_files
 from dspherelets.sources.layout import Layout
-from dspherelets.sources.selecting.columns import Column, Table
+from dspherelets.sources.selecting.columns import Table, TableColumn
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import first_line
 
@@ -127,5 +127,5 @@ def _table(
         raise NoRowsError("The point cloud has no points.")
     spelled = {name.lower(): name for name in reversed(names)}
     features = tuple(spelled[axis] for axis in "xyz" if axis in spelled)
-    columns = [Column(name, "numbers") for name in names]
+    columns = [TableColumn(name, "numbers") for name in names]
     return Table(columns, read, True, chunk_rows, features if len(features) > 1 else ())

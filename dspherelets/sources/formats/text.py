@@ -11,9 +11,9 @@ from dspherelets.arrays import Array, Box, Floats
 from dspherelets.exceptions import InputError
 from dspherelets.sources.fields import Categorical, Contents, NoRowsError
 from dspherelets.sources.formats.spool import Spool
-from dspherelets.sources.formats.text_blocks import Batch, read_batches
-from dspherelets.sources.formats.text_header import Form, read_header
-from dspherelets.sources.formats.text_numbers import Tally, categories, read_dates
+from dspherelets.sources.formats.text_blocks import ParsedBlock, read_blocks
+from dspherelets.sources.formats.text_header import TextLayout, read_header
+from dspherelets.sources.formats.text_numbers import CellCounts, categories, read_dates
 from dspherelets.sources.formats.text_rows import (
     SEPARATORS,
     Row,
@@ -26,8 +26,8 @@ from dspherelets.sources.inventory import inventory_of_files
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.choosing import names_selected
 from dspherelets.sources.selecting.columns import Table
+from dspherelets.sources.selecting.roles import Totals
 from dspherelets.sources.selecting.selection import Selection
-from dspherelets.sources.selecting.totals import Totals
 
 _SKIPPED = {
     "empty": "row{} of empty cells",
@@ -53,10 +53,10 @@ def read_file(
             notices.append(f"Read as {file.encoding} text, separated by {SEPARATORS[separator]}.")
         above: list[str] = []
         form = read_header(top, separator, above)
-        body = _Body(form, selection, like, split_rows(top[: form.start - 1], separator, 1))
+        body = _BodyReader(form, selection, like, split_rows(top[: form.start - 1], separator, 1))
         labelled = list({*body.labels, *body.dates})
-        batches = read_batches("".join(top[form.start - 1 :]), file, form, labelled)
-        spool = Spool(body.follow(batches), inventory, selection.n_files)
+        blocks = read_blocks("".join(top[form.start - 1 :]), file, form, labelled)
+        spool = Spool(body.follow(blocks), inventory, selection.n_files)
     rows = body.finish(notices)
     notices += above
     if decimal_comma := next(filter(None, (tally.decimal_comma for tally in body.tallies)), ""):
@@ -86,13 +86,13 @@ class _Dates:
         return self._values[box].astype(self.dtype)
 
 
-class _Body:
+class _BodyReader:
     """What the rows of a table have shown so far."""
 
     def __init__(
-        self, form: Form, selection: Selection, like: Layout | None, above: Iterable[Row]
+        self, form: TextLayout, selection: Selection, like: Layout | None, above: Iterable[Row]
     ) -> None:
-        self.tallies = [Tally() for _ in form.names]
+        self.tallies = [CellCounts() for _ in form.names]
         #: For each column of labels, the number that stands for each in the parsed rows.
         self.labels: dict[int, dict[str, int]] = {
             place: {}
@@ -108,9 +108,9 @@ class _Body:
         self._counts["empty"] = sum(len(row.cells) > 1 and not any(row.cells) for row in above)
         self._examples: dict[str, Row] = {}
 
-    def follow(self, batches: Iterable[Batch]) -> Iterator[Floats]:
-        """Yield the rows of each batch as numbers."""
-        for values, lines, tallies, summaries, labels, odd in batches:
+    def follow(self, blocks: Iterable[ParsedBlock]) -> Iterator[Floats]:
+        """Yield the rows of each block as numbers."""
+        for values, lines, tallies, summaries, labels, odd in blocks:
             for sort, row in odd:
                 is_count = sort == "count" and row != self._form.count_line
                 self._counts[sort] += int(row.cells[0]) if is_count else sort != "count"

@@ -19,7 +19,7 @@ from dspherelets.sources.formats.text_rows import MARK, Row, split_rows
 from dspherelets.sources.wording import listed
 
 
-class Form(NamedTuple):
+class TextLayout(NamedTuple):
     """How a table is written. `read_header` finds that out."""
 
     separator: str
@@ -55,7 +55,7 @@ class Form(NamedTuple):
         return cells
 
 
-def read_header(top: list[str], separator: str, notices: list[str]) -> Form:
+def read_header(top: list[str], separator: str, notices: list[str]) -> TextLayout:
     """Return the form of the table that starts within the lines `top`."""
     rows = [row for row in split_rows(top, separator, 1) if any(map(_has_content, row.cells))]
     plain = [row for row in rows if not MARK.match(row.cells[0])]
@@ -71,7 +71,7 @@ def read_header(top: list[str], separator: str, notices: list[str]) -> Form:
     sample = [row.cells for row in last if len(row.cells) == width]
     numeric = [2 * count_numbers(c) >= len(c) for c in zip(*sample, strict=True)]
     filled = max(len(_trimmed(cells)) for cells in sample)
-    form = Form(separator, [""] * filled, numeric)
+    form = TextLayout(separator, [""] * filled, numeric)
 
     table = [
         Row(form.without_comment(row.cells), row.lines) if any(map(is_number, row.cells)) else row
@@ -110,7 +110,7 @@ def read_header(top: list[str], separator: str, notices: list[str]) -> Form:
         start = after.lines.stop
     columns = zip(*(cells[: len(names)] for cells in sample), strict=True)
     dates = tuple(place for place, cells in enumerate(columns) if any(map(is_iso_date, cells)))
-    return Form(separator, names, numeric, named, start, width - len(names), count, dates)
+    return TextLayout(separator, names, numeric, named, start, width - len(names), count, dates)
 
 
 def _is_units(row: Row, header: Row, body: list[list[str]]) -> bool:
@@ -176,7 +176,7 @@ def _first_of_table(fitting: list[Row], table: list[Row], numeric: list[bool]) -
     return data - 1 if data - place > 3 and _is_names(fitting[data - 1].cells) else place
 
 
-def _commented_names(titles: list[Row], form: Form, width: int) -> list[str]:
+def _commented_names(titles: list[Row], form: TextLayout, width: int) -> list[str]:
     """Return the names in a comment just above the data, such as "# x y z" or "//X Y Z"."""
     for row in titles[:-4:-1]:
         text = form.separator.join(row.cells)

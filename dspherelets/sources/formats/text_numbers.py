@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dspherelets.arrays import Array, Floats
-from dspherelets.sources.selecting.columns import Column, Kind
-from dspherelets.sources.selecting.totals import SUMMARY_WORDS
+from dspherelets.sources.selecting.columns import Kind, TableColumn
+from dspherelets.sources.selecting.roles import SUMMARY_WORDS
 
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?", "."]
 
@@ -38,8 +38,8 @@ is_iso_date = re.compile(_ISO_DATE).match
 def read_dates(cells: Any) -> Floats | None:
     """Return ISO dates as microseconds in UTC, with NaN for other text. None if one is invalid."""
     times = np.full(len(cells), np.nan)
-    is_date = _matches(cells, _ISO_DATE)
-    has_zone = _matches(cells, r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$")
+    is_date = matches(cells, _ISO_DATE)
+    has_zone = matches(cells, r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$")
     cells = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
     for chosen, zone in ((is_date & has_zone, "UTC"), (is_date & ~has_zone, None)):
         try:
@@ -60,7 +60,7 @@ def is_missing(cell: str) -> bool:
 
 
 @dataclass
-class Tally:
+class CellCounts:
     """What the cells of a column were. `first` has an example of each mark, and of a "stray"."""
 
     numbers: int = 0
@@ -68,7 +68,7 @@ class Tally:
     has_fractions: bool = False
     first: dict[str, str] = field(default_factory=dict)
 
-    def add(self, later: "Tally") -> None:
+    def add(self, later: "CellCounts") -> None:
         self.numbers, self.words = self.numbers + later.numbers, self.words + later.words
         self.has_fractions |= later.has_fractions
         self.first = later.first | self.first
@@ -78,12 +78,12 @@ class Tally:
         """A cell whose comma can only be a decimal one. Commas among words say nothing."""
         return "" if self.words > self.numbers else self.first.get("decimal comma", "")
 
-    def column(self, name: str, decimal_comma: str) -> Column:
+    def column(self, name: str, decimal_comma: str) -> TableColumn:
         """Say what the column is, given a sure decimal comma from anywhere in the table."""
         if self.words > self.numbers or not self.numbers:
-            return Column(name, "text" if self.words else "empty")
+            return TableColumn(name, "text" if self.words else "empty")
         kind: Kind = "numbers" if self.has_fractions else "integers"
-        return Column(name, kind, self._fault(decimal_comma))
+        return TableColumn(name, kind, self._fault(decimal_comma))
 
     def _fault(self, decimal_comma: str) -> str | None:
         if stray := self.first.get("stray"):
@@ -101,18 +101,18 @@ class Tally:
         return None
 
 
-class Cells(NamedTuple):
+class ParsedCells(NamedTuple):
     """Cells as numbers, with NaN for whatever is not one, and which say "Total" or the like."""
 
     values: Floats
-    tally: Tally
+    tally: CellCounts
     summaries: Array | bool = False
 
 
-def read_cells(cells: Any, lines: Any) -> Cells:
+def read_cells(cells: Any, lines: Any) -> ParsedCells:
     """Read a list or an Arrow array of texts, which stand on the given lines."""
     cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
-    tally = Tally()
+    tally = CellCounts()
     summaries: Any = False
     text = bytes(cells.buffers()[2] or b"")
 
@@ -123,41 +123,23 @@ def read_cells(cells: Any, lines: Any) -> Cells:
     for sort, mark in _MARKS.items():
         sign = b"." if sort == "point" else b","
         if sign in text and re.search(re.escape(sign) + rb"\d", text):
-            # The first few cells nearly always have one.
-            for part in (cells[:32], cells):
-                if sort not in tally.first:
-                    note(sort, pc.index(pc.match_substring_regex(part, mark), True).as_py())
-    spelled = pc.utf8_trim_whitespace(cells) if b" " in text or not text.isascii() else cells
-    values = _cast(spelled)
+            note(sort, _first_match(cells, mark))
+    trimmed = cells if text.isascii() and b" " not in text else pc.utf8_trim_whitespace(cells)
+    values = _cast(pc.replace_substring(trimmed, ",", ".") if b"," in text else trimmed)
     if values is None:
-        trimmed = spelled = pc.utf8_trim_whitespace(cells) if spelled is cells else spelled
-        for old, new in _RESPELLED.items():
-            if old.encode() in text and _matches(trimmed[:32], r"^[^\pL]").any():
-                spelled = pc.replace_substring(spelled, old, new)
-        if (values := _cast(spelled)) is None:
-            values, strays, summaries = _sort_out(trimmed, tally)
-            for sort, found in (("stray", strays), ("summary", summaries)):
-                note(sort, int(found.argmax()) if found.any() else -1)
+        values, strays, summaries = _sort_out(pc.utf8_trim_whitespace(cells), tally)
+        for sort, found in (("stray", strays), ("summary", summaries)):
+            note(sort, int(found.argmax()) if found.any() else -1)
     tally.numbers += len(values) - int(np.isnan(values).sum())
-    tally.has_fractions = any((v > np.floor(v)).any() for v in (values[:32], values))
-    return Cells(values, tally, summaries)
+    tally.has_fractions = bool((values > np.floor(values)).any())
+    return ParsedCells(values, tally, summaries)
 
 
-def tally_numbers(values: Floats, places: list[int], lines: Array) -> dict[int, Tally]:
-    """Return the tallies of some columns of a matrix, whose cells were plain numbers or missing."""
-    if not places or not len(values):
-        return {place: Tally() for place in places}
-    gaps = np.isnan(values)
-    counts = len(values) - (gaps.sum(axis=0) if gaps.any() else np.zeros(values.shape[1], int))
-    fractions = values[:32] > np.floor(values[:32])
-    if not fractions[:, places].any(axis=0).all():
-        fractions = values > np.floor(values)
-    rows, tallies = fractions.argmax(axis=0), {}
-    for place in places:
-        tallies[place] = tally = Tally(int(counts[place]), 0, bool(fractions[rows[place], place]))
-        if tally.has_fractions:
-            tally.first["point"] = f"'{values[rows[place], place]}' on line {lines[rows[place]]:,}"
-    return tallies
+def _first_match(cells: Any, pattern: str) -> int:
+    """Return the place of the first cell that matches, or -1. It is nearly always the first."""
+    if re.search(pattern, cells[0].as_py() or "", re.ASCII):
+        return 0
+    return pc.index(pc.match_substring_regex(cells, pattern), True).as_py()
 
 
 def _cast(cells: Any) -> Floats | None:
@@ -168,22 +150,23 @@ def _cast(cells: Any) -> Floats | None:
     return None
 
 
-def _matches(cells: Any, pattern: str) -> Array:
+def matches(cells: Any, pattern: str) -> Array:
+    """Say which texts of an Arrow array contain the pattern."""
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def _sort_out(cells: Any, tally: Tally) -> tuple[Floats, Array, Array]:
+def _sort_out(cells: Any, tally: CellCounts) -> tuple[Floats, Array, Array]:
     """Return the numbers among any cells, and which are strays and summaries. Count the strays."""
     coded = cells.fill_null("").dictionary_encode()
     distinct, codes = coded.dictionary, coded.indices.to_numpy()
-    values, plain = np.full(len(distinct), np.nan), _matches(distinct, _NUMBER)
+    values, plain = np.full(len(distinct), np.nan), matches(distinct, _NUMBER)
     numbers = distinct.filter(plain)
     for old, new in _RESPELLED.items():
         numbers = pc.replace_substring(numbers, old, new)
     values[plain] = _cast(numbers)
-    alike = _matches(distinct, _NUMBER_LIKE) & ~plain
-    alike[alike] = ~_matches(distinct.filter(alike), _DATE)
-    for place in np.flatnonzero(alike)[_matches(distinct.filter(alike), r"[^[:ascii:]]")]:
+    alike = matches(distinct, _NUMBER_LIKE) & ~plain
+    alike[alike] = ~matches(distinct.filter(alike), _DATE)
+    for place in np.flatnonzero(alike)[matches(distinct.filter(alike), r"[^[:ascii:]]")]:
         with suppress(ValueError):  # Python knows the digits of every script.
             values[place] = float(distinct[place].as_py())
     lowered = pc.ascii_rtrim(pc.ascii_lower(distinct), ":")
@@ -197,14 +180,14 @@ def _sort_out(cells: Any, tally: Tally) -> tuple[Floats, Array, Array]:
     return values[codes], (strays & ~summaries)[codes], summaries[codes]
 
 
-def text_column(name: str, sample: Iterable[Any]) -> Column:
+def text_column(name: str, sample: Iterable[Any]) -> TableColumn:
     """Return a column that is stored as text, with a fault if a sample of it is mostly numbers."""
     cells = [str(cell) for cell in sample]
     tally = read_cells(cells, range(len(cells))).tally
     if not tally.numbers or tally.numbers < tally.words:
-        return Column(name, "text")
+        return TableColumn(name, "text")
     example = next((cell for cell in cells if re.search(r"\d", cell)), cells[0])
-    return Column(name, "text", f"it is stored as text, such as {example!r}. Convert it")
+    return TableColumn(name, "text", f"it is stored as text, such as {example!r}. Convert it")
 
 
 def categories(labels: list[str]) -> Array:

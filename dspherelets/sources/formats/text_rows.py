@@ -21,7 +21,7 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": 
 #: What starts a comment. A spreadsheet's #N/A or #DIV/0! does not.
 MARK = re.compile(r"(?!#N/A|#[A-Z/0]+[!?])(#+|//+|%+|!+)")
 
-_SAMPLE_BYTES = 2**16
+_TOP_BYTES = 2**16
 # Given every choice, the libraries take "Länge (µm)" for Chinese, and minus signs for separators.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
@@ -44,10 +44,12 @@ def open_text(system: AbstractFileSystem, path: str) -> Iterator[TextIO]:
     """Open a file, which may be compressed, as text."""
     try:
         with system.open(path, "rb", compression="infer") as file:
-            found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)
+            found = chardet.detect(
+                file.read(chardet.DEFAULT_MAX_BYTES), include_encodings=_ENCODINGS
+            )
         if found["encoding"] is None:
             raise InputError("The input is not Zarr, NetCDF, .npy, Parquet, a point cloud or text.")
-        # ASCII is part of UTF-8, and the first accent may come after the sample.
+        # The first accent may come later. Not offered ASCII, chardet takes words for Windows-1252.
         encoding = found["encoding"].replace("ascii", "utf-8")
         with system.open(
             path, "rt", compression="infer", encoding=encoding, errors="replace"
@@ -62,11 +64,11 @@ def read_top(file: TextIO) -> list[str]:
     top: list[str] = []
     size = run = 0
     # The limit ends the search in a table that is mostly words.
-    while run < 3 and size < 16 * _SAMPLE_BYTES and (line := file.readline()):
+    while run < 3 and size < 16 * _TOP_BYTES and (line := file.readline()):
         top.append(line)
         if line.strip() and not MARK.match(line.lstrip()):
             size, run = size + len(line), run + 1 if _is_digits(line) else 0
-    return top + file.readlines(_SAMPLE_BYTES) + list(islice(file, 10))
+    return top + file.readlines(_TOP_BYTES) + list(islice(file, 10))
 
 
 def _is_digits(line: str) -> bool:

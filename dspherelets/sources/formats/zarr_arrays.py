@@ -1,4 +1,4 @@
-"""One Zarr array: its values, its fill value, and chunks that are absent or damaged."""
+"""One Zarr array: its values, its fill value, its files, and chunks that are absent or damaged."""
 
 import base64
 import math
@@ -7,23 +7,32 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 import zarr
-from zarr.storage import StorePath
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.locations.paths import local_path, store_name
+from dspherelets.locations.paths import innermost, local_path, store_name
 from dspherelets.sources.fields import Field, Stored
 from dspherelets.sources.formats.zarr_checks import ChunkStore, FetchError, Framing
 from dspherelets.sources.formats.zarr_direct import direct_codec, read_directly
-from dspherelets.sources.formats.zarr_listing import files_of, probed
-from dspherelets.sources.inventory import File, Inventory, files_token, token
+from dspherelets.sources.inventory import (
+    File,
+    Inventory,
+    files_token,
+    local_file_token,
+    token,
+    walk,
+)
 from dspherelets.sources.wording import first_line
 
 RECTILINEAR = (
@@ -79,7 +88,7 @@ class ZarrValues(Stored):
 
         def chunk_files() -> Iterator[File]:
             nonlocal listed, present
-            for file in listing or files_of(self._array):
+            for file in listing or _files_of(self._array):
                 listed += 1
                 if _CHUNK_KEY.fullmatch(file.name) and self._is_in_grid(file.name):
                     if file.size == 0:
@@ -93,7 +102,7 @@ class ZarrValues(Stored):
             places = {(total - 1) * k // (_PROBES - 1) for k in range(_PROBES)} if total else ()
             indices = (tuple(map(int, np.unravel_index(place, self._grid))) for place in places)
             keys = [self._array.metadata.encode_chunk_key(index) for index in indices]
-            fingerprint["files"] = files_token(probed(self._array, keys))
+            fingerprint["files"] = files_token(_probed(self._array, keys))
             return Inventory(fingerprint, [f"Absent chunks of {name} cannot be counted there."])
         if present == total:
             return Inventory(fingerprint, [])
@@ -156,7 +165,7 @@ def _checked_files(array: Any) -> Iterator[File]:
     name, framing = store_name(array.store), Framing.of(array)
     root = local_path(name) if name and framing != Framing() else None
     is_local = root and root.is_dir()
-    for file in files_of(array):
+    for file in _files_of(array):
         if root and is_local and _CHUNK_KEY.fullmatch(file.name):
             try:
                 framing.check(file.size, partial(_part, root / array.path / file.name))
@@ -205,3 +214,77 @@ def _settle_fill(name: str, array: Any, attrs: dict[str, Any]) -> tuple[str, ...
             "give the array a missing_value attribute.",
         )
     return ()
+
+
+def _files_of(array: Any) -> Iterator[File]:
+    """Yield the files under an array, or none if its store cannot be listed."""
+    store, path = innermost(array.store), array.path
+    prefix = f"{path}/".lstrip("/")
+    if isinstance(store, LocalStore):
+        yield from walk(fsspec.filesystem("file"), str(store.root / path))
+    elif isinstance(store, ZipStore):
+        yield from walk(fsspec.filesystem("zip", fo=str(store.path)), path)
+    elif isinstance(store, FsspecStore):
+        root = f"{store.path}/{path}".rstrip("/")
+        if "reference" in store.fs.protocol:
+            yield from _references(store.fs.references, f"{root}/".lstrip("/"))
+        elif not _is_web(store):
+            yield from walk(_blocking(store.fs), root)
+    elif hasattr(store, "session") and not store.session.has_uncommitted_changes:
+        # An Icechunk snapshot never changes, so its name stands for every chunk's content.
+        keys = sync(_keys(store, prefix))
+        yield from (File(key.removeprefix(prefix), 1, store.session.snapshot_id) for key in keys)
+    elif hasattr(getattr(store, "store", None), "list_with_delimiter"):  # obstore
+        for batch in store.store.list(path or None):
+            for item in batch:
+                stamp = str(item["e_tag"] or item["last_modified"])
+                yield File(item["path"].removeprefix(prefix), item["size"], stamp)
+    elif store.supports_listing:
+        yield from sync(_listing(store, prefix))
+
+
+def _probed(array: Any, keys: list[str]) -> Iterator[File]:
+    """Yield those of the given files that a web server has, where nothing can be listed."""
+    store = innermost(array.store)
+    if _is_web(store):
+        system, root = _blocking(store.fs), f"{store.path}/{array.path}".rstrip("/")
+        for key in keys:
+            with suppress(FileNotFoundError):
+                yield File.of(key, system.info(f"{root}/{key}"))
+
+
+def _is_web(store: Any) -> bool:
+    """A web server's listing, if it has one, is a page of links without sizes."""
+    return isinstance(store, FsspecStore) and "http" in store.fs.protocol
+
+
+def _blocking(system: Any) -> fsspec.AbstractFileSystem:
+    if hasattr(system, "sync_fs"):
+        system.sync_fs.invalidate_cache()
+        return system.sync_fs
+    options = {**system.storage_options, "asynchronous": False, "use_listings_cache": False}
+    return type(system)(*system.storage_args, **options)
+
+
+def _references(references: Any, prefix: str) -> Iterator[File]:
+    """Stamp each chunk of a kerchunk store with its place, and the state of a local target."""
+    state = cache(local_file_token)
+    for key in references:
+        if key.startswith(prefix) and (target := references.get(key)) is not None:
+            is_inline = isinstance(target, str | bytes)
+            stamp = target if is_inline else (list(target), state(str(target[0])))
+            yield File(key.removeprefix(prefix), 1, token(stamp))
+
+
+async def _keys(store: Any, prefix: str) -> list[str]:
+    return [key async for key in store.list_prefix(prefix)]
+
+
+async def _listing(store: Any, prefix: str) -> list[File]:
+    async def entry(key: str) -> File:
+        if not isinstance(store, MemoryStore) and not hasattr(store, "session"):
+            return File(key.removeprefix(prefix), await store.getsize(key), "")
+        content = (await StorePath(store, key).get()).to_bytes()  # type: ignore[union-attr]
+        return File(key.removeprefix(prefix), len(content), str(zlib.crc32(content)))
+
+    return [await entry(key) for key in await _keys(store, prefix)]

@@ -9,12 +9,11 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dspherelets.locations.paths import public_name
 from dspherelets.sources.fields import Contents, Field
-from dspherelets.sources.formats.anndata import COLUMNS, choose_matrices, on_axes
-from dspherelets.sources.formats.h5ad import annotated
+from dspherelets.sources.formats.anndata import COLUMNS, annotated, choose_matrices, on_axes
 from dspherelets.sources.formats.hdf5 import opened
+from dspherelets.sources.formats.sparse import sparse_values
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.objects.plain_arrays import array_field
-from dspherelets.sources.objects.sparse import sparse_values
 from dspherelets.sources.selecting.choosing import refuse_options
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.views import taken

@@ -1,27 +1,31 @@
 """pandas and Dask data frames."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 
 from dspherelets.arrays import Array
 from dspherelets.exceptions import InputError
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.formats.text_numbers import text_column
+from dspherelets.sources.inventory import token
 from dspherelets.sources.layout import Layout
-from dspherelets.sources.objects.partitions import Partitions
-from dspherelets.sources.selecting.columns import SAMPLE_ROWS, Column, Table, may_be_index
+from dspherelets.sources.selecting.columns import SAMPLE_ROWS, Table, TableColumn, may_be_index
+from dspherelets.sources.selecting.roles import closing_summaries
 from dspherelets.sources.selecting.selection import Selection
-from dspherelets.sources.selecting.totals import closing_summaries
 from dspherelets.sources.source import Source
 
 
 def read_object(frame: Any, selection: Selection, like: Layout | None) -> Contents:
     """Return the selected columns of a frame. A Dask frame is computed once, to count its rows."""
-    parts = None if isinstance(frame, pd.DataFrame) else Partitions(frame)
+    parts = None if isinstance(frame, pd.DataFrame) else _Partitions(frame)
     head = frame.head(SAMPLE_ROWS) if parts is None else parts.head(SAMPLE_ROWS)
     columns = [_column(str(name), series) for name, series in head.items()]
     named = list(frame.columns) != list(range(len(columns)))
@@ -55,7 +59,7 @@ def read_object(frame: Any, selection: Selection, like: Layout | None) -> Conten
     return contents
 
 
-def _summaries(rows: Any, columns: list[Column], notices: list[str]) -> int:
+def _summaries(rows: Any, columns: list[TableColumn], notices: list[str]) -> int:
     """Return how many rows of totals end the frame, by its index or its first column of text."""
     tail = rows.tail(SAMPLE_ROWS)
     texts = [tail.iloc[:, p] for p, column in enumerate(columns) if column.kind == "text"]
@@ -63,22 +67,22 @@ def _summaries(rows: Any, columns: list[Column], notices: list[str]) -> int:
     return next(filter(None, (closing_summaries(c.tolist(), notices) for c in candidates)), 0)
 
 
-def _column(name: str, series: Any) -> Column:
+def _column(name: str, series: Any) -> TableColumn:
     if series.dtype.kind in "biu":
-        return Column(name, "flags" if series.dtype.kind == "b" else "integers")
+        return TableColumn(name, "flags" if series.dtype.kind == "b" else "integers")
     if series.dtype.kind == "f":
         # pandas keeps whole numbers as floats if one is missing.
         is_whole = (
             may_be_index(name) and not (series.to_numpy(float, na_value=np.nan) % 1 > 0).any()
         )
-        return Column(name, "integers" if is_whole else "numbers")
+        return TableColumn(name, "integers" if is_whole else "numbers")
     if isinstance(series.dtype, pd.CategoricalDtype) or series.dtype.kind != "O":
-        return Column(name, "text")
+        return TableColumn(name, "text")
     cells = series.dropna().tolist()
     if cells and all(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
-        return Column(name, "lists" if _flat(cells[0]).dtype.kind in "biuf" else "text")
+        return TableColumn(name, "lists" if _flat(cells[0]).dtype.kind in "biuf" else "text")
     if pd.api.types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float", "decimal"):
-        return Column(name, "numbers")
+        return TableColumn(name, "numbers")
     return text_column(name, cells)
 
 
@@ -155,10 +159,66 @@ def like_object(
     if isinstance(frame, pd.DataFrame):
         return _indexed(np.asarray(values), frame, columns)
     lengths = source.fetch((slice(None),))[0].chunks[0]
-    return Partitions(frame).refilled(values, lengths, partial(_indexed, columns=columns))
+    return _Partitions(frame).refilled(values, lengths, partial(_indexed, columns=columns))
 
 
 def _indexed(values: Array, frame: Any, columns: Any) -> Any:
     if columns is None:
         return pd.Series(values, frame.index)
     return pd.DataFrame(values, frame.index, columns)
+
+
+class _Partitions:
+    """A Dask frame as one fixed list of partitions, which become arrays and are made of them.
+
+    Dask's optimiser joins small files anew for each choice of columns. Lengths, features, weights
+    and the index would then each come in other partitions, and no longer line up.
+    """
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame.simplify()
+        self._parts = _mended(self._frame.to_delayed(optimize_graph=False))
+
+    @cached_property
+    def lengths(self) -> tuple[int, ...]:
+        """The rows in each partition."""
+        return dask.compute(*map(dask.delayed(len), self._parts))
+
+    def head(self, rows: int) -> Any:
+        """Return the first rows of the longest partition."""
+        return self._parts[np.argmax(self.lengths)].head(rows).compute()
+
+    def tail(self, rows: int) -> Any:
+        """Return the last rows of the last partition that has any."""
+        return self._parts[np.flatnonzero(self.lengths).max(initial=0)].tail(rows).compute()
+
+    def stacked(self, convert: Callable[..., Array], arguments: Any, *, like: Array) -> Any:
+        """Return a Dask array with a block `convert(partition, *arguments)` even for empty ones."""
+        from dask.array import Array as DaskArray
+
+        blocks = [dask.delayed(convert, pure=True)(part, *arguments) for part in self._parts]
+        name, inner = f"matrix-{token([block.key for block in blocks])}", like.shape[1:]
+        layer: Any = {(name, k, *(0 for _ in inner)): block.key for k, block in enumerate(blocks)}
+        graph = HighLevelGraph.from_collections(name, layer, blocks)
+        return DaskArray(graph, name, (self.lengths, *((size,) for size in inner)), like.dtype)
+
+    def refilled(self, values: Any, lengths: tuple[int, ...], wrap: Callable[..., Any]) -> Any:
+        """Return a Dask frame or series whose partitions are `wrap(their values, the old one)`."""
+        from dask.array import asarray
+        from dask.dataframe import from_delayed
+
+        blocks = asarray(values).rechunk((lengths, -1)[: values.ndim]).to_delayed().ravel()
+        parts = [dask.delayed(wrap)(*pair) for pair in zip(blocks, self._parts, strict=True)]
+        meta = wrap(np.empty((0, *values.shape[1:]), values.dtype), self._frame._meta)
+        return from_delayed(parts, meta, self._frame.divisions, verify_meta=False)
+
+
+def _mended(parts: list[Delayed]) -> list[Delayed]:
+    """Give each alias its own key. Those of `loc` have their target's, and are lost when fused."""
+    tasks = {
+        key: Alias(key, task.target) if isinstance(task, Alias) else task
+        for key, task in parts[0].dask.items()
+    }
+    name = f"partitions-{token([part.key for part in parts])}"
+    graph = HighLevelGraph({name: tasks}, {name: set()})
+    return [Delayed(part.key, graph, layer=name) for part in parts]

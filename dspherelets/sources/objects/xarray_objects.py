@@ -1,6 +1,8 @@
 """xarray's DataArray, Dataset and DataTree."""
 
+import io
 import math
+import pickle
 import re
 import warnings
 from dataclasses import replace
@@ -9,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.backends import AbstractDataStore
 
 from dspherelets.locations.paths import local_path, public_name
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.formats.netcdf_classic import check_length
+from dspherelets.sources.inventory import local_file_token, token
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.objects.plain_arrays import array_field
-from dspherelets.sources.objects.xarray_names import lasting_name
 from dspherelets.sources.origins import locations, origins
 from dspherelets.sources.packing import decoded_attrs, public_attrs, without_ranges
 from dspherelets.sources.readers import ZARR_MARKS
@@ -103,7 +106,7 @@ def field_of(name: str | None, variable: Any) -> Field:
         stored = encoding.get("preferred_chunks")
         sizes = {dim: stored.get(dim, -1) for dim in variable.dims} if stored else "auto"
         chunks = sizes if variable.dtype.kind != "O" else -1
-        variable = variable.chunk(chunks, name=lasting_name(variable, chunks))
+        variable = variable.chunk(chunks, name=_lasting_name(variable, chunks))
     values = array_field(name, variable.data).values if variable.chunks else variable.to_numpy()
     notices: tuple[str, ...] = ()
     if np.array_equal(encoding.get("_FillValue", 1), 0):
@@ -226,3 +229,27 @@ def with_decoded_times(variable: Any) -> Any:
         return xr.coders.CFDatetimeCoder(use_cftime=False).decode(variable).load()
     except (ValueError, OverflowError):
         return variable
+
+
+class _PicklerWithoutFiles(pickle.Pickler):
+    """Spells out how a variable is indexed and decoded, and leaves out the open file."""
+
+    def persistent_id(self, part: Any) -> str | None:
+        is_file = isinstance(part, AbstractDataStore)
+        return f"group {getattr(part, '_group', None)}" if is_file else None
+
+
+def _lasting_name(variable: Any, chunks: Any) -> str | None:
+    """Return the name of the variable in these chunks, or None to leave the naming to Dask.
+
+    It is the same in every run, so that a job can resume. Dask's own name depends on the open
+    file's handle and lock, which are new each time.
+    """
+    source = next(origins(variable._data), None)
+    if not isinstance(source, str) or not (stamp := local_file_token(source)):
+        return None
+    try:
+        _PicklerWithoutFiles(recipe := io.BytesIO()).dump(variable)
+    except (AttributeError, TypeError, pickle.PicklingError):
+        return None  # Another library's backend may hold anything.
+    return f"xarray-{token((stamp, recipe.getvalue(), chunks))}"

@@ -1,21 +1,31 @@
 """Join the selected variables into the one array that a `Layout` describes."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from dspherelets.sources.coordinates import labels_of
+from dspherelets.arrays import Array
+from dspherelets.sources.coordinates import Coordinate, labels_of, texts_of
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.layout import Layout, place_name
 from dspherelets.sources.packing import public_attrs
+from dspherelets.sources.times import is_time
 
 _KEPT_ATTRS = ("units", "long_name", "standard_name")
 
+#: The key in `other_labels` of each feature's variable, where the variables differ in shape.
+VARIABLE = ""
 
-def arrange(contents: Contents) -> tuple[Layout, dict[str, Field]]:
-    """Return the layout of contents whose samples are settled, and the output's coordinates."""
+
+def arrange(contents: Contents, **recorded: Any) -> tuple[Layout, dict[str, Field]]:
+    """Return the layout of contents whose samples are settled, and the output's coordinates.
+
+    `recorded` are the fields of the layout that say how the contents were selected.
+    """
     fields, samples = contents.features, contents.sample_dims or ()
     first = fields[0]
     alike = all(field.sizes == first.sizes for field in fields)
@@ -49,8 +59,11 @@ def arrange(contents: Contents) -> tuple[Layout, dict[str, Field]]:
         group=contents.group or None,
         variables=contents.variables,
         named=contents.named,
+        units=_units(contents),
+        crs=contents.crs,
+        **recorded,
     )
-    return layout, coords
+    return _with_other_labels(layout, contents), coords
 
 
 def flattening_order(field: Field, layout: Layout) -> tuple[str, ...]:
@@ -85,3 +98,51 @@ def _shared_attrs(fields: list[Field]) -> dict[str, Any]:
         for key in _KEPT_ATTRS
         if key in first and all(other.get(key) == first[key] for other in others)
     }
+
+
+def _units(contents: Contents) -> dict[str, str]:
+    """Return the units of the variables and of the features' coordinates. Dates are converted."""
+    dims = contents.feature_sizes
+    fields = {name: coord for name, coord in contents.coords.items() if name in dims}
+    fields |= {str(field.name): field for field in contents.features if field.name}
+    return {
+        name: str(field.attrs["units"])
+        for name, field in fields.items()
+        if str(field.attrs.get("units", "")) and not is_time(field.attrs)
+    }
+
+
+def _with_other_labels(layout: Layout, contents: Contents) -> Layout:
+    """Return the layout with the labels that its feature dimensions do not carry themselves.
+
+    Those are the levels of a stacked index, other coordinates of the features, scalar coordinates,
+    and dates, whose stored numbers mean nothing without their origin.
+    """
+    grids = [
+        {dim: f.sizes[dim] for dim in flattening_order(f, layout) if dim not in layout.sample_dims}
+        for f in contents.features
+    ]
+    found: dict[str, tuple[str, ...]] = {}
+    for name, coord in contents.coords.items():
+        lies_on = [bool(coord.dims) and coord.sizes.items() <= grid.items() for grid in grids]
+        if not coord.shape:
+            found[name] = texts_of(coord)
+        elif any(lies_on) and (name not in layout.labels or is_time(Coordinate(coord).attrs)):
+            texts = np.array(texts_of(coord), object).reshape(coord.shape)
+            parts = (
+                spread(texts, list(coord.sizes), grid) if on else [""] * math.prod(grid.values())
+                for on, grid in zip(lies_on, grids, strict=True)
+            )
+            found[name] = tuple(text for part in parts for text in part)
+    if any(grid.keys() - set(layout.dims) for grid in grids):
+        names = [str(field.name) for field in contents.features]
+        counts = [math.prod(grid.values()) for grid in grids]
+        found[VARIABLE] = tuple(np.repeat(names, counts).tolist())
+    return replace(layout, other_labels=found)
+
+
+def spread(values: Array, dims: Sequence[str], sizes: Mapping[str, int]) -> Array:
+    """Return the values that lie along `dims` at every place of a grid, in C order."""
+    ordered = values.transpose([dims.index(dim) for dim in sizes if dim in dims])
+    shape = [size if dim in dims else 1 for dim, size in sizes.items()]
+    return np.broadcast_to(ordered.reshape(shape), tuple(sizes.values())).ravel()

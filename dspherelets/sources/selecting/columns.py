@@ -18,6 +18,12 @@ from dspherelets.sources.selecting.choosing import (
     refuse_options,
     wanted_names,
 )
+from dspherelets.sources.selecting.roles import (
+    is_flag_name,
+    is_stamp_name,
+    is_time_name,
+    mostly_rises,
+)
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import listed, not_found
 
@@ -27,17 +33,13 @@ _UNNAMED_INDEX = re.compile(
     r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.1"
 )
 _INDEX_NAMES = {"#", "index", "level_0", "id", "row", "rowid", "row_id", "rownames", "row.names"}
-_UNIT = r"([\W_]+(utc|[mun]?s|sec|seconds|min|h|days?)\W*)?"
-_is_stamp = re.compile(rf"(?i)(time.?stamp|date(.?time)?|(gps|unix|epoch).?time){_UNIT}").fullmatch
-_is_time = re.compile(rf"(?i)time{_UNIT}").fullmatch
-_is_flag = re.compile(r"(?i)(.+[\W_])?(flags?|qc)|(flag|qc)[\W_].+").fullmatch
 _is_total = re.compile(r"(?i)(.+[\W_])?(totals?|sum|summe|gesamt)([\W_].*)?|all").fullmatch
 _LEFT_OUT = {"text": "not numbers", "index": "a row index", "empty": "empty"}
 
 Kind = Literal["integers", "numbers", "flags", "lists", "index", "text", "empty"]
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     """A column's name and what it holds. `fault` says why apparent numbers cannot be read."""
 
     name: str
@@ -47,7 +49,7 @@ class Column(NamedTuple):
 
 def may_be_index(name: str) -> bool:
     """Say whether the name makes a column of whole numbers an index or a flag."""
-    return name.lower() in _INDEX_NAMES or bool(_is_flag(name))
+    return name.lower() in _INDEX_NAMES or bool(is_flag_name(name))
 
 
 class Table(NamedTuple):
@@ -69,7 +71,7 @@ class Table(NamedTuple):
         the only column of times labels the rows.
     """
 
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
     read: Callable[[Any], Any]
     named: bool = True
     chunk_rows: int | None = None
@@ -92,16 +94,11 @@ class Table(NamedTuple):
 
         values, names = self.read(features), tuple(self.columns[place].name for place in features)
         chunks = (min(self.chunk_rows, 2**25 // values.shape[1] + 1),) if self.chunk_rows else None
+        field = Field(
+            "the table", values, ("sample", "feature"), chunks=chunks and chunks + values.shape[1:]
+        )
         contents = Contents(
-            [
-                Field(
-                    "the table",
-                    values,
-                    ("sample", "feature"),
-                    {},
-                    chunks and chunks + values.shape[1:],
-                )
-            ],
+            [field],
             variables=names if self.named or len(names) < len(self.columns) else None,
             sample_dims=("sample",),
             named=False,
@@ -136,7 +133,7 @@ class Table(NamedTuple):
 
     def _is_clock(self, place: int) -> bool:
         name, kind, fault = self.columns[place]
-        is_named = (_is_stamp(name) or _is_time(name)) and kind in ("integers", "numbers")
+        is_named = (is_stamp_name(name) or is_time_name(name)) and kind in ("integers", "numbers")
         return bool(is_named) and not fault and self._derived(place, [place]) == "times"
 
     def _obvious(self, selection: Selection, like: Layout | None, notices: list[str]) -> list[int]:
@@ -179,14 +176,13 @@ class Table(NamedTuple):
     def _derived(self, place: int, chosen: list[int]) -> str | None:
         """Say whether a column of numbers describes the measurements, instead of being one."""
         name, kind, fault = self.columns[place]
-        if kind == "flags" or (kind == "integers" and _is_flag(name)):
+        if kind == "flags" or (kind == "integers" and is_flag_name(name)):
             return "flags"
-        if kind != "lists" and _is_stamp(name):
+        if kind != "lists" and is_stamp_name(name):
             return "times"
         if fault or kind == "lists":
             return None
-        # Times that go up and down are durations, which are measurements.
-        if _is_time(name) and np.mean(np.diff(self._sample([place])[:, 0]) < 0) < 0.2:
+        if is_time_name(name) and mostly_rises(self._sample([place])[:, 0]):
             return "times"
         plain = [
             p for p in chosen if self.columns[p][1:] in (("integers", None), ("numbers", None))

@@ -26,7 +26,7 @@ _is_period = re.compile(
 _INDEX = ("sample", "index", "row", "id")
 
 
-class Cut(NamedTuple):
+class Subset(NamedTuple):
     """The places kept of some dimensions, and the one dimension that they become, if any."""
 
     grid: dict[str, int]
@@ -34,7 +34,7 @@ class Cut(NamedTuple):
     dim: str | None
 
 
-class _Counting:
+class _Positions:
     """The numbers from 0, as a coordinate that takes no memory."""
 
     dtype = np.dtype(np.int64)
@@ -48,7 +48,7 @@ class _Counting:
 
 def cut(
     contents: Contents, select: Mapping[str, Condition] | None, like: Layout | None
-) -> tuple[Contents, list[Cut], dict[str, Any]]:
+) -> tuple[Contents, list[Subset], dict[str, Any]]:
     """Return what is selected, the cuts that made it, and the conditions as a layout has them.
 
     Those of `like.select` hold too, unless `select` replaces them or is empty.
@@ -59,7 +59,7 @@ def cut(
     # Masks come last, since they merge dimensions that other conditions may name.
     ranks = {name: len(c.shape) for name, c in contents.coords.items()}
     for name in sorted(conditions, key=lambda name: ranks.get(name, 1) > 1):
-        sizes = {dim: size for field in contents.features for dim, size in field.sizes.items()}
+        sizes = contents.sizes
         coord, samples = contents.coords.get(name), contents.sample_dims or ()
         grid = coord.sizes if coord else {name: sizes[name]} if name in sizes else None
         if like and name not in (select or {}):
@@ -87,7 +87,7 @@ def cut(
         # A table keeps its two dimensions, and rows need one to lie along.
         drop = single and contents.named and samples != (name,)
         merged = unused_name("_".join(grid), {*sizes, *contents.coords}) if len(grid) > 1 else None
-        cuts.append(Cut(grid, index, None if drop else merged or next(iter(grid))))
+        cuts.append(Subset(grid, index, None if drop else merged or next(iter(grid))))
         contents = _applied(contents, cuts[-1])
     return contents, cuts, chosen | {"select": chosen["select"] or None}
 
@@ -117,7 +117,7 @@ def _check_grid(
         )
 
 
-def _applied(contents: Contents, cut: Cut) -> Contents:
+def _applied(contents: Contents, cut: Subset) -> Contents:
     grid, index, dim = cut
     samples, coords = contents.sample_dims or (), dict(contents.coords)
     on_samples = not grid.keys().isdisjoint(samples)
@@ -125,7 +125,7 @@ def _applied(contents: Contents, cut: Cut) -> Contents:
         # Without labels, only this says where in the input a row was.
         name = f"{own}_index"
         if on_samples and own not in coords and name not in coords:
-            coords[name] = Field(name, _Counting(size), (own,))
+            coords[name] = Field(name, _Positions(size), (own,))
     names = contents.variables
     are_columns = len(grid) == 1 and dim in coords and not on_samples and not contents.named
     are_columns = are_columns and labels_of(coords[str(dim)]) == names
@@ -141,7 +141,7 @@ def _applied(contents: Contents, cut: Cut) -> Contents:
     return contents
 
 
-def cut_alike(data: Any, cuts: list[Cut]) -> Any:
+def cut_alike(data: Any, cuts: list[Subset]) -> Any:
     """Return an xarray object or a pandas frame as the cuts leave it, or None if it cannot be."""
     for grid, index, dim in cuts:
         (name, *others), places = grid, index[: len(index)]

@@ -1,5 +1,6 @@
-"""Line up the features of new data with those of a fit."""
+"""Line up the features of new data with those of a fit, and compare their units."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,12 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.exceptions import InputError
+from dspherelets.sources.coordinates import is_text, respelled
 from dspherelets.sources.layout import Layout
-from dspherelets.sources.selecting.labels import VARIABLE, is_text, respelled, spread
+from dspherelets.sources.selecting.arranging import VARIABLE, spread
 from dspherelets.sources.wording import listed
 
+# Units that are surely different from each other. Others that differ may be two spellings.
+_UNITS = {
+    "K": "k|kelvin",
+    "°C": "c|celsius",
+    "°F": "f|fahrenheit",
+    "m": "m|meters?|metres?",
+    "Pa": "pa",
+    "hPa": "hpa|mbar|millibars?",
+    "ft": "ft|feet",
+} | {unit: unit for unit in ("km", "cm", "mm", "dbar", "kg", "g")}
 
-class _Key(NamedTuple):
+
+class _LabelPair(NamedTuple):
     """One kind of label, for each feature of the input and of the fit, spelled alike."""
 
     name: str
@@ -20,9 +33,22 @@ class _Key(NamedTuple):
     theirs: list[str]
 
 
-def matched(layout: Layout, fit: Layout) -> Layout:
+def matched(
+    layout: Layout, fit: Layout, name: str, *, chosen: bool, adding: bool
+) -> tuple[Layout, list[str]]:
+    """Return the layout of the input `name` with its features in the fit's order, and notices.
+
+    `chosen` says that the user named the variables, and `adding` that the rows join the fit's.
+    """
+    if not chosen:
+        _check_same_variable(layout, fit)
+    layout = _in_order(layout, fit)
+    return layout, _unit_notices(layout, fit, name, adding=adding) + _position_notices(layout, fit)
+
+
+def _in_order(layout: Layout, fit: Layout) -> Layout:
     """Return `layout` with the `order` that puts its features where the fit had them."""
-    keys: list[_Key] = []
+    keys: list[_LabelPair] = []
     for tier in _tiers(layout, fit):
         keys += tier
         for key in tier:
@@ -46,7 +72,7 @@ def matched(layout: Layout, fit: Layout) -> Layout:
     return replace(layout, order=tuple(where[theirs[i]] for i in fit.order or range(len(theirs))))
 
 
-def check_same_variable(layout: Layout, fit: Layout) -> None:
+def _check_same_variable(layout: Layout, fit: Layout) -> None:
     """Refuse to take a dataset's only variable for the fit's, unasked, if its name is another."""
     own, theirs = layout.variables or (), fit.variables or ()
     if len(own) == len(theirs) == 1 and own != theirs:
@@ -56,7 +82,7 @@ def check_same_variable(layout: Layout, fit: Layout) -> None:
         )
 
 
-def match_notices(layout: Layout, fit: Layout) -> list[str]:
+def _position_notices(layout: Layout, fit: Layout) -> list[str]:
     """Return notices of labels that went unused."""
     notices = []
     labelled = [who for who, each in (("input", layout), ("fit", fit)) if _is_labelled(each)]
@@ -70,7 +96,7 @@ def match_notices(layout: Layout, fit: Layout) -> list[str]:
     return notices
 
 
-def _tiers(layout: Layout, fit: Layout) -> Iterator[list[_Key]]:
+def _tiers(layout: Layout, fit: Layout) -> Iterator[list[_LabelPair]]:
     """Yield the labels that both sides have, the most telling first.
 
     A dimension's own labels come before other names, and those before other numbers, which may
@@ -86,16 +112,16 @@ def _tiers(layout: Layout, fit: Layout) -> Iterator[list[_Key]]:
     if not any(_is_telling(own[mine]) for mine in pairs.values()):
         pairs |= _alike(own, theirs)
     dims = {*layout.feature_dims, *fit.feature_dims, VARIABLE}
-    tiers: list[list[_Key]] = [[], [], [], []]
+    tiers: list[list[_LabelPair]] = [[], [], [], []]
     for fitted, mine in pairs.items():
-        key = _Key(mine or "variable", respelled(own[mine], theirs[fitted]), theirs[fitted])
+        key = _LabelPair(mine or "variable", respelled(own[mine], theirs[fitted]), theirs[fitted])
         rank = 0 if {mine, fitted} & dims else 1 if is_text(key.theirs) else 2
         tiers[rank if _is_telling(key.own) or _is_telling(key.theirs) else 3].append(key)
     yield from tiers
     if layout.named and fit.named and set(layout.feature_dims) == set(fit.feature_dims):
         bare = [dim for dim in fit.feature_dims if dim not in pairs]
         if all(layout.sizes[dim] == fit.sizes[dim] for dim in bare):
-            yield [_Key("", _places(layout, dim), _places(fit, dim)) for dim in bare]
+            yield [_LabelPair("", _places(layout, dim), _places(fit, dim)) for dim in bare]
 
 
 def _columns(layout: Layout, other: Layout) -> dict[str, list[str]]:
@@ -150,7 +176,7 @@ def _places(layout: Layout, dim: str) -> list[str]:
     return spread(np.arange(sizes[dim]).astype(str), [dim], sizes).tolist()
 
 
-def _joined(keys: list[_Key]) -> tuple[list[str], list[str]]:
+def _joined(keys: list[_LabelPair]) -> tuple[list[str], list[str]]:
     """Return one label for each feature of the input, and for each of the fit."""
     sides = [key.own for key in keys], [key.theirs for key in keys]
     own, theirs = ([" / ".join(parts) for parts in zip(*side, strict=True)] for side in sides)
@@ -188,4 +214,55 @@ def _mismatch(layout: Layout, fit: Layout) -> InputError:
     return InputError(
         f"The features differ from the fit's: the input has {layout.describe()}, "
         f"but the fit had {fit.describe()}."
+    )
+
+
+def units_differ(own: str, theirs: str) -> bool | None:
+    """Say whether two units differ, or return None if they may be two spellings of one.
+
+    >>> units_differ("ft", "m"), units_differ("metres", "m"), units_differ("psu", "1e-3")
+    (True, False, None)
+    """
+    if not own or not theirs or own == theirs:
+        return False
+    known = _known_unit(own), _known_unit(theirs)
+    return known[0] != known[1] if all(known) else None
+
+
+def _known_unit(text: str) -> str | None:
+    bare = re.sub(r"^(deg(rees?)?|°)[_ ]?", "", text.strip().lower())
+    return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, bare)), None)
+
+
+def _unit_notices(layout: Layout, fit: Layout, name: str, *, adding: bool) -> list[str]:
+    """Refuse units that differ from the fit's, and return notices of those that may.
+
+    Values that are all in one other unit are refused only when `adding` them to the model.
+    """
+    fitted = dict(fit.units)
+    if len(layout.feature_dims) == len(fit.feature_dims) == 1:
+        fitted.setdefault(layout.feature_dims[0], fitted.get(fit.feature_dims[0], ""))
+    pairs = {n: (own, fitted.get(n, "")) for n, own in layout.units.items()}
+    own, theirs = (str(each.attrs.get("units", "")) for each in (layout, fit))
+    if own and theirs:
+        pairs = {n: pair for n, pair in pairs.items() if n in layout.feature_dims or pair[0] != own}
+        pairs[""] = own, theirs
+    notices = []
+    for what, (own, theirs) in pairs.items():
+        said = f"The input {f'has {what}' if what else 'is'} in {own}, but the fit was in {theirs}."
+        differ = units_differ(own, theirs)
+        if differ and (what or adding):
+            raise InputError(f"{said} Convert {name}, or correct its attribute 'units'.")
+        if differ is not False:
+            notices.append(f"{said} Nothing is converted.")
+    if layout.crs and fit.crs and layout.crs != fit.crs:
+        notices.append(other_system(name, layout.crs, "the fit", fit.crs))
+    return notices
+
+
+def other_system(name: str, own: str, other: str, theirs: str) -> str:
+    """Return the notice of two coordinate systems, which may be two descriptions of one."""
+    return (
+        f"{name} has the coordinate system {own}, but {other} has {theirs}. Nothing is converted, "
+        "so reproject the points if these differ."
     )

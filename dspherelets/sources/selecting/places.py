@@ -22,7 +22,7 @@ _MOST_BITS_KEPT = 2**27
 _TRUTH = {"true": 1, "false": 0}
 
 
-class _Test:
+class _Criterion:
     """Says which values of a coordinate lie in a range, or equal one of some labels."""
 
     def __init__(self, name: str, coord: Coordinate, condition: Condition, falling: bool) -> None:
@@ -96,10 +96,10 @@ class _Test:
         return passing
 
 
-class _Passing:
+class _PassingPlaces:
     """The places, in C order, whose values pass a test. Beyond a size they are found anew."""
 
-    def __init__(self, field: Field, test: _Test) -> None:
+    def __init__(self, field: Field, test: _Criterion) -> None:
         self._coord, self._test = Coordinate(field), test
         self._inner = math.prod(field.shape[1:])
         chunk = field.chunks[0] if field.chunks else 1
@@ -148,14 +148,14 @@ def places_along(name: str, field: Field, condition: Condition) -> tuple[Any, bo
     coord, size = Coordinate(field), math.prod(field.shape)
     is_dim, is_range = field.dims == (name,), isinstance(condition, slice)
     falling = is_dim and size > 1 and coord.dtype.kind != "O" and _is_falling(coord)
-    test = _Test(name, coord, condition, falling)
+    test = _Criterion(name, coord, condition, falling)
     index: Any
     if not field.shape:
         index = range(int(test(coord[...].reshape(1))[0]))
     elif is_dim and size <= _VALUES_AT_A_TIME and (not is_range or coord.dtype.kind == "O"):
         index = _by_label(name, field, condition, test)
     else:
-        index = _Passing(field, test)
+        index = _PassingPlaces(field, test)
     if not len(index):
         raise InputError(
             f"`select` keeps nothing: {shown(name, condition)}, but {_has(name, field)}."
@@ -194,7 +194,7 @@ def _is_falling(coord: Coordinate) -> bool:
     return bool((head[1:] <= head[:-1]).all() and coord[slice(size - 1, size)][0] < head[0])
 
 
-def _by_label(name: str, field: Field, condition: Condition, test: _Test) -> Ints:
+def _by_label(name: str, field: Field, condition: Condition, test: _Criterion) -> Ints:
     values = Coordinate(field)[...]
     if isinstance(condition, slice):
         # Names need not be sorted: a range runs from where one stands to where the other does.

@@ -4,18 +4,26 @@ A writer is a function (rows, path) that writes `StoredRows` to a local file. If
 `cloud`, it is given the rows' `Points` as well.
 """
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from importlib import import_module
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from dspherelets.exceptions import SettingError, StoreError
-from dspherelets.locations.paths import Location, Options, filesystem, public_name, remote_errors
+from dspherelets.locations.paths import (
+    Location,
+    Options,
+    filesystem,
+    local_path,
+    public_name,
+    remote_errors,
+)
 from dspherelets.notices import warn
 from dspherelets.store.exports.clouds import find_points, recorded_inputs
 from dspherelets.store.exports.rows import StoredRows
-from dspherelets.store.exports.targets import whole_file
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job
 from dspherelets.store.single_files import check_target
@@ -70,7 +78,7 @@ def export(
     if fnmatchcase(name, pattern) or name.startswith(f"{pattern}/"):
         warn(f"{name} lies among the files of {pattern}, so a later fit of those may read it too.")
     points = [find_points(rows, inputs, position, storage_options)] if writer.cloud else []
-    with whole_file(output, options) as path:
+    with _whole_file(output, options) as path:
         write(rows, path, *points)
         check_same_job(folder, rows.header["job"])
     return rows
@@ -83,3 +91,23 @@ def _check_free(output: Location, kept: list[str], overwrite: bool, options: Opt
     with remote_errors(name):
         if not overwrite and system.exists(path):
             raise StoreError(f"{name} exists. Choose another name, or pass `overwrite=True`.")
+
+
+@contextmanager
+def _whole_file(target: Location, storage_options: Options) -> Iterator[Path]:
+    """Yield a local path to write to, whose file then replaces `target`.
+
+    Most formats go back to their header at the end, which an object store does not allow.
+    """
+    local = local_path(target)
+    if local:
+        local.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", local and local.parent) as folder:
+        path = Path(folder, "export")
+        yield path
+        if local:
+            path.replace(local)
+        else:
+            system, inner = filesystem(target, storage_options)
+            with remote_errors(public_name(target)):
+                system.put_file(str(path), inner)

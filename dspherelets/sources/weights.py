@@ -1,28 +1,89 @@
-"""Turn the weights of variables, features or places into one weight for each feature of a row."""
+"""Line up the weights of rows with the samples, and those of features with a row."""
 
 import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dspherelets.arrays import Floats
 from dspherelets.exceptions import InputError, SettingError
-from dspherelets.sources.coordinates import Coordinate, labels_of
-from dspherelets.sources.fields import Contents, Field
+from dspherelets.sources.coordinates import Coordinate, labels_of, same_labels
+from dspherelets.sources.fields import Contents, Field, Stored
 from dspherelets.sources.layout import Layout
+from dspherelets.sources.objects.plain_arrays import array_field
+from dspherelets.sources.packing import Packing
 from dspherelets.sources.selecting.arranging import flattening_order
 from dspherelets.sources.views import conformed, taken
 from dspherelets.sources.wording import listed, not_found
 
+# A few roundings in float32, as a share of the greatest weight.
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+# Stored weights up to this many, as on a grid, are looked at when the input is opened.
+_CHEAP_WEIGHTS = 2**22
 
-def parsed(given: Any) -> Any:
+
+def weights_field(given: Any, contents: Contents) -> Field | None:
+    """Return the weights as an array over some or all of the sample dimensions."""
+    if given is None:
+        return None
+    field = contents.weights or _from_python(given, contents)
+    sizes = contents.sample_sizes
+    if field.dims is None or not contents.named:
+        shape = tuple(sizes.values())
+        if field.shape == (math.prod(shape),) and not isinstance(field.values, Stored):
+            field = replace(field, values=field.values.reshape(shape))
+        if field.shape == shape:
+            field = replace(field, dims=tuple(sizes))
+    if not field.is_numeric:
+        raise InputError(f"Weights must be numbers, but {field} holds {field.values.dtype}.")
+    if not field.dims or not field.sizes.items() <= sizes.items():
+        samples = listed(f"{dim}: {size}" for dim, size in sizes.items())
+        raise InputError(
+            f"{field} cannot weight the samples ({samples}): weights need one value for each "
+            "row, or must lie along sample dimensions only."
+        )
+    return _without_negative_zeros(field, contents.named)
+
+
+def _without_negative_zeros(field: Field, named: bool) -> Field:
+    """Raise to 0 the weights that only rounding made negative, as a cosine's at the poles."""
+    is_cheap = isinstance(field.values, np.ndarray) or (
+        named and np.prod(field.shape) <= _CHEAP_WEIGHTS
+    )
+    if not is_cheap or field.values.dtype.kind != "f":
+        return field
+    part = field.take({})
+    weights = Packing.of(field).unpack(part.compute() if field.is_dask else part)
+    least, most = (reduce.reduce(weights, None) for reduce in (np.fmin, np.fmax))
+    if not -_ROUNDING * most <= least < 0:
+        return field
+    return replace(field, values=np.maximum(weights, 0), attrs={}, chunks=None)
+
+
+def _from_python(given: Any, contents: Contents) -> Field:
+    if not hasattr(given, "dims"):
+        return array_field("weights", given)
+    from dspherelets.sources.objects.xarray_objects import field_of
+
+    for dim in set(given.dims) & set(given.coords) & set(contents.coords):
+        own = field_of(dim, given[dim].variable)
+        if not same_labels(own, contents.coords[dim]):
+            raise InputError(
+                f"The weights and the input have different coordinates along {dim!r}; "
+                "align them first, as with weights.reindex_like(data)."
+            )
+    return field_of("weights", given.variable)
+
+
+def parse_feature_weights(given: Any) -> Any:
     """Return what the text of a flag stands for. Anything else is returned as it is.
 
-    >>> parsed("temp=1,salt[depth=50]=4"), parsed("1,2.5"), parsed("thickness")
-    ({'temp': 1.0, 'salt[depth=50]': 4.0}, [1.0, 2.5], 'thickness')
+    >>> list(map(parse_feature_weights, ["temp=1,salt[depth=50]=4", "1,2.5", "thickness"]))
+    [{'temp': 1.0, 'salt[depth=50]': 4.0}, [1.0, 2.5], 'thickness']
     """
     if not isinstance(given, str) or not re.search(r"[,=]|^\s*[\[{]", given):
         return given
@@ -48,7 +109,7 @@ def feature_weights(given: Any, contents: Contents, layout: Layout) -> Floats | 
     if isinstance(given, str):
         weights = _spread(contents.coords[given], contents, layout)
     elif hasattr(given, "dims") and hasattr(given, "variable"):
-        weights = _spread(_aligned(given, contents, layout), contents, layout)
+        weights = _spread(_aligned(given, contents), contents, layout)
     elif isinstance(given, Mapping) or (hasattr(given, "index") and _has_names(given)):
         weights = _by_name(dict(given.items()), contents, layout)
     else:
@@ -87,7 +148,7 @@ def _by_name(given: dict[Any, Any], contents: Contents, layout: Layout) -> Float
     owners = _in_row_order(np.repeat([str(f.name) for f in contents.features], widths), layout)
     if len(layout.variables or ()) == 1:
         owners = np.repeat(layout.variables or (), len(names))
-    sizes = _feature_sizes(contents, layout)
+    sizes = contents.feature_sizes
     for key, value in given.items():
         name = str(key)
         chosen = (names == name) | (owners == name)
@@ -95,7 +156,7 @@ def _by_name(given: dict[Any, Any], contents: Contents, layout: Layout) -> Float
             known = dict.fromkeys([*(layout.variables or ()), *names])
             raise not_found("variable or feature", name, known, "feature_weights")
         if hasattr(value, "dims"):
-            factors = _spread(_aligned(value, contents, layout), contents, layout)
+            factors = _spread(_aligned(value, contents), contents, layout)
             weights *= np.where(chosen | ~chosen.any(), factors, 1)
             continue
         factors = _numbers(value, f"The `feature_weights` of {name!r}")
@@ -112,17 +173,12 @@ def _by_name(given: dict[Any, Any], contents: Contents, layout: Layout) -> Float
     return weights
 
 
-def _feature_sizes(contents: Contents, layout: Layout) -> dict[str, int]:
-    sizes = {dim: size for field in contents.features for dim, size in field.sizes.items()}
-    return {dim: size for dim, size in sizes.items() if dim not in layout.sample_dims}
-
-
-def _aligned(array: Any, contents: Contents, layout: Layout) -> Field:
+def _aligned(array: Any, contents: Contents) -> Field:
     """Return a DataArray at the input's labels, of which it may have more."""
     from dspherelets.sources.objects.xarray_objects import field_of
 
     field = field_of("`feature_weights`", array.variable)
-    for dim in field.sizes.keys() & _feature_sizes(contents, layout).keys():
+    for dim in field.sizes.keys() & contents.feature_sizes.keys():
         if dim in array.coords and dim in contents.coords:
             labels = labels_of(field_of(dim, array[dim].variable))
             places = {label: place for place, label in enumerate(labels)}
@@ -136,7 +192,7 @@ def _aligned(array: Any, contents: Contents, layout: Layout) -> Field:
 
 def _spread(weights: Field, contents: Contents, layout: Layout) -> Floats:
     """Repeat weights along the other dimensions. A variable that lacks theirs weighs 1."""
-    sizes = _feature_sizes(contents, layout)
+    sizes = contents.feature_sizes
     if not (weights.is_numeric and weights.dims and weights.sizes.items() <= sizes.items()):
         raise InputError(
             f"{weights} cannot weigh the features: it must hold numbers along their dimensions "
