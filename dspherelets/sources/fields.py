@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from fsspec import AbstractFileSystem
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.sources.inventory import Inventory
+from dspherelets.sources.inventory import Inventory, inventory_of_file
 
 
 class NoRowsError(InputError):
@@ -31,6 +32,16 @@ class Stored(ABC):
     @abstractmethod
     def inventory(self) -> Inventory:
         """List the files behind the array."""
+
+
+class StoredInFile(Stored):
+    """An array that lies in one file."""
+
+    def __init__(self, system: AbstractFileSystem, path: str) -> None:
+        self._system, self._path = system, path
+
+    def inventory(self) -> Inventory:
+        return inventory_of_file(self._system, self._path)
 
 
 class Categorical:

@@ -81,10 +81,9 @@ def combined(inventories: list[Inventory]) -> Inventory:
     )
 
 
-def inventory_of_files(system: AbstractFileSystem, paths: Iterable[str]) -> Inventory:
-    """Return the inventory of an array that fills whole files."""
-    files = (File.of(str(number), system.info(path)) for number, path in enumerate(paths))
-    return Inventory({"files": files_token(files)}, [])
+def inventory_of_file(system: AbstractFileSystem, path: str) -> Inventory:
+    """Return the inventory of an array that fills a whole file."""
+    return Inventory({"files": files_token([File.of("0", system.info(path))])}, [])
 
 
 def local_file_token(location: str) -> str:
@@ -92,7 +91,7 @@ def local_file_token(location: str) -> str:
     path = local_path(location)
     if not path or not path.is_file():
         return ""
-    return inventory_of_files(LocalFileSystem(), [str(path)]).fingerprint["files"]
+    return inventory_of_file(LocalFileSystem(), str(path)).fingerprint["files"]
 
 
 def walk(system: AbstractFileSystem, root: str) -> Iterator[File]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dspherelets.sources.fields import Field, Stored
-from dspherelets.sources.inventory import inventory_of_files
+from dspherelets.sources.inventory import inventory_of_file
 from dspherelets.sources.selecting.choosing import lone_array
 
 
@@ -23,7 +23,7 @@ class Vectors(Stored):
         return np.frombuffer(raw, self.dtype).reshape(-1, size // 4)[:, 1:][:, box[1]]
 
     def inventory(self):
-        return inventory_of_files(self.system, [self.path])
+        return inventory_of_file(self.system, self.path)
 
 
 def read_file(system, path, selection, like):

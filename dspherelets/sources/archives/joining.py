@@ -20,14 +20,13 @@ from dspherelets.sources.archives.stacking import (
     stacked_values,
     time_units,
 )
-from dspherelets.sources.coordinates import Coordinate
+from dspherelets.sources.coordinates import Coordinate, is_date
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.inventory import File, Inventory, files_token
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.arranging import unused_name
 from dspherelets.sources.selecting.choosing import choose_samples
 from dspherelets.sources.selecting.selection import Selection
-from dspherelets.sources.times import is_date
 from dspherelets.sources.views import conformed
 from dspherelets.sources.wording import listed
 

@@ -11,12 +11,18 @@ import numpy as np
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
 from dspherelets.sources.archives.members import Member
-from dspherelets.sources.coordinates import Coordinate, labels_of, respelled
+from dspherelets.sources.coordinates import (
+    UNITS,
+    Coordinate,
+    TimeAxis,
+    is_time,
+    labels_of,
+    respelled,
+)
 from dspherelets.sources.fields import Contents, Field, Stored, in_memory
 from dspherelets.sources.inventory import Inventory, combined, inventory_of
 from dspherelets.sources.packing import Packing, public_attrs
 from dspherelets.sources.selecting.matching import other_system, units_differ
-from dspherelets.sources.times import UNITS, TimeAxis, is_time
 from dspherelets.sources.views import concatenated, conformed, taken
 from dspherelets.sources.wording import listed
 

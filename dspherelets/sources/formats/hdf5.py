@@ -11,8 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
-from dspherelets.sources.fields import Stored
-from dspherelets.sources.inventory import Inventory, inventory_of_files
+from dspherelets.sources.fields import StoredInFile
 from dspherelets.sources.packing import with_default_fill
 from dspherelets.sources.wording import first_line
 
@@ -62,16 +61,14 @@ def attrs_of(dataset: Any) -> dict[str, Any]:
     return with_default_fill(attrs, dataset.dtype, fill) if fill else attrs
 
 
-class Hdf5Values(Stored):
+class Hdf5Values(StoredInFile):
     """The values of one dataset."""
 
     def __init__(self, system: AbstractFileSystem, path: str, dataset: Any) -> None:
-        self._system, self._path, self._name = system, path, dataset.name
+        super().__init__(system, path)
+        self._name = dataset.name
         self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
 
     def __getitem__(self, box: Box) -> Array:
         with opened(self._system, self._path) as file:
             return np.asarray(file[self._name][box])
-
-    def inventory(self) -> Inventory:
-        return inventory_of_files(self._system, [self._path])

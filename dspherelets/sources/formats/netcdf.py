@@ -13,11 +13,11 @@ from fsspec.implementations.local import LocalFileSystem
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
 from dspherelets.extras import require
-from dspherelets.sources.fields import Contents, Field, Stored
+from dspherelets.sources.fields import Contents, Field, Stored, StoredInFile
 from dspherelets.sources.formats import anndata
 from dspherelets.sources.formats.hdf5 import damage_named, library_lock
 from dspherelets.sources.formats.netcdf_classic import check_length
-from dspherelets.sources.inventory import Inventory, inventory_of_files
+from dspherelets.sources.inventory import Inventory
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.packing import with_default_fill
 from dspherelets.sources.selecting.choosing import (
@@ -63,12 +63,12 @@ def _local(path: str) -> Any:
         ) from error
 
 
-class NetcdfValues(Stored):
+class NetcdfValues(StoredInFile):
     """The values of one variable."""
 
     def __init__(self, system: AbstractFileSystem, path: str, name: str, variable: Any) -> None:
-        self._system, self._path, self._name = system, path, name
-        self.shape = tuple(variable.shape)
+        super().__init__(system, path)
+        self._name, self.shape = name, tuple(variable.shape)
         is_plain = isinstance(variable.datatype, np.dtype)
         self.dtype = variable.datatype if is_plain else np.dtype(object)
 
@@ -82,9 +82,6 @@ class NetcdfValues(Stored):
                     f"A chunk in {self._name}[{place}] of the input is damaged "
                     f"({first_line(error)}). Restore the file from a copy."
                 ) from error
-
-    def inventory(self) -> Inventory:
-        return inventory_of_files(self._system, [self._path])
 
 
 class _Preloaded(Stored):

@@ -10,15 +10,14 @@ from numpy.lib import format as npy_format
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.sources.fields import Contents, Field, Stored
-from dspherelets.sources.inventory import Inventory, inventory_of_files
+from dspherelets.sources.fields import Contents, Field, StoredInFile
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.choosing import lone_array
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import first_line
 
 
-class RawValues(Stored):
+class RawValues(StoredInFile):
     """An uncompressed array that starts `offset` bytes into a file."""
 
     def __init__(
@@ -31,8 +30,8 @@ class RawValues(Stored):
         offset: int = 0,
         fortran: bool = False,
     ) -> None:
-        self._system, self._path, self._offset, self._fortran = system, path, offset, fortran
-        self.shape, self.dtype = shape, dtype
+        super().__init__(system, path)
+        self.shape, self.dtype, self._offset, self._fortran = shape, dtype, offset, fortran
 
     def __getitem__(self, box: Box) -> Array:
         if self._fortran:
@@ -59,9 +58,6 @@ class RawValues(Stored):
         if sum(map(len, runs)) != math.prod(wanted) * self.dtype.itemsize:
             raise InputError("The input's server does not serve parts of a file. Download it.")
         return np.frombuffer(b"".join(runs), self.dtype).reshape(wanted)
-
-    def inventory(self) -> Inventory:
-        return inventory_of_files(self._system, [self._path])
 
 
 def read_file(

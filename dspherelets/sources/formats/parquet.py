@@ -11,9 +11,8 @@ from fsspec import AbstractFileSystem
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.sources.fields import Contents, NoRowsError, Stored
+from dspherelets.sources.fields import Contents, NoRowsError, Stored, StoredInFile
 from dspherelets.sources.formats.text_numbers import text_column
-from dspherelets.sources.inventory import Inventory, inventory_of_files
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.columns import (
     SAMPLE_ROWS,
@@ -73,10 +72,11 @@ class RowGroups:
                     return
 
 
-class ParquetValues(Stored):
+class ParquetValues(StoredInFile):
     """Columns of numbers or one of lists as a matrix."""
 
     def __init__(self, groups: RowGroups, names: list[str]) -> None:
+        super().__init__(groups.system, groups.path)
         self._groups, self._names = groups, names
         types = [groups.schema.field(name).type for name in names]
         self._width = self._list_length() if _is_list(types[0]) else len(names)
@@ -117,14 +117,12 @@ class ParquetValues(Stored):
         part[lengths == 0] = np.nan
         part[lengths != 0] = self._numbers(column.flatten()).reshape(-1, self._width)
 
-    def inventory(self) -> Inventory:
-        return inventory_of_files(self._groups.system, [self._groups.path])
 
-
-class ParquetColumn(Stored):
+class ParquetColumn(StoredInFile):
     """One column as numbers, as times or else as text. If `exact`, it has integers and no gaps."""
 
     def __init__(self, groups: RowGroups, name: str, *, exact: bool = False) -> None:
+        super().__init__(groups.system, groups.path)
         self._groups, self._name, self.shape = groups, name, (groups.n_rows,)
         kind = groups.schema.field(name).type
         if _is_date(kind):
@@ -147,9 +145,6 @@ class ParquetColumn(Stored):
             else:
                 parts.append(column.cast(self._type, safe=False).to_numpy(False))
         return np.concatenate(parts)
-
-    def inventory(self) -> Inventory:
-        return inventory_of_files(self._groups.system, [self._groups.path])
 
 
 def read_file(
@@ -177,9 +172,7 @@ def read_file(
         return ParquetValues(groups, [schema.names[place] for place in places])
 
     table = Table(columns, read, chunk_rows=groups.largest, dates=dates, saved_index=index)
-    contents = table.contents(selection, like)
-    contents.notices[:0] = notices
-    return contents
+    return table.contents(selection, like, notices)
 
 
 def _columns(groups: RowGroups, texts: list[str]) -> list[TableColumn]:

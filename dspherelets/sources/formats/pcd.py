@@ -10,11 +10,9 @@ from dspherelets.sources.fields import Contents
 from dspherelets.sources.formats.point_clouds import (
     binary_cloud,
     cut_short,
-    spooled_contents,
+    spooled_cloud,
     text_points,
 )
-from dspherelets.sources.formats.spool import Spool
-from dspherelets.sources.inventory import inventory_of_files
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.selection import Selection
 
@@ -40,8 +38,9 @@ def read_file(
             raise InputError(f"A PCD file of the kind {storage} is not read. Save it as binary.")
         names = list(record.names or ())
         blocks = text_points(file, n_points, len(names))
-        spool = Spool(blocks, inventory_of_files(system, [path]), selection.n_files)
-    return spooled_contents(spool, names, selection, like)
+        return spooled_cloud(system, path, blocks, names, selection.n_files).contents(
+            selection, like
+        )
 
 
 def _record(header: dict[str, list[str]]) -> np.dtype[np.void]:

@@ -17,11 +17,9 @@ from dspherelets.sources.formats.point_clouds import (
     binary_cloud,
     check_size,
     cut_short,
-    spooled_contents,
+    spooled_cloud,
     text_points,
 )
-from dspherelets.sources.formats.spool import Spool
-from dspherelets.sources.inventory import inventory_of_files
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import first_line, listed
@@ -42,12 +40,12 @@ def read_file(
         if not header.text:
             check_size(system, path, offset + sum(map(_least_bytes, header)))
         if header.text or any(map(_has_lists, [*before, vertex])):
-            blocks = _vertices(file, header)
-            spool = Spool(blocks, inventory_of_files(system, [path]), selection.n_files)
-            return spooled_contents(spool, _scalars(vertex), selection, like)
+            blocks, names = _vertices(file, header), _scalars(vertex)
+            cloud = spooled_cloud(system, path, blocks, names, selection.n_files)
+            return cloud.contents(selection, like)
     offset += sum(map(_least_bytes, before))
-    cloud = binary_cloud(system, path, vertex.count, vertex.dtype(header.byte_order), offset)
-    return cloud.contents(selection, like)
+    record = vertex.dtype(header.byte_order)
+    return binary_cloud(system, path, vertex.count, record, offset).contents(selection, like)
 
 
 def properties(system: AbstractFileSystem, path: str) -> dict[str, np.dtype[Any]]:

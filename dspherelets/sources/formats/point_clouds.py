@@ -10,10 +10,10 @@ from fsspec import AbstractFileSystem
 
 from dspherelets.arrays import Array, Box, Floats
 from dspherelets.exceptions import InputError
-from dspherelets.sources.fields import Contents, NoRowsError, Stored
+from dspherelets.sources.fields import Contents, NoRowsError, Stored, StoredInFile
 from dspherelets.sources.formats.npy import RawValues
 from dspherelets.sources.formats.spool import Spool
-from dspherelets.sources.inventory import Inventory, inventory_of_files
+from dspherelets.sources.inventory import inventory_of_file
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.columns import Table, TableColumn
 from dspherelets.sources.selecting.selection import Selection
@@ -42,10 +42,11 @@ class Cloud(NamedTuple):
         return _table(names, self.n_points, read, self.chunk_rows).contents(selection, like)
 
 
-class _Dimensions(Stored):
+class _Dimensions(StoredInFile):
     """Some dimensions of a cloud as a matrix of float64, or one as a vector of its own type."""
 
     def __init__(self, cloud: Cloud, names: list[str] | str) -> None:
+        super().__init__(cloud.system, cloud.path)
         self._cloud, self._names = cloud, names
         self.shape = (cloud.n_points, *np.shape(names))
         dtype = cloud.dtypes[names] if isinstance(names, str) else np.dtype(np.float64)
@@ -62,9 +63,6 @@ class _Dimensions(Stored):
             for place, column in enumerate(self._cloud.load(part, wanted)):
                 values[start : start + step, place] = column
         return values[:, 0] if isinstance(names, str) else values
-
-    def inventory(self) -> Inventory:
-        return inventory_of_files(self._cloud.system, [self._cloud.path])
 
 
 def _load_records(values: RawValues, rows: slice, names: list[str]) -> list[Array]:
@@ -83,12 +81,12 @@ def binary_cloud(
     )
 
 
-def spooled_contents(
-    spool: Spool, names: list[str], selection: Selection, like: Layout | None
-) -> Contents:
-    """Return the selected dimensions of points that had to be parsed from first to last."""
-    table = _table(names, spool.n_rows, lambda places: spool.columns(places, range(spool.n_rows)))
-    return table.contents(selection, like)
+def spooled_cloud(
+    system: AbstractFileSystem, path: str, blocks: Iterable[Floats], names: list[str], n_files: int
+) -> Table:
+    """Return points that have to be parsed from first to last."""
+    spool = Spool(blocks, inventory_of_file(system, path), n_files)
+    return _table(names, spool.n_rows, lambda places: spool.columns(places, range(spool.n_rows)))
 
 
 def text_points(lines: Iterable[bytes], n_points: int, width: int) -> Iterator[Floats]:

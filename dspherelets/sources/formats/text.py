@@ -22,7 +22,7 @@ from dspherelets.sources.formats.text_rows import (
     read_top,
     split_rows,
 )
-from dspherelets.sources.inventory import inventory_of_files
+from dspherelets.sources.inventory import inventory_of_file
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.choosing import names_selected
 from dspherelets.sources.selecting.columns import Table
@@ -43,7 +43,7 @@ def read_file(
     """Return the selected columns of a text table."""
     notices: list[str] = []
     # Taken first, so that a file which changes while it is parsed does not pass for the same.
-    inventory = inventory_of_files(system, [path])
+    inventory = inventory_of_file(system, path)
     with open_text(system, path) as file:
         top = read_top(file)
         if not any(map(str.strip, top)):
@@ -69,9 +69,7 @@ def read_file(
         return _Dates(values) if places in body.dates else values
 
     columns = [t.column(n, decimal_comma) for t, n in zip(body.tallies, form.names, strict=True)]
-    contents = Table(columns, read, form.named, dates=body.dates).contents(selection, like)
-    contents.notices[:0] = notices
-    return contents
+    return Table(columns, read, form.named, dates=body.dates).contents(selection, like, notices)
 
 
 class _Dates:

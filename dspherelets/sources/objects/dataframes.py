@@ -52,8 +52,7 @@ def read_object(frame: Any, selection: Selection, like: Layout | None) -> Conten
         return values
 
     table = Table(columns, read, named, None if parts is None else max(parts.lengths))
-    contents = table.contents(selection, like)
-    contents.notices[:0] = notices
+    contents = table.contents(selection, like, notices)
     if parts is None:
         contents.coords |= _row_labels(frame.index)
     return contents

@@ -14,6 +14,7 @@ import xarray as xr
 from xarray.backends import AbstractDataStore
 
 from dspherelets.locations.paths import local_path, public_name
+from dspherelets.sources.coordinates import is_time
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.formats.netcdf_classic import check_length
 from dspherelets.sources.inventory import local_file_token, token
@@ -32,7 +33,6 @@ from dspherelets.sources.selecting.choosing import (
 )
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.source import Source
-from dspherelets.sources.times import is_time
 
 
 def read_object(data: Any, selection: Selection, like: Layout | None) -> Contents:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from dspherelets.arrays import Array
-from dspherelets.sources.coordinates import Coordinate, labels_of, texts_of
+from dspherelets.sources.coordinates import Coordinate, is_time, labels_of, texts_of
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.layout import Layout, place_name
 from dspherelets.sources.packing import public_attrs
-from dspherelets.sources.times import is_time
 
 _KEPT_ATTRS = ("units", "long_name", "standard_name")
 

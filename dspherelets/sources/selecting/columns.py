@@ -79,12 +79,14 @@ class Table(NamedTuple):
     dates: Sequence[int] | None = None
     saved_index: Sequence[int] = ()
 
-    def contents(self, selection: Selection, like: Layout | None) -> Contents:
-        """Return the columns that a selection picks."""
+    def contents(
+        self, selection: Selection, like: Layout | None, notices: Sequence[str] = ()
+    ) -> Contents:
+        """Return the columns that a selection picks, after the reader's own `notices`."""
         refuse_options(selection, "a table", "group")
         places = {column.name: place for place, column in enumerate(self.columns)}
         check_named(selection, places, "column")
-        select, notices = selection.select or {}, list[str]()
+        select, notices = selection.select or {}, list(notices)
         for name in select.keys() - {*places, "sample", "feature", "file"}:
             raise not_found("column", name, places, "`select`")
         names = wanted_names(selection, like, places, "column") or self.features

@@ -10,13 +10,12 @@ import numpy as np
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.sources.coordinates import Coordinate, labels_of
+from dspherelets.sources.coordinates import Coordinate, is_date, is_time, labels_of
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.arranging import unused_name
 from dspherelets.sources.selecting.conditions import Condition, conditions_json, conditions_of
 from dspherelets.sources.selecting.places import places_along, places_by_position
-from dspherelets.sources.times import is_date, is_time
 from dspherelets.sources.views import conformed, taken
 from dspherelets.sources.wording import listed, not_found
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import InputError
-from dspherelets.sources.coordinates import Coordinate, labels_of
+from dspherelets.sources.coordinates import Coordinate, TimeAxis, is_date, is_time, labels_of
 from dspherelets.sources.fields import Field
 from dspherelets.sources.selecting.conditions import Condition, Label, shown
-from dspherelets.sources.times import TimeAxis, is_date, is_time
 from dspherelets.sources.wording import listed
 
 _VALUES_AT_A_TIME = 2**20

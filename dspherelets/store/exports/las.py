@@ -33,7 +33,7 @@ def write_laz(rows: StoredRows, path: Path, points: Points) -> None:
 def write_las(rows: StoredRows, path: Path, points: Points, *, compress: bool = False) -> None:
     """Write the points with their attributes, and each column of the outputs."""
     series = [*points.labels(), *rows.outputs]
-    base = _Copied(points) if isinstance(points, ScanPoints) else _Made(points)
+    base = _CopiedRecords(points) if isinstance(points, ScanPoints) else _NewRecords(points)
     header = base.header
     standard = [*"xyz", *header.point_format.standard_dimension_names]
     columns = [(name, one) for one in series for name in one.columns]
@@ -108,7 +108,7 @@ def _place(record: Any, header: Any, position: Floats, rows: Any = ...) -> None:
         record.array[axis][rows] = values
 
 
-class _Copied:
+class _CopiedRecords:
     """Records that are the input's own, under the header of its file with the most attributes."""
 
     def __init__(self, points: ScanPoints) -> None:
@@ -163,7 +163,7 @@ def _is_index(record: Any) -> bool:
     return record.user_id == "copc" or (record.user_id, record.record_id) == ("LAStools", 30)
 
 
-class _Made:
+class _NewRecords:
     """Records for an input of another format, with the finest scale that spans its points."""
 
     def __init__(self, points: Points) -> None:
