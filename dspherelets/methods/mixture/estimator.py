@@ -181,7 +181,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         selection, running = split_keywords(
             keywords, Selection, RunOptions, without=("label", "n_files")
         )
-        own = {"points": points, "random_state": seed_from(self.random_state)}
+        own: dict[str, Any] = {"points": points, "random_state": seed_from(self.random_state)}
         # A subclass may have further parameters.
         settings = MixtureSettings(**{name: getattr(self, name) for name in _PARAMETERS} | own)
         job = plan_mixture(X, store, settings, selection, running)
