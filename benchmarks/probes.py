@@ -121,7 +121,9 @@ def larger_than_memory(store: str, output: str, limit: str) -> dict:
         watcher = threading.Thread(target=watch, args=[{n: psutil.Process(pids[n]) for n in pids}])
         watcher.start()
         settings = {"manifold_dim": 2, "max_depth": 10, "points": False}
-        plan = plan_fit(store, output, Settings(**settings), Selection(), RunOptions()).outline()
+        plan = plan_fit(
+            store, output, Settings(**settings), Selection(), RunOptions()
+        ).job.outline()
         try:
             dspherelets.fit(store, output, overwrite=True, **settings)
         finally:
@@ -134,7 +136,9 @@ def planning() -> dict:
     """Plan 10^10 × 32 rows from metadata, and build every graph of every pass."""
     with tempfile.TemporaryDirectory() as scratch:
         zarr.create_array(f"{scratch}/in", shape=(10**10, 32), chunks=(2**18, 32), dtype="f4")
-        job = plan_fit(f"{scratch}/in", f"{scratch}/out", Settings(2), Selection(), RunOptions())
+        job = plan_fit(
+            f"{scratch}/in", f"{scratch}/out", Settings(2), Selection(), RunOptions()
+        ).job
         scan = Scan(job.source, job.plan, Checkpoints())
         graphs = (
             scan.graph(tasks.opaque(None), part) for _ in job.passes for part in scan.ranges(0)

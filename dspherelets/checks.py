@@ -1,23 +1,14 @@
-"""Take keywords, check their values, and name the keyword when one is wrong."""
+"""Check the values of keywords, and name the keyword when one is wrong."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.utils import parse_bytes
 
 from dspherelets.exceptions import SettingError
-
-T = TypeVar("T")
-
-
-def take(cls: Callable[..., T], keywords: Mapping[str, Any]) -> T:
-    """Build a dataclass from those of the keywords that are its fields."""
-    names = [field.name for field in fields(cls) if field.name in keywords]  # type: ignore[arg-type]
-    return cls(**{name: keywords[name] for name in names})
 
 
 def several(value: Any) -> list[Any]:

@@ -50,19 +50,18 @@ def fit(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> 
     A glob, a folder or several files are joined. OUTPUT is a Zarr store. Run the same command
     again to resume a job that was stopped.
     """
-    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline
-    from dspherelets.cli.session import session
+    from dspherelets.cli.session import session, split_flags
     from dspherelets.cli.summary import print_fit
     from dspherelets.fitting.fitting import plan_fit, run_fit
     from dspherelets.fitting.settings import Settings
     from dspherelets.sources import Selection
 
-    settings, selection = take(Settings, given), take(Selection, given)
+    settings, selection = split_flags(given, Settings, Selection)
     with session(given, dry_run=dry_run) as running:
-        job = plan_fit(source, store, settings, selection, running)
+        plan = plan_fit(source, store, settings, selection, running)
         if dry_run:
-            print_outline(job.outline(), as_json=as_json)
+            print_outline(plan.job.outline(), as_json=as_json)
             return
-        result = run_fit(job, settings)
-    print_fit(result.header, result.groups["errors"], as_json=as_json)
+        result = run_fit(plan)
+    print_fit(result.record, result.errors, as_json=as_json)

@@ -52,23 +52,27 @@ def _findings(folder: Any, header: Mapping[str, Any]) -> Callable[..., None] | N
     from dspherelets.cli.mixture import print_mixture
     from dspherelets.cli.study import print_study
     from dspherelets.cli.summary import print_fit
+    from dspherelets.store.fits.storage import read_errors
     from dspherelets.store.tables import read_table
 
     if header["dspherelets"] == "mixture":
         from dspherelets.methods.mixture.posterior import Posterior
 
         return partial(print_mixture, Posterior.read(folder))
-    print_errors: Any = {"fit": print_fit, "study": print_study}.get(header["dspherelets"])
-    return partial(print_errors, header, read_table(folder, "errors")) if print_errors else None
+    if header["dspherelets"] == "fit":
+        return partial(print_fit, *read_errors(folder))
+    is_study = header["dspherelets"] == "study"
+    return partial(print_study, header, read_table(folder, "errors")) if is_study else None
 
 
-def _print_csv(header: Mapping[str, Any], errors: Mapping[str, Any]) -> None:
+def _print_csv(header: dict[str, Any], errors: Mapping[str, Any]) -> None:
     """Print a line for each level and kind. No name from the data is in it to become a formula."""
+    from dspherelets.store.fits.record import Record
     from dspherelets.store.tables import as_dataset
 
     table = as_dataset(errors)
     table = table[sorted(table.data_vars)]
     if header["dspherelets"] == "fit":
-        table["recommended"] = table.level == header["model"]["recommended_level"]
+        table["recommended"] = table.level == Record(header).findings.recommended_level
     frame = table.to_dataframe([key for key in _KEYS if key in table.dims])
     click.echo(frame.to_csv(lineterminator="\n"), nl=False)

@@ -32,10 +32,9 @@ def project(
     INPUT's features are selected as the fit's were, unless options say otherwise.
     With no cut given, the model's default one is used.
     """
-    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline, print_record
-    from dspherelets.cli.session import session
-    from dspherelets.model.cut import Cut
+    from dspherelets.cli.session import session, split_flags
+    from dspherelets.model.cuts import Cut
     from dspherelets.model.projecting import (
         ProjectionSettings,
         plan_projection,
@@ -44,8 +43,7 @@ def project(
     from dspherelets.sources import Selection
     from dspherelets.store.header import read_header
 
-    cut, selection = take(Cut, given), take(Selection, given)
-    settings = take(ProjectionSettings, given)
+    cut, settings, selection = split_flags(given, Cut, ProjectionSettings, Selection)
     with session(given, dry_run=dry_run) as running:
         projection = plan_projection(model, source, store, cut, settings, selection, running)
         job = projection.job

@@ -54,13 +54,14 @@ def study(
     INPUT is anything that fit reads. OUTPUT is a Zarr store that gets the errors at every level.
     Each fold reads the input at most four times, however many settings are compared.
     """
-    from dspherelets.checks import take
     from dspherelets.cli.printing import print_outline
-    from dspherelets.cli.session import session
+    from dspherelets.cli.session import session, split_flags
+    from dspherelets.fitting.settings import Settings
     from dspherelets.methods.study import Design, plan_study, run_study
     from dspherelets.sources import Selection
 
-    design, selection = Design(manifold_dim, split, folds, given), take(Selection, given)
+    common, selection = split_flags(given | {"manifold_dim": 1}, Settings, Selection)
+    design = Design(manifold_dim, split, folds, common)
     with session(given, dry_run=dry_run) as running:
         job = plan_study(source, store, design, selection, running)
         if dry_run:

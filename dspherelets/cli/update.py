@@ -22,14 +22,16 @@ def update(model: str, source: Any, store: str, dry_run: bool, as_json: bool, **
     Conditions on time, file or position do not hold again.
     """
     from dspherelets.cli.printing import print_outline
-    from dspherelets.cli.session import session
+    from dspherelets.cli.session import session, split_flags
     from dspherelets.cli.summary import print_fit
-    from dspherelets.fitting.update.updating import plan_update, run_update
+    from dspherelets.fitting.update.updating import UpdateOutputs, plan_update, run_update
+    from dspherelets.sources import Selection
 
+    asked, selection = split_flags(given, UpdateOutputs, Selection)
     with session(given, dry_run=dry_run) as running:
-        plan = plan_update(model, source, store, given, running)
+        plan = plan_update(model, source, store, asked, selection, running)
         if dry_run:
             print_outline(plan.job.outline(), as_json=as_json)
             return
         result = run_update(plan)
-    print_fit(result.header, result.groups["errors"], as_json=as_json)
+    print_fit(result.record, result.errors, as_json=as_json)

@@ -1,61 +1,44 @@
 """`fit`: from an input to a model, and to a result store."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from dspherelets import defaults
-from dspherelets.checks import take
 from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting import sizing, tabulating
 from dspherelets.fitting.settings import Settings
-from dspherelets.fitting.stages import Fitted, fit_trials, passes_for
-from dspherelets.locations.paths import Location, Options
+from dspherelets.fitting.sizing import Trial
+from dspherelets.fitting.trunk import fit_trunks, passes_for
+from dspherelets.keywords import split_keywords
+from dspherelets.locations.paths import Location
+from dspherelets.model.cuts import warn_if_unmet
 from dspherelets.model.holdouts import holdout_rule
 from dspherelets.model.model import Model
-from dspherelets.model.result import FitResult
+from dspherelets.model.region import Region
 from dspherelets.model.row_output import Outputs, Query
 from dspherelets.model.writing import write_points
-from dspherelets.sources import Layout, Selection, Source, open_source
+from dspherelets.sources import Selection, Source, open_source
+from dspherelets.store.fits.parts import Fit
+from dspherelets.store.fits.record import Record
+from dspherelets.store.fits.storage import read_fit, write_fit
 from dspherelets.store.points import Columns, output_row_bytes
+
+#: Fields of the declarations that are no keywords of a fit.
+NOT_KEYWORDS = ("fold", "label", "n_files")
+
+
+class PlannedFit(NamedTuple):
+    """A fit that has been checked and sized."""
+
+    job: Job
+    trial: Trial
 
 
 def fit(
-    source: Any,
-    store: Location | None = None,
-    *,
-    manifold_dim: int | str,
-    max_depth: int | None = None,
-    min_samples_leaf: int | None = None,
-    split: str = defaults.SPLIT,
-    kinds: Sequence[str] | str | None = None,
-    holdout: float = defaults.HOLDOUT,
-    holdout_dim: str | None = None,
-    holdout_span: int = defaults.HOLDOUT_SPAN,
-    random_state: int = defaults.RANDOM_STATE,
-    group: str | None = None,
-    variables: Sequence[str] | None = None,
-    sample_dims: Sequence[str] | None = None,
-    sample_axes: Sequence[int] | None = None,
-    select: Mapping[str, Any] | None = None,
-    weights: Any = None,
-    feature_weights: Any = None,
-    missing: str = defaults.MISSING,
-    missing_value: float | Sequence[float] | None = None,
-    outliers: str = defaults.OUTLIERS,
-    standardize: bool = False,
-    tolerance: float | None = None,
-    pieces: int | str | None = None,
-    max_error: float | None = None,
-    points: bool | str = defaults.POINTS,
-    levels: Sequence[int] | str | None = None,
-    outputs: Sequence[str] | None = None,
-    noise: float | None = None,
-    memory_limit: int | str | None = None,
-    overwrite: bool = False,
-    checkpoint_rows: int | None = None,
-    storage_options: Options = None,
-    output_storage_options: Options = None,
+    source: Any, store: Location | None = None, *, manifold_dim: int | str, **keywords: Any
 ) -> Model:
     """Fit planes and spheres in every cell of a tree, and measure their errors.
 
@@ -71,6 +54,9 @@ def fit(
         finished one. Without a store the model stays in memory and has no per-row outputs.
     manifold_dim : int or "auto"
         The dimension d of the pieces, below p. "auto" estimates it from a sample.
+
+    Other Parameters
+    ----------------
     max_depth : int, optional
         The last level, at most 20. By default the deepest that the rows can fill, at most 12.
     min_samples_leaf : int, optional
@@ -79,13 +65,13 @@ def fit(
         How cells are cut.
     kinds : "all" or list of str, optional
         Further kinds of piece beside planes and spheres. "all" adds "quadratic".
-    holdout : float
+    holdout : float, default 0.1
         The share of rows that is kept out of the fit to measure the test error.
     holdout_dim : str, optional
         Hold out whole steps along this sample dimension, such as times, instead of rows.
-    holdout_span : int
+    holdout_span : int, default 1
         The consecutive steps along `holdout_dim` that are held out together.
-    random_state : int
+    random_state : int, default 0
         Seeds the holdout and the sample that the tree is grown on.
     group, variables : str, list of str, optional
         The group of a store, and the arrays or columns in it, that hold the features.
@@ -108,7 +94,7 @@ def fit(
         Give each feature mean 0 and variance 1. Errors are then in those units.
     tolerance, pieces, max_error : float, int or "auto", float, optional
         Make an adaptive cut the model's default, in place of the recommended level. See `Model`.
-    points : bool or "compact"
+    points : bool or "compact", default True
         Write the per-row outputs. "compact" keeps only each row's node, residual and d
         coordinates at the default cut, in 4 d + 8 bytes.
     levels : list of int or "all", optional
@@ -149,39 +135,37 @@ def fit(
     >>> round(float(model.nodes.radius.sel(node=0, kind="best")), 2)
     1.0
     """
-    given = locals()
-    settings = take(Settings, given)
-    job = plan_fit(source, store, settings, take(Selection, given), take(RunOptions, given))
-    return Model(run_fit(job, settings))
+    keywords["manifold_dim"] = manifold_dim
+    given = split_keywords(keywords, Settings, Selection, RunOptions, without=NOT_KEYWORDS)
+    return Model(run_fit(plan_fit(source, store, *given)))
 
 
 def plan_fit(
     data: Any, store: Location | None, settings: Settings, selection: Selection, options: RunOptions
-) -> Job:
+) -> PlannedFit:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=options.storage_options)
-    layout, d = source.layout, sizing.planned_dim(settings, source)
-    settings.check_shape(layout.n_rows, layout.n_features)
-    depth = sizing.largest_sizes(settings, source).max_depth
+    trial = Trial.of(settings, source)
     if store is None and settings.outputs:
         raise SettingError(
             "`outputs` are written to a `store`. Give one, or call the model's methods."
         )
+    depth, passes = trial.sizes.max_depth, passes_for(trial)
     outputs = {} if store is None else settings.stored_outputs(depth)
-    columns = columns_for(outputs, source, d, depth, settings.dense_levels(depth))
-    passes = passes_for(settings, layout.n_features, settings.least_dim)
+    columns = columns_for(outputs, source, trial.manifold_dim, depth, settings.dense_levels(depth))
     record = {name: value for name, value in vars(settings).items() if name != "fold"}
-    return Job(
+    job = Job(
         "fit",
         source,
         store,
         record | selection_record(source, selection),
-        sizing.fit_demand([settings], source, output_row_bytes(layout, columns)),
+        sizing.fit_demand([trial], output_row_bytes(source.layout, columns)),
         options,
         passes=[*passes, "write"] if columns else passes,
         columns=columns,
-        other_output_bytes=sizing.model_bytes(settings, source),
+        other_output_bytes=sizing.model_bytes(trial),
     )
+    return PlannedFit(job, trial)
 
 
 def columns_for(
@@ -191,48 +175,33 @@ def columns_for(
     return {n: one.column(source.dtype, manifold_dim, depth, dense) for n, one in outputs.items()}
 
 
-def run_fit(job: Job, settings: Settings) -> FitResult:
+def run_fit(plan: PlannedFit) -> Fit:
     """Run, resume or load a planned fit."""
+    job, settings = plan.job, plan.trial.settings
     with job.start() as work:
         if work is None:
             assert job.folder is not None
-            return FitResult.read(job.folder)
+            return read_fit(job.folder)
         with work.scan.checkpoints.clock("tables"):
-            [fitted] = fit_trials(work.scan, [settings])
+            [trunk] = fit_trunks(work.scan, [plan.trial])
             # Levels that were asked for by number are there even if the tree stops above them.
             asked = settings.levels if isinstance(settings.levels, list) else []
-            depth = max([settings.max_depth or 0, *asked])
-            result = make_result(work, fitted, settings, job.source.layout, depth)
-            del fitted
-        return publish(work, result, settings)
+            depth, names = max([settings.max_depth or 0, *asked]), job.source.layout.feature_names()
+            fit = tabulating.make_fit(trunk, work.header, names, settings.cut.given, depth)
+            del trunk
+        return publish(work, fit, settings)
 
 
-def make_result(
-    work: StartedJob, fitted: Fitted, settings: Settings, layout: Layout, depth: int
-) -> FitResult:
-    """Return a fit's arrays as tables in memory, with errors down to `depth` at least."""
-    judged, facts = tabulating.judged_tables(fitted, depth)
-    tables = tabulating.all_tables(fitted, judged, layout.feature_names())
-    facts["cut"] = settings.cut.given or {"level": facts["recommended_level"]}
-    header = work.header | {"rows": fitted.overview.counts._asdict(), "model": facts}
-    return FitResult(header, tables, None)
-
-
-def publish(work: StartedJob, result: FitResult, settings: Settings) -> FitResult:
+def publish(work: StartedJob, fit: Fit, settings: Settings) -> Fit:
     """Write the tables and the per-row outputs if the job has a store, and finish it."""
-    result.warn_if_unmet(settings.cut, defaults.KIND)
+    region, inputs, depth = Region(fit), fit.record.inputs, fit.errors.depth
+    warn_if_unmet(region, settings.cut, defaults.KIND)
     if output := work.output:
-
-        def write_tables() -> None:
-            for name, table in result.groups.items():
-                output.write_table(name, table)
-
-        output.checkpoints.stage("tables", write_tables)
-        if outputs := settings.stored_outputs(result.depth):
-            holdout = holdout_rule(vars(settings), result.last_layout, len(result.inputs) - 1)
-            dense = settings.dense_levels(result.depth)
-            query = Query(result, noise=settings.noise, dense=dense, holdout=holdout)
+        output.checkpoints.stage("tables", partial(write_fit, output, fit))
+        if outputs := settings.stored_outputs(depth):
+            holdout = holdout_rule(vars(settings), inputs[-1].layout, len(inputs) - 1)
+            dense = settings.dense_levels(depth)
+            query = Query(region, noise=settings.noise, dense=dense, holdout=holdout)
             write_points(work.scan, output, query, outputs)
-    found = {name: value for name, value in result.header.items() if name not in work.header}
-    result.header, result.folder = work.finish(found), output.folder if output else None
-    return result
+    found = {name: value for name, value in fit.record.header.items() if name not in work.header}
+    return replace(fit, record=Record(work.finish(found)), folder=output.folder if output else None)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting.cautions import (
@@ -16,14 +15,16 @@ from dspherelets.fitting.cautions import (
 )
 from dspherelets.fitting.passes import Screening
 from dspherelets.fitting.settings import Settings
-from dspherelets.fitting.sizing import Sizes, choose_sizes, largest_sizes, planned_dim
+from dspherelets.fitting.sizing import Sizes, Trial, choose_sizes
 from dspherelets.fitting.stray_rows import Strays
-from dspherelets.fitting.survey import Counts, Surveyed, run_survey
+from dspherelets.fitting.survey import Surveyed, run_survey
 from dspherelets.geometry.cells.moments import Anchors, place_anchors, sketch_rank
 from dspherelets.geometry.density.filler import Fillers, fit_fillers
 from dspherelets.geometry.tree.growth import grow_tree
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.notices import warn
+from dspherelets.store.fits.parts import KeptRows
+from dspherelets.store.fits.record import Counts
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +38,8 @@ class Overview(NamedTuple):
 
     counts: Counts
     screening: Screening
-    shown_positions: Ints  # a few of the sample's rows, which the result keeps
-    shown_rows: Array  # with their gaps filled
-    held_out: Array  # a uniform sample of held-out rows in fitted coordinates, with NaN in gaps
-    held_out_positions: Ints
-    held_out_weights: Floats
+    shown: KeptRows  # a few of the sample's rows, with their gaps filled
+    held_out: KeptRows  # with their gaps
     strays: Strays
     fillers: Fillers | None = None  # if the rows that the tree was grown on had gaps
 
@@ -62,7 +60,7 @@ class Partition(NamedTuple):
     sizes: Sizes
     tree: Tree
     anchors: Anchors
-    dimension_range: tuple[int, int] | None = None  # what the estimate allows, if d was estimated
+    dimension_range: Sequence[int] | None = None  # what the estimate allows, if d was estimated
 
 
 def shown_sample_size(n_features: int) -> int:
@@ -70,11 +68,11 @@ def shown_sample_size(n_features: int) -> int:
     return min(_SHOWN_ROWS, _SHOWN_VALUES // n_features)
 
 
-def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, list[Partition]]:
+def survey_and_grow(scan: Scan, trials: Sequence[Trial]) -> tuple[Overview, list[Partition]]:
     """Run the survey, and grow each trial's tree on its sample."""
-    settings, holdout = trials[0], trials[0].holdout_rule(scan.source.layout)
+    settings, holdout = trials[0].settings, trials[0].holdout
     # A smaller sample is part of a larger one, so the largest survey serves every trial.
-    quota = max(largest_sizes(trial, scan.source).quota for trial in trials)
+    quota = max(trial.sizes.quota for trial in trials)
     surveyed = run_survey(
         scan,
         holdout,
@@ -86,7 +84,7 @@ def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, l
     counts, features, held = surveyed.counts, surveyed.features, surveyed.held_sample
     p = len(features.scale)
     for trial in trials:
-        trial.check_shape(surveyed.training_rows, p, "rows left for training")
+        trial.settings.check_shape(surveyed.training_rows, p, "rows left for training")
     warn_of_heavy_rows(surveyed)
     warn_of_repeated_rows(surveyed)
 
@@ -94,25 +92,23 @@ def survey_and_grow(scan: Scan, trials: Sequence[Settings]) -> tuple[Overview, l
     fillers = None
     if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
         surveyed, screening, fillers = _with_filler(scan, trials, surveyed, screening)
-    partitions = [_partition(scan, trial, surveyed) for trial in trials]
+    partitions = [_partition(scan, trial.settings, surveyed) for trial in trials]
     positions, shown = surveyed.rows(shown_sample_size(p))
     warn_of_unlike_scales(shown)
-    held_out = features.prepare(held.values), held.positions, held.weights
-    overview = Overview(counts, screening, positions, shown, *held_out, surveyed.strays, fillers)
+    kept = KeptRows(positions, shown, np.ones(len(shown)))
+    held_out = KeptRows(held.positions, features.prepare(held.values), held.weights)
+    overview = Overview(counts, screening, kept, held_out, surveyed.strays, fillers)
     return overview, partitions
 
 
 def _with_filler(
-    scan: Scan, trials: Sequence[Settings], surveyed: Surveyed, screening: Screening
+    scan: Scan, trials: Sequence[Trial], surveyed: Surveyed, screening: Screening
 ) -> tuple[Surveyed, Screening, Fillers]:
     """Learn from the sample how to fill gaps, and fill its own."""
     sample, counts = surveyed.sample, surveyed.counts
-    X, d = (
-        surveyed.features.prepare(sample.values),
-        max(planned_dim(t, scan.source) for t in trials),
-    )
+    X, d = surveyed.features.prepare(sample.values), max(trial.manifold_dim for trial in trials)
     weights = sample.weights / sample.weights.mean()
-    fillers = fit_fillers(X, d, trials[0].random_state, scan.spread, weights)
+    fillers = fit_fillers(X, d, trials[0].settings.random_state, scan.spread, weights)
     filler = fillers.likeliest
     [filled] = scan.spread(lambda part: (filler.fill(part, plausibly=True),), X)
     # The rows that were not sampled are empty, stray or of no weight, and may be all gaps.

@@ -8,13 +8,10 @@ from dspherelets import checks, defaults
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.geometry.pieces.family import Family
 from dspherelets.geometry.pieces.registry import FAMILIES, families_for, kinds_of
-from dspherelets.geometry.rows.holdout import Holdout
-from dspherelets.model.cut import Cut
-from dspherelets.model.holdouts import holdout_rule
+from dspherelets.model.cuts import Cut
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.model.row_output import Outputs
 from dspherelets.model.surface_outputs import check_outputs, surface_kind
-from dspherelets.sources import Layout
 
 SPLITS = ("two-means", "pca", "cube", "metis", "cover-tree")
 MAX_DEPTH = 20
@@ -113,10 +110,6 @@ class Settings:
     def stored_outputs(self, depth: int) -> Outputs:
         """Return the per-row outputs to write."""
         return stored_outputs(self.points, self.outputs, self.dense_levels(depth))
-
-    def holdout_rule(self, layout: Layout) -> Holdout:
-        """Return the rule that says which rows are held out."""
-        return holdout_rule(vars(self), layout)
 
     def check_shape(self, n_rows: int, n_features: int, rows_are: str = "rows") -> None:
         """Refuse data of a size that cannot be fitted."""

@@ -8,8 +8,10 @@ from dspherelets.engine.plan import Demand
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import held_sample_size
 from dspherelets.geometry.cells.moments import sketch_rank
+from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import split_bytes
+from dspherelets.model.holdouts import holdout_rule
 from dspherelets.sources import Source
 
 _DEEPEST_DEFAULT = 12
@@ -53,19 +55,33 @@ def choose_sizes(
     return Sizes(depth, leaf, quota, sample, smallest)
 
 
-def largest_sizes(settings: Settings, source: Source) -> Sizes:
-    """Return sizes that no outcome of the survey exceeds."""
-    layout = source.layout
-    return choose_sizes(
-        settings, layout.n_rows, layout.n_rows, layout.n_features, settings.least_dim
-    )
+class Trial(NamedTuple):
+    """One fit's settings, and all that follows from them and the input's shape."""
 
+    settings: Settings
+    holdout: Holdout
+    n_rows: int
+    n_features: int
+    value_bytes: int
+    scaled: bool  # whether fitted coordinates are a copy of the rows
+    manifold_dim: int  # the one to plan for
+    sizes: Sizes  # which no outcome of the survey exceeds
 
-def planned_dim(settings: Settings, source: Source) -> int:
-    """Return the manifold dimension to plan for."""
-    if settings.manifold_dim == "auto":
-        return min(_DIMENSION_PLANNED_FOR_AUTO, source.layout.n_features - 1)
-    return settings.manifold_dim
+    @classmethod
+    def of(cls, settings: Settings, source: Source) -> "Trial":
+        """Check the settings against an input."""
+        n, p, d = source.layout.n_rows, source.layout.n_features, settings.manifold_dim
+        settings.check_shape(n, p)
+        return cls(
+            settings,
+            holdout_rule(vars(settings), source.layout),
+            n,
+            p,
+            source.dtype.itemsize,
+            scaled=settings.standardize or source.feature_weights is not None,
+            manifold_dim=min(_DIMENSION_PLANNED_FOR_AUTO, p - 1) if d == "auto" else d,
+            sizes=choose_sizes(settings, n, n, p, settings.least_dim),
+        )
 
 
 def most_leaves(settings: Settings, sizes: Sizes) -> int:
@@ -74,10 +90,10 @@ def most_leaves(settings: Settings, sizes: Sizes) -> int:
     return leaves if settings.split == "cover-tree" else min(leaves, 2**sizes.max_depth)
 
 
-def model_bytes(settings: Settings, source: Source) -> int:
+def model_bytes(trial: Trial) -> int:
     """Return about the largest size of the stored tables."""
-    d, p = planned_dim(settings, source), source.layout.n_features
-    leaves = most_leaves(settings, largest_sizes(settings, source))
+    settings, d, p = trial.settings, trial.manifold_dim, trial.n_features
+    leaves = most_leaves(settings, trial.sizes)
     axes = d + 1 + _further_axes(settings, d, p)
     node = (axes + 5) * p + 7 * d + 40 + 2 * _family_sums(settings, d, p)
     return 8 * leaves * (2 * node + (sketch_rank(p, d, leaves) or p // 2 + 2) * p)
@@ -91,9 +107,9 @@ def _family_sums(settings: Settings, d: int, p: int) -> int:
     return sum(math.prod(family.sums_shape(d, p)) for family in settings.families)
 
 
-def fit_demand(trials: Sequence[Settings], source: Source, output_row: int = 0) -> Demand:
+def fit_demand(trials: Sequence[Trial], output_row: int = 0) -> Demand:
     """Return the memory that fits need which share their passes."""
-    demands = [_one_demand(trial, source) for trial in trials]
+    demands = [_one_demand(trial) for trial in trials]
     largest = max(demands, key=lambda demand: demand.sums)
     remedies = [largest.remedy, "compare fewer settings at once" * (len(trials) > 1)]
     return largest._replace(
@@ -107,14 +123,13 @@ def fit_demand(trials: Sequence[Settings], source: Source, output_row: int = 0) 
     )
 
 
-def _one_demand(settings: Settings, source: Source) -> Demand:
-    p, d, item = source.layout.n_features, planned_dim(settings, source), source.dtype.itemsize
-    sizes = largest_sizes(settings, source)
+def _one_demand(trial: Trial) -> Demand:
+    settings, holdout, n, p, item, scaled, d, sizes = trial
     leaves = most_leaves(settings, sizes)
     rank = sketch_rank(p, d, leaves)
-    roles = 1 + settings.holdout_rule(source.layout).batches
+    roles = 1 + holdout.batches
 
-    held, sampled_row = held_sample_size(source.layout.n_rows, p), p * item + 24
+    held, sampled_row = held_sample_size(n, p), p * item + 24
     sample = (sizes.sample + held) * sampled_row
     assured = min((sizes.quota.least + held) * sampled_row, sample)
     moments = 8 * leaves * ((rank or p) + 1) * (p + 2)
@@ -122,7 +137,6 @@ def _one_demand(settings: Settings, source: Source) -> Demand:
         16 * leaves * max(_family_sums(settings, d, p), (6 * roles + 42) * len(settings.families))
     )
     frames = 16 * leaves * (d + 3 + _further_axes(settings, d, p)) * p
-    scaled = settings.standardize or source.feature_weights is not None
     filled = settings.missing == "fill"
     prepared = 8 * p * (3 * scaled + 4 * filled)
     split = split_bytes(settings.split, p)
@@ -134,7 +148,7 @@ def _one_demand(settings: Settings, source: Source) -> Demand:
         sums=sums,
         sample=sample,
         model=frames + 8 * leaves * rank * p + sizes.sample * split.kept,
-        driver=max(growing - 3 * sums, 2 * moments, model_bytes(settings, source) + 2 * frames),
+        driver=max(growing - 3 * sums, 2 * moments, model_bytes(trial) + 2 * frames),
         together=128 * leaves,
         remedy=f"lower `max_depth` from {sizes.max_depth}" if sizes.max_depth else "",
     )

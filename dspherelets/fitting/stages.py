@@ -1,16 +1,14 @@
-"""Fits from start to end, as stages whose results are checkpoints.
+"""From trees and rows to fitted nodes, in stages whose results are checkpoints.
 
-Several trials share each pass over the input. They may differ in dimension and split only, and a
-plain fit is one trial.
+Fits, studies and updates all go this way. Several trees can share each pass over the rows.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
-from dspherelets.arrays import Floats
+from dspherelets.arrays import Floats, Spread
 from dspherelets.engine.scan import Scan
-from dspherelets.fitting.partition import Overview, Partition, survey_and_grow
 from dspherelets.fitting.passes import (
     ErrorSumming,
     FamilySumming,
@@ -19,14 +17,56 @@ from dspherelets.fitting.passes import (
     Summing,
     SumsPass,
 )
-from dspherelets.fitting.settings import Settings
 from dspherelets.geometry.cells.frames import Cells, solve_cells
-from dspherelets.geometry.cells.moments import LeafMoments, MomentSums
-from dspherelets.geometry.pieces.family import Arrays, Family
+from dspherelets.geometry.cells.moments import Anchors, LeafMoments, MomentSums
+from dspherelets.geometry.pieces.family import Arrays, Family, Solved
 from dspherelets.geometry.pieces.scores import ErrorSums, Measured
+from dspherelets.geometry.tree.routing import Tree
+from dspherelets.store.checkpoints import Checkpoints
+from dspherelets.store.fits.parts import FamilySums
 
 # The plan leaves room to keep one tree's grouping of the rows, and this much besides.
 _KEPT_GROUPS_BYTES = 2**25
+
+
+class Passes(NamedTuple):
+    """The rows to fit. `run` is a named pass over them that takes several sums for each tree."""
+
+    run: Callable[[str, Sequence[Sequence[Summing]]], list[list[Any]]]
+    batches: int  # of held-out rows
+    checkpoints: Checkpoints
+    spread: Spread
+
+    @classmethod
+    def over(cls, scan: Scan, grouper: Grouper) -> "Passes":
+        """Return the passes over an input."""
+        if 4 * (len(grouper.trees) - 1) * scan.source.layout.n_rows <= _KEPT_GROUPS_BYTES:
+            scan = scan.indexed(grouper)
+
+        def run(name: str, by_tree: Sequence[Sequence[Summing]]) -> list[list[Any]]:
+            parts = [(tree, part) for tree, own in enumerate(by_tree) for part in own]
+            sums = iter(scan.reduce(name, SumsPass(grouper, parts)))
+            return [[next(sums) for _ in own] for own in by_tree]
+
+        return cls(run, grouper.screening.holdout.batches, scan.checkpoints, scan.spread)
+
+
+class EarlierRows(NamedTuple):
+    """What is known of the rows that an update adds to."""
+
+    moments: LeafMoments
+    cells: Cells
+    sums: Sequence[FamilySums]
+    exact: bool  # whether the moments are those of the rows as they were measured
+
+
+class Start(NamedTuple):
+    """A tree to fit."""
+
+    tree: Tree
+    anchors: Anchors
+    manifold_dim: int
+    earlier: EarlierRows | None = None
 
 
 class FittedFamily(NamedTuple):
@@ -34,106 +74,107 @@ class FittedFamily(NamedTuple):
 
     family: Family
     pieces: Arrays
-    sums: Floats
-    errors: ErrorSums
+    sums: FamilySums
 
 
-class Fitted(NamedTuple):
-    """A whole fit, as arrays."""
+class FittedTree(NamedTuple):
+    """All that the passes find in one tree's nodes."""
 
-    overview: Overview
-    partition: Partition
+    tree: Tree
     moments: LeafMoments
     cells: Cells
     families: list[FittedFamily]
     measured: Measured  # of all the families' kinds
 
 
-def passes_for(settings: Settings, n_features: int, manifold_dim: int) -> list[str]:
-    """Return the passes of a fit. Where frames span R^p, the moments may hold the curvature too."""
-    spared = n_features == manifold_dim + 1 and all(
-        family.has_sums_in_moments for family in settings.families
-    )
-    return ["survey", "moments", *([] if spared else ["curvature"]), "errors"]
+def sums_passes(families: Sequence[Family], n_features: int, manifold_dim: int) -> list[str]:
+    """Return the names of the passes. Where frames span R^p, the moments may hold the curvature."""
+    spared = n_features == manifold_dim + 1 and all(f.has_sums_in_moments for f in families)
+    return ["moments", *([] if spared else ["curvature"]), "errors"]
 
 
-def fit_trials(scan: Scan, trials: Sequence[Settings]) -> list[Fitted]:
-    """Run the passes, or what an earlier run left of them."""
-    stage, spread, families = scan.checkpoints.stage, scan.spread, trials[0].families
-    overview, partitions = stage("tree", partial(survey_and_grow, scan, trials))
-    screening = overview.screening
-    run = pass_runner(scan, Grouper(screening, [partition.tree for partition in partitions]))
-    p, least = len(screening.features.scale), min(part.manifold_dim for part in partitions)
+def cells_of(
+    tree: Tree, moments: LeafMoments, manifold_dim: int, families: Sequence[Family], spread: Spread
+) -> Cells:
+    """Return each node's frame, with the further axes that the families want."""
+    further = max(family.further_axes(manifold_dim, moments.mean.shape[1]) for family in families)
+    return solve_cells(tree, moments, manifold_dim, spread, further)
+
+
+def fit_trees(
+    passes: Passes,
+    starts: Sequence[Start],
+    families: Sequence[Family],
+    summed: Sequence[MomentSums] | None = None,
+) -> list[FittedTree]:
+    """Run the passes, or what an earlier run left of them. The first may be `summed` already."""
+    run, batches, checkpoints, spread = passes
+    p, least = starts[0].anchors.origin.shape[1], min(start.manifold_dim for start in starts)
 
     @cache
-    def moment_sums() -> list[MomentSums]:
-        parts = [[MomentSumming(partition.anchors)] for partition in partitions]
-        return [sums for [sums] in run("moments", parts)]
+    def moment_sums() -> Sequence[MomentSums]:
+        parts = [[MomentSumming(start.anchors)] for start in starts]
+        return summed or [sums for [sums] in run("moments", parts)]
 
-    def solve_frames(partition: Partition, sums: MomentSums) -> tuple[LeafMoments, Cells]:
-        moments, d = LeafMoments.of(partition.anchors, sums, spread), partition.manifold_dim
-        further = max(family.further_axes(d, p) for family in families)
-        return moments, solve_cells(partition.tree, moments, d, spread, further)
+    def solve_frames(start: Start, sums: MomentSums) -> tuple[LeafMoments, Cells]:
+        moments = LeafMoments.of(start.anchors, sums, spread)
+        moments = start.earlier.moments.merge(moments) if start.earlier else moments
+        return moments, cells_of(start.tree, moments, start.manifold_dim, families, spread)
 
-    solved = stage("frames", lambda: list(map(solve_frames, partitions, moment_sums())))
-    moments, cells = zip(*solved, strict=True)
-    overview = overview.counted(*cells[0].rows[0])
+    framed = checkpoints.stage("frames", lambda: list(map(solve_frames, starts, moment_sums())))
+    moments, cells = zip(*framed, strict=True)
 
     def solve_families() -> list[list[tuple[Floats, Arrays]]]:
-        if "curvature" in passes_for(trials[0], p, least):
+        if "curvature" in sums_passes(families, p, least):
             moment_sums.cache_clear()  # They are large, and have served.
             sums = run("curvature", [[FamilySumming(f, own) for f in families] for own in cells])
         else:
             sums = [
-                [f.sums_from_moments(part.tree, part.anchors, summed, own) for f in families]
-                for part, summed, own in zip(partitions, moment_sums(), cells, strict=True)
+                [f.sums_from_moments(start.tree, start.anchors, summed, own) for f in families]
+                for start, summed, own in zip(starts, moment_sums(), cells, strict=True)
             ]
-        return [
-            [(s, f.solve(s, own, spread)) for f, s in zip(families, trial, strict=True)]
-            for trial, own in zip(sums, cells, strict=True)
-        ]
+        return list(map(partial(_solve, families, spread), starts, cells, sums))
 
-    found = stage("spheres", solve_families)
-    batches = screening.holdout.batches
+    solved = checkpoints.stage("spheres", solve_families)
     measuring = [
-        [
-            ErrorSumming(f, own, pieces, batches)
-            for f, (_, pieces) in zip(families, trial, strict=True)
-        ]
-        for trial, own in zip(found, cells, strict=True)
+        [ErrorSumming(f, own, one, batches) for f, (_, one) in zip(families, found, strict=True)]
+        for found, own in zip(solved, cells, strict=True)
     ]
     errors = run("errors", measuring)
-    with scan.checkpoints.clock("pieces"):
-        settled = map(partial(settle, families), cells, found, errors)
-        each = zip(partitions, moments, cells, settled, strict=True)
-        return [Fitted(overview, *arrays, *pieces) for *arrays, pieces in each]  # type: ignore[arg-type,call-arg]
+    with checkpoints.clock("pieces"):
+        return list(map(partial(_settle, families, spread), starts, moments, cells, solved, errors))
 
 
-def settle(
+def _solve(
+    families: Sequence[Family], spread: Spread, start: Start, cells: Cells, sums: list[Floats]
+) -> list[tuple[Floats, Arrays]]:
+    """Return each family's sums over all rows, and its candidates."""
+    if earlier := start.earlier:
+        each = zip(families, earlier.sums, sums, strict=True)
+        sums = [f.turn(old.fitting, earlier.cells, cells) + new for f, old, new in each]
+    return [(own, f.solve(own, cells, spread)) for f, own in zip(families, sums, strict=True)]
+
+
+def _settle(
     families: Sequence[Family],
+    spread: Spread,
+    start: Start,
+    moments: LeafMoments,
     cells: Cells,
     solved: Sequence[tuple[Floats, Arrays]],
     errors: Sequence[ErrorSums],
-) -> tuple[list[FittedFamily], Measured]:
+) -> FittedTree:
     """Return each family's final pieces, given its sums, candidates and errors."""
     fitted, measured = [], []
-    for family, (sums, candidates), own in zip(families, solved, errors, strict=True):
+    for k, (family, (sums, candidates), own) in enumerate(
+        zip(families, solved, errors, strict=True)
+    ):
+        if earlier := start.earlier:
+            old, before = earlier.sums[k], earlier.cells
+            was = Solved(before, old.fitting, family.solve(old.fitting, before, spread))
+            now = Solved(cells, family.turn(old.fitting, before, cells), candidates)
+            own = family.pool(old.errors, own, was, now, earlier.exact)
         pieces, by_kind = family.settle(candidates, own, cells)
-        fitted.append(FittedFamily(family, pieces, sums, own))
+        fitted.append(FittedFamily(family, pieces, FamilySums(sums, own)))
         measured.append(by_kind)
-    return fitted, reduce(Measured.beside, measured)
-
-
-def pass_runner(
-    scan: Scan, grouper: Grouper
-) -> Callable[[str, Sequence[Sequence[Summing]]], list[list[Any]]]:
-    """Return what runs a named pass that takes, for each of the grouper's trees, several sums."""
-    if 4 * (len(grouper.trees) - 1) * scan.source.layout.n_rows <= _KEPT_GROUPS_BYTES:
-        scan = scan.indexed(grouper)
-
-    def run(name: str, by_tree: Sequence[Sequence[Summing]]) -> list[list[Any]]:
-        parts = [(tree, part) for tree, own in enumerate(by_tree) for part in own]
-        sums = iter(scan.reduce(name, SumsPass(grouper, parts)))
-        return [[next(sums) for _ in own] for own in by_tree]
-
-    return run
+    return FittedTree(start.tree, moments, cells, fitted, reduce(Measured.beside, measured))

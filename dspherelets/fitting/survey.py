@@ -17,6 +17,7 @@ from dspherelets.geometry.rows.features import Features, read_only
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota, Sample, Survey, survey_rows
 from dspherelets.notices import warn
+from dspherelets.store.fits.record import Counts
 
 # Coordinates are stored as float32, and the sums hold fourth powers.
 _LARGEST = 1e30
@@ -24,17 +25,6 @@ _LARGEST_TO_STANDARDIZE = 1e150
 _HELD_ROWS, _HELD_VALUES = 8192, 2**21
 # Shares of the largest weight: what float32 rounding can leave below 0, and what stands for 0.
 _ROUNDED_WEIGHT, _NO_WEIGHT = 1e-6, 1e-12
-
-
-class Counts(NamedTuple):
-    """The input's rows. Those of weight 0 are neither training nor held out."""
-
-    total: int
-    complete: int
-    training: int
-    held_out: int
-    blank: int = 0  # rows with no value at all, or with no weight
-    stray: int = 0  # until a pass has counted them, they are among the training and held-out rows
 
 
 class Surveyed(NamedTuple):

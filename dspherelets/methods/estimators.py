@@ -14,7 +14,7 @@ from dspherelets.fitting.settings import MAX_DEPTH
 from dspherelets.fitting.update.updating import added
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.methods.arguments import Examples, seed_from
-from dspherelets.model.cut import Cut
+from dspherelets.model.cuts import Cut
 from dspherelets.model.model import Model
 
 require("sklearn", "sklearn")

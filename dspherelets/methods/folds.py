@@ -8,13 +8,13 @@ import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
-from dspherelets.fitting.stages import Fitted
-from dspherelets.fitting.tabulating import judged_tables
+from dspherelets.fitting import tabulating
+from dspherelets.fitting.trunk import Trunk
 from dspherelets.geometry.pieces.scores import ratio
 from dspherelets.store.tables import Table
 
 
-class Findings(NamedTuple):
+class FoldResult(NamedTuple):
     """What is kept of one fit. Stacking puts the trial, and then the fold, in front."""
 
     verdict: Array
@@ -32,23 +32,24 @@ class Findings(NamedTuple):
     parameters: Ints
 
 
-def stacked(several: Sequence[Findings]) -> Findings:
+def stacked(several: Sequence[FoldResult]) -> FoldResult:
     """Return several findings as one, along a new first axis."""
-    return Findings._make(map(np.array, zip(*several, strict=True)))
+    return FoldResult._make(map(np.array, zip(*several, strict=True)))
 
 
-def findings_of(fitted: Fitted, depth: int) -> Findings:
+def fold_result(trunk: Trunk, depth: int) -> FoldResult:
     """Return what a study keeps of a fit."""
-    tables, facts = judged_tables(fitted, depth)
-    errors, noise = tables["errors"], np.nan if facts["noise"] is None else facts["noise"]
-    test_weight = fitted.measured.weight[0, 1:].sum()
-    overall = facts["verdict"], facts["recommended_level"], noise, test_weight
-    by_level = (errors[name].values for name in Findings._fields[len(overall) :])
-    return Findings._make([*overall, *by_level])
+    nodes = tabulating.nodes_of(trunk.fitted)
+    found = tabulating.findings_of(trunk, nodes, {})
+    errors = tabulating.errors_of(trunk, found, depth)
+    noise = np.nan if found.noise is None else found.noise
+    overall = found.verdict, found.recommended_level, noise, nodes.stats.test_weight[0]
+    by_level = (getattr(errors, name) for name in FoldResult._fields[len(overall) :])
+    return FoldResult._make([*overall, *by_level])
 
 
 def study_table(
-    folds: Sequence[Findings],
+    folds: Sequence[FoldResult],
     manifold_dims: Sequence[int],
     splits: Sequence[str],
     kinds: Sequence[str],

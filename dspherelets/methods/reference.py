@@ -14,7 +14,7 @@ from dspherelets.engine.per_row import Uncounted, write_rows
 from dspherelets.engine.plan import Demand
 from dspherelets.engine.scan import Scan
 from dspherelets.fitting.settings import Settings
-from dspherelets.fitting.survey import Counts, run_survey
+from dspherelets.fitting.survey import run_survey
 from dspherelets.geometry.local.neighborhoods import BATCH_VALUES
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.geometry.rows.holdout import Holdout
@@ -22,6 +22,7 @@ from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.locations.paths import Location
 from dspherelets.model.like_input import map_like_input
 from dspherelets.sources import Selection, Source
+from dspherelets.store.fits.record import Counts
 from dspherelets.store.points import GROUP, Columns, output_row_bytes
 from dspherelets.store.tables import open_dataset
 

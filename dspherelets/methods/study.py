@@ -1,25 +1,26 @@
 """`study`: cross-validated errors of several dimensions and splits, in one table."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dspherelets import checks, defaults
-from dspherelets.checks import take
 from dspherelets.engine.job import Job, RunOptions, selection_record
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting import sizing
 from dspherelets.fitting.settings import SPLITS, Settings
-from dspherelets.fitting.stages import fit_trials, passes_for
+from dspherelets.fitting.sizing import Trial
+from dspherelets.fitting.trunk import fit_trunks, passes_for
 from dspherelets.geometry.pieces.registry import kinds_of
-from dspherelets.locations.paths import Location, Options
-from dspherelets.methods.folds import Findings, findings_of, stacked, study_table
+from dspherelets.keywords import split_keywords
+from dspherelets.locations.paths import Location
+from dspherelets.methods.folds import FoldResult, fold_result, stacked, study_table
 from dspherelets.notices import not_repeating
-from dspherelets.sources import Selection, open_source
+from dspherelets.sources import Selection, Source, open_source
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.header import Header, read_header
 from dspherelets.store.tables import Table, as_dataset, read_table
@@ -41,28 +42,7 @@ def study(
     manifold_dim: int | Sequence[int],
     split: str | Sequence[str] = defaults.SPLIT,
     folds: int = defaults.FOLDS,
-    kinds: Sequence[str] | str | None = None,
-    max_depth: int | None = None,
-    min_samples_leaf: int | None = None,
-    holdout_dim: str | None = None,
-    holdout_span: int = defaults.HOLDOUT_SPAN,
-    random_state: int = defaults.RANDOM_STATE,
-    group: str | None = None,
-    variables: Sequence[str] | None = None,
-    sample_dims: Sequence[str] | None = None,
-    sample_axes: Sequence[int] | None = None,
-    select: Mapping[str, Any] | None = None,
-    weights: Any = None,
-    feature_weights: Any = None,
-    missing: str = defaults.MISSING,
-    missing_value: float | Sequence[float] | None = None,
-    outliers: str = defaults.OUTLIERS,
-    standardize: bool = False,
-    memory_limit: int | str | None = None,
-    overwrite: bool = False,
-    checkpoint_rows: int | None = None,
-    storage_options: Options = None,
-    output_storage_options: Options = None,
+    **keywords: Any,
 ) -> "xarray.Dataset":
     """Cross-validate a fit for every pair of dimension and split.
 
@@ -82,6 +62,9 @@ def study(
     folds : int
         Each row, or each group along `holdout_dim`, is held out in one of this many fits, at
         most 100. With 1 there is a single fit, which holds out a tenth as `fit` does.
+
+    Other Parameters
+    ----------------
     kinds, max_depth, min_samples_leaf, holdout_dim, holdout_span, random_state
         As for `fit`.
     group, variables, sample_dims, sample_axes, select, weights, feature_weights
@@ -111,10 +94,11 @@ def study(
     >>> table.cv_mse.sel(split="two-means", level=0, kind="best").values.round(1)
     array([0.4, 0. ])
     """
-    given = locals()
-    design = Design(manifold_dim, split, folds, given)
-    job = plan_study(source, store, design, take(Selection, given), take(RunOptions, given))
-    header, table = run_study(job, design)
+    refused = (*_FIT_ONLY, "label", "n_files")
+    keywords["manifold_dim"] = 1  # Each trial has its own.
+    shared, *others = split_keywords(keywords, Settings, Selection, RunOptions, without=refused)
+    design = Design(manifold_dim, split, folds, shared)
+    header, table = run_study(plan_study(source, store, design, *others), design)
     return as_dataset(table).assign_attrs(warnings=header.get("warnings", []))
 
 
@@ -125,7 +109,7 @@ class Design:
     manifold_dim: Any
     split: Any
     folds: int
-    shared: Any  # keywords, which become `Settings`
+    shared: Settings
 
     def __post_init__(self) -> None:
         dims = _listed("manifold_dim", self.manifold_dim)
@@ -133,13 +117,12 @@ class Design:
         splits = [checks.choice("split", rule, SPLITS) for rule in _listed("split", self.split)]
         self.split = list(dict.fromkeys(splits))
         self.folds = checks.whole("folds", self.folds, 1, MAX_FOLDS)
-        self.shared = take(Settings, {**self.shared, "manifold_dim": 1, "split": self.split[0]})
 
-    def trials(self, fold: int) -> list[Settings]:
-        """Return the settings of one fold's fits, by dimension and then by split."""
+    def trials(self, fold: int, source: Source) -> list[Trial]:
+        """Return one fold's fits, by dimension and then by split."""
         held_out = (fold, self.folds) if self.folds > 1 else None
         return [
-            replace(self.shared, manifold_dim=d, split=split, fold=held_out)
+            Trial.of(replace(self.shared, manifold_dim=d, split=split, fold=held_out), source)
             for d in self.manifold_dim
             for split in self.split
         ]
@@ -157,13 +140,12 @@ def plan_study(
 ) -> Job:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=options.storage_options)
-    trials = design.trials(0)
-    trials[-1].check_shape(source.layout.n_rows, source.layout.n_features)
+    trials = design.trials(0, source)
     compared = {"manifold_dim": design.manifold_dim, "split": design.split, "folds": design.folds}
     shared = {name: value for name, value in asdict(design.shared).items() if name not in _FIT_ONLY}
     record = shared | compared | selection_record(source, selection)
-    passes = passes_for(trials[0], source.layout.n_features, design.manifold_dim[0]) * design.folds
-    return Job("study", source, store, record, sizing.fit_demand(trials, source), options, passes)
+    passes = passes_for(trials[0]) * design.folds
+    return Job("study", source, store, record, sizing.fit_demand(trials), options, passes)
 
 
 def run_study(job: Job, design: Design) -> tuple[Header, Table]:
@@ -184,12 +166,12 @@ def run_study(job: Job, design: Design) -> tuple[Header, Table]:
         return work.finish({}), table
 
 
-def _run_fold(scan: Scan, design: Design, fold: int) -> Findings:
+def _run_fold(scan: Scan, design: Design, fold: int) -> FoldResult:
     logger.info("Fold %d of %d", fold + 1, design.folds)
     # Every fold's passes have the same names, so each fold has its own checkpoints.
     outer, scan = scan.checkpoints, copy(scan)
     scan.checkpoints = Checkpoints(outer.claim, f"{outer.prefix}/fold-{fold}")
-    trials = design.trials(fold)
-    depth = max(sizing.largest_sizes(trial, scan.source).max_depth for trial in trials)
+    trials = design.trials(fold, scan.source)
+    depth = max(trial.sizes.max_depth for trial in trials)
     # Trees differ in depth, so each table is carried on to the greatest that any can have.
-    return stacked([findings_of(fitted, depth) for fitted in fit_trials(scan, trials)])
+    return stacked([fold_result(trunk, depth) for trunk in fit_trunks(scan, trials)])

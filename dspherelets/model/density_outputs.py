@@ -35,7 +35,7 @@ def _p_value(block: PlacedRows, rank: OfRows) -> Array:
 
 
 def _ranker(query: Query) -> Ranker:
-    count = len(query.result.density.held_out)
+    count = len(query.region.density.held_out)
     few = f"P-values are ranks among the held-out rows, and this model's holdout has {count}"
     if count < FEWEST_ROWS:
         raise SettingError(
@@ -43,20 +43,20 @@ def _ranker(query: Query) -> Ranker:
         )
     if count < _ROWS_FOR_ONE_PERCENT:
         warn(f"{few}: too few for any below {1 / (count + 1):.2g}. Raise `holdout` for finer ones.")
-    return query.result.density.ranker
+    return query.region.density.ranker
 
 
 OUTPUTS: Outputs = {
     "filled": RowOutput(
-        "", _filled, FEATURES, part=lambda query: query.result.density.filling.fill
+        "", _filled, FEATURES, part=lambda query: query.region.density.filling.fill
     ),
     "denoised": RowOutput(
-        "", _restored, FEATURES, part=lambda query: query.result.density.denoiser(query.noise)
+        "", _restored, FEATURES, part=lambda query: query.region.density.denoiser(query.noise)
     ),
     "log_density": RowOutput(
         "log density of the observed features",
         _log_density,
-        part=lambda query: query.result.density.mixture.log_density,
+        part=lambda query: query.region.density.mixture.log_density,
     ),
     "p_value": RowOutput("share of held-out rows that are as unlikely", _p_value, part=_ranker),
 }

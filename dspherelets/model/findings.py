@@ -1,92 +1,65 @@
-"""What a fit's tables mean: the scale that they recommend, and the same in words."""
+"""What a fit's errors mean, as people read it on the command line and in the report."""
 
-from collections.abc import Mapping
+import math
 from typing import Any
 
-import numpy as np
-
 from dspherelets import defaults
-from dspherelets.arrays import values_of
-from dspherelets.geometry.choices.residuals import NodeErrors
-from dspherelets.geometry.choices.scale import Recommendation, recommend
+from dspherelets.arrays import Floats
 from dspherelets.geometry.choices.verdict import explain
-from dspherelets.geometry.pieces.registry import families_for
-from dspherelets.store.header import Header
-from dspherelets.store.tables import Table
+from dspherelets.store.fits.parts import LevelErrors
+from dspherelets.store.fits.record import Record
 
 _CLEARLY_LESS = 0.99
 
 
-def judge(table: Table, facts: Mapping[str, Any], kind: str) -> Recommendation:
-    """Return what the group `nodes` recommends for one kind of piece."""
-    nodes = values_of(table)
-    place, d = nodes["kind"].tolist().index(kind), facts["manifold_dim"]
-    errors = NodeErrors(
-        parent=nodes["parent_node"],
-        level=nodes["level"],
-        rows=nodes["rows"] - nodes["test_rows"],
-        weight=nodes["weight"],
-        test_weight=nodes["test_weight"],
-        train_mse=nodes["train_mse"][:, place],
-        test_mse=nodes["test_mse"][:, place],
-        variance=nodes["diameter"] ** 2 / 4,
-        spectrum=nodes["spectrum"],
-        curvature=np.nan_to_num(nodes["curvature"][:, place]),
-        manifold_dim=d,
-        n_features=nodes["origin"].shape[1],
-        max_depth=facts["max_depth"],
-        min_samples_leaf=facts["min_samples_leaf"],
-    )
-    return recommend(errors, families_for([kind])[-1].coefficients(d))
+def shown_mse(record: Record, errors: LevelErrors) -> dict[str, Floats]:
+    """Return each kind's errors by level: the held-out ones, unless no row was held out."""
+    mse = errors.test_mse if record.counts.held_out else errors.train_mse
+    return dict(zip(errors.kinds, mse.T, strict=True))
 
 
-def measured_on(header: Header) -> str:
-    """Return the errors to show: "test", or "train" if no row was held out."""
-    return "test" if header["rows"]["held_out"] else "train"
+def baseline(record: Record, errors: LevelErrors) -> Floats | None:
+    """Return the same of the (d + 1)-plane, if it was measured and is not all of space."""
+    mse = errors.frame_test_mse if record.counts.held_out else errors.frame_train_mse
+    return mse if _normals(record) > 1 else None
 
 
-def has_baseline(header: Header, errors: Table) -> bool:
-    """Say whether the (d + 1)-plane's error was measured, and that plane is not all of space."""
-    return "frame_test_mse" in errors and _normals(header) > 1
-
-
-def advice(header: Header) -> str:
+def advice(record: Record) -> str:
     """Return what the verdict means and what to do next, with keywords in backticks."""
-    facts = header["model"]
-    level = facts["recommended_level"]
-    if "verdict" not in facts:
+    found = record.findings
+    if found.verdict is None:
         return (
-            f"Level {level} is recommended, by the rule of dspherelets "
-            f"{header['versions']['dspherelets']}, which stops too early on real data. "
+            f"Level {found.recommended_level} is recommended, by the rule of dspherelets "
+            f"{record.release}, which stops too early on real data. "
             'Fit again, or cut with `pieces="auto"`.'
         )
     return explain(
-        facts["verdict"],
-        level=level,
-        noise=facts["noise"],
-        max_depth=facts["max_depth"],
-        manifold_dim=facts["manifold_dim"],
-        n_features=facts["n_features"],
-        large_leaves=facts["min_samples_leaf"] > 4 * (facts["manifold_dim"] + 2),
+        found.verdict,
+        level=found.recommended_level,
+        noise=found.noise,
+        max_depth=found.max_depth,
+        manifold_dim=found.manifold_dim,
+        n_features=found.n_features,
+        large_leaves=found.min_samples_leaf > 4 * (found.manifold_dim + 2),
     )
 
 
-def remarks(header: Header, errors: Table) -> list[str]:
+def remarks(record: Record, errors: LevelErrors) -> list[str]:
     """Return what else a reader of the error table should know, a sentence or two each."""
-    facts, said = header["model"], []
-    low, high = facts.get("dimension_range") or (0, 0)
+    found, said = record.findings, []
+    low, high = found.dimension_range or (0, 0)
     if low < high:
         said.append(f"The dimension lies between {low} and {high}, depending on the scale.")
-    said += _baseline(header, errors)
+    said += _on_baseline(record, errors)
     said += [
         f"Pieces of kind {kind} have a level of their own, {level}."
-        for kind, level in facts.get("recommended_levels", {}).items()
-        if level != facts["recommended_level"]
+        for kind, level in found.recommended_levels.items()
+        if level != found.recommended_level
     ]
-    [(name, value)] = facts["cut"].items()
+    [(name, value)] = found.cut.items()
     if name != "level":
         said.append(f"The default cut is `{name}={value}`.")
-    if updates := header.get("updates"):
+    if updates := record.updates:
         said.append(updates[-1]["advice"])
         said.append(
             f"The errors pool {len(updates) + 1} inputs. Each was measured against the pieces as "
@@ -95,21 +68,51 @@ def remarks(header: Header, errors: Table) -> list[str]:
     return said
 
 
-def _normals(header: Header) -> int:
-    return header["model"]["n_features"] - header["model"]["manifold_dim"]
+def _normals(record: Record) -> int:
+    return record.findings.n_features - record.findings.manifold_dim
 
 
-def _baseline(header: Header, errors: Table) -> list[str]:
-    if not has_baseline(header, errors) or header["model"]["verdict"] == "exact":
+def _on_baseline(record: Record, errors: LevelErrors) -> list[str]:
+    if (planes := baseline(record, errors)) is None or record.findings.verdict == "exact":
         return []
-    table, facts, which = values_of(errors), header["model"], measured_on(header)
-    level, d = facts["recommended_level"], facts["manifold_dim"]
-    best = table[f"{which}_mse"][level, table["kind"].tolist().index(defaults.KIND)]
-    plane = table[f"frame_{which}_mse"][level]
+    level, d = record.findings.recommended_level, record.findings.manifold_dim
+    best, plane = shown_mse(record, errors)[defaults.KIND][level], planes[level]
     # A sphere lies in that plane, which thus gains one direction of noise without being better.
-    if not plane < _CLEARLY_LESS * best * (1 - 1 / _normals(header)):
+    if not plane < _CLEARLY_LESS * best * (1 - 1 / _normals(record)):
         return []
     return [
         f"A plane of dimension {d + 1}, with about a sphere's parameters, wins: its error at level "
         f"{level} is {1 - plane / best:.0%} lower. Consider `manifold_dim={d + 1}`."
     ]
+
+
+def title(record: Record) -> str:
+    """Return what the table's errors were measured on."""
+    rows, d = record.counts, record.findings.manifold_dim
+    which = f"{rows.held_out:,} held-out" if rows.held_out else f"{rows.training:,} training"
+    units = ", standardized" if record.settings["standardize"] else ""
+    return f"Mean squared error on {which} rows (d = {d}{units})"
+
+
+def level_table(record: Record, errors: LevelErrors) -> dict[str, list[str]]:
+    """Return each heading's column of texts, with a line for each level."""
+    mse = shown_mse(record, errors)
+    if (planes := baseline(record, errors)) is not None:
+        mse[f"{record.findings.manifold_dim + 1}-plane"] = planes
+
+    def ratios(top: Any, bottom: Any, form: str) -> list[str]:
+        each = zip(top, bottom, strict=True)
+        return [format(a / b, form) if b > 0 and math.isfinite(a) else "" for a, b in each]
+
+    marks = ["fits noise" if finer else "" for finer in errors.fits_noise]
+    marks[record.findings.recommended_level] = "recommended"
+    best, plane = mse[defaults.KIND], mse[defaults.PLANE_KIND]
+    return {
+        "level": [str(level) for level in range(errors.depth + 1)],
+        "pieces": [f"{count:,}" for count in errors.pieces],
+        "diameter": [f"{size:#.3g}".rstrip(".") for size in errors.diameter],
+        **{kind: [f"{value:.3e}" for value in values] for kind, values in mse.items()},
+        "± s.e.": ratios(errors.test_mse_se[:, errors.kinds.index(defaults.KIND)], best, ".1%"),
+        f"{defaults.KIND}/{defaults.PLANE_KIND}": ratios(best, plane, ".2f"),
+        "": marks,
+    }

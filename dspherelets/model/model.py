@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,30 +10,45 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dspherelets import checks, defaults
-from dspherelets.arrays import Floats, Ints, values_of
+from dspherelets.arrays import Floats, Ints
 from dspherelets.exceptions import InputError, SettingError
+from dspherelets.geometry.choices.judging import judge
 from dspherelets.geometry.pieces import rates
+from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location, Options
 from dspherelets.model import findings, outputs, surface_outputs
-from dspherelets.model.cut import Cut
-from dspherelets.model.keywords import CUT, INPUT, KIND, SEARCH, takes
+from dspherelets.model.cuts import Cut, nodes_of, warn_if_unmet
 from dspherelets.model.like_input import map_labelled, map_like_input, open_like, stacked
+from dspherelets.model.matching import FIT_ONLY, selection_for
 from dspherelets.model.rebuilding import rebuild
-from dspherelets.model.result import FitResult
+from dspherelets.model.region import Region, checked_kind
 from dspherelets.model.row_output import OutputMaker, Outputs, Query
-from dspherelets.pickling import ByPublicName, plain, tables
 from dspherelets.sources import Selection
+from dspherelets.store.fits import storage
+from dspherelets.store.fits.parts import Fit
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job
 from dspherelets.store.points import GROUP
-from dspherelets.store.saving import save_tables
 from dspherelets.store.tables import as_dataset, open_dataset
 
 if TYPE_CHECKING:
     import xarray
 
 
-class Model(ByPublicName):
+@dataclass
+class _Answering:
+    """The keywords that say how a model answers, beside a cut's and a selection's."""
+
+    kind: str = defaults.KIND
+    search: str = defaults.SEARCH
+    storage_options: Options = None
+
+
+_OF_PIECES = (*(field.name for field in fields(Cut)), "kind", "search")
+_OF_ROWS = (*(field.name for field in fields(Selection)), "storage_options")
+
+
+class Model:
     """Pieces of spheres and planes at every level of a tree. `fit`, `update` and `load` give one.
 
     **Rows.** A method that takes `X` accepts anything that `fit` does, with n rows of the fit's p
@@ -66,8 +82,8 @@ class Model(ByPublicName):
     >>> ring = dspherelets.fit(X, "memory://ring.zarr", manifold_dim=1, max_depth=5)
     """
 
-    def __init__(self, result: FitResult) -> None:
-        self._result = result
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._trunk = fit, Region(fit)
 
     @property
     def manifold_dim(self) -> int:
@@ -78,7 +94,7 @@ class Model(ByPublicName):
         >>> ring.manifold_dim
         1
         """
-        return self._result.manifold_dim
+        return self._fit.trunk.manifold_dim
 
     @property
     def depth(self) -> int:
@@ -89,7 +105,7 @@ class Model(ByPublicName):
         >>> ring.depth
         5
         """
-        return self._result.depth
+        return self._fit.errors.depth
 
     @property
     def verdict(self) -> str:
@@ -106,8 +122,9 @@ class Model(ByPublicName):
         >>> ring.verdict
         'noise-reached'
         """
-        facts, nodes = self._result.header["model"], self._result.groups["nodes"]
-        return facts.get("verdict") or findings.judge(nodes, facts, defaults.KIND).verdict
+        found = self._fit.record.findings
+        limits = found.max_depth, found.min_samples_leaf
+        return found.verdict or judge(self._fit.trunk, defaults.KIND, *limits).verdict
 
     @property
     def recommended_level(self) -> int:
@@ -118,7 +135,7 @@ class Model(ByPublicName):
         >>> ring.recommended_level  # One circle is all that a ring needs.
         0
         """
-        return self._result.header["model"]["recommended_level"]
+        return self._fit.record.findings.recommended_level
 
     @property
     def noise(self) -> float | None:
@@ -129,7 +146,7 @@ class Model(ByPublicName):
         >>> round(ring.noise, 2)
         0.02
         """
-        return self._result.header["model"]["noise"]
+        return self._fit.record.findings.noise
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -140,7 +157,7 @@ class Model(ByPublicName):
         >>> ring.attrs["rows"]["total"], ring.attrs["warnings"]
         (4000, [])
         """
-        return {"warnings": []} | copy.deepcopy(self._result.header)
+        return {"warnings": []} | copy.deepcopy(self._fit.record.header)
 
     @cached_property
     def errors(self) -> "xarray.Dataset":
@@ -151,7 +168,7 @@ class Model(ByPublicName):
         >>> ring.errors.test_mse.sel(level=0, kind="best").round(4).item()
         0.0004
         """
-        return as_dataset(self._result.groups["errors"])
+        return as_dataset(storage.table_of(self._fit, "errors"))
 
     @cached_property
     def nodes(self) -> "xarray.Dataset":
@@ -162,7 +179,7 @@ class Model(ByPublicName):
         >>> ring.nodes.radius.sel(node=0, kind="best").round(2).item()
         1.0
         """
-        return as_dataset(self._result.groups["nodes"])
+        return as_dataset(storage.table_of(self._fit, "nodes"))
 
     @cached_property
     def curve(self) -> "xarray.Dataset":
@@ -173,7 +190,7 @@ class Model(ByPublicName):
         >>> ring.curve.train_mse.dims
         ('pieces', 'kind')
         """
-        return as_dataset(self._result.groups["curve"])
+        return as_dataset(storage.table_of(self._fit, "curve"))
 
     @cached_property
     def sample(self) -> "xarray.Dataset":
@@ -184,7 +201,7 @@ class Model(ByPublicName):
         >>> ring.sample.observed.dims
         ('row', 'feature')
         """
-        return as_dataset(self._result.groups["sample"])
+        return as_dataset(storage.table_of(self._fit, "sample"))
 
     @property
     def points(self) -> "xarray.Dataset":
@@ -202,7 +219,6 @@ class Model(ByPublicName):
         """
         return open_dataset(self._folder_with_points(), GROUP)
 
-    @takes(CUT, KIND)
     def cut(self, **keywords: Any) -> Ints:
         """Return the nodes of a cut.
 
@@ -216,10 +232,9 @@ class Model(ByPublicName):
         >>> ring.cut(level=2)
         array([3, 4, 5, 6])
         """
-        query = self._query(keywords)
-        return self._result.nodes(query.cut, query.kind)
+        query = self._query(keywords, without=(*_OF_ROWS, "search"))
+        return nodes_of(self._trunk, query.cut, query.kind)
 
-    @takes(CUT, KIND, SEARCH, INPUT)
     def project(self, X: Any, **keywords: Any) -> Any:
         """Return each row's nearest point on the piece of its cell.
 
@@ -235,7 +250,6 @@ class Model(ByPublicName):
         """
         return self._output(X, "approximation", keywords)
 
-    @takes(CUT, KIND, SEARCH, INPUT)
     def assign(self, X: Any, **keywords: Any) -> Any:
         """Return each row's node in the cut.
 
@@ -251,7 +265,6 @@ class Model(ByPublicName):
         """
         return self._outputs(X, {"node": outputs.WIDE_NODE}, keywords)[0]
 
-    @takes(CUT, KIND, SEARCH, INPUT)
     def residual(self, X: Any, **keywords: Any) -> Any:
         """Return each row's distance from its projection.
 
@@ -270,7 +283,6 @@ class Model(ByPublicName):
         """
         return self._output(X, "residual", keywords)
 
-    @takes(INPUT)
     def fill(self, X: Any, **keywords: Any) -> Any:
         """Return the rows with each gap filled by its expected value, given the rest of its row.
 
@@ -290,9 +302,8 @@ class Model(ByPublicName):
         >>> abs(ring.fill([[1.0, np.nan]])).round()
         array([[1., 0.]])
         """
-        return self._output(X, "filled", keywords)
+        return self._from_density(X, "filled", keywords)
 
-    @takes(INPUT)
     def denoise(self, X: Any, noise: float | None = None, **keywords: Any) -> Any:
         """Return the expected noise-free rows.
 
@@ -313,9 +324,8 @@ class Model(ByPublicName):
         True
         """
         noise = outputs.checked_noise(noise, ["denoised"])
-        return self._output(X, "denoised", keywords | {"noise": noise})
+        return self._from_density(X, "denoised", keywords, noise)
 
-    @takes(INPUT)
     def score_samples(self, X: Any, **keywords: Any) -> Any:
         """Return the log density of each row's observed features.
 
@@ -330,9 +340,8 @@ class Model(ByPublicName):
         >>> bool(on > 0 > off)
         True
         """
-        return self._output(X, "log_density", keywords)
+        return self._from_density(X, "log_density", keywords)
 
-    @takes(INPUT)
     def p_value(self, X: Any, **keywords: Any) -> Any:
         """Return the share of held-out rows that are at least as unlikely as each row.
 
@@ -351,7 +360,7 @@ class Model(ByPublicName):
         >>> ring.p_value([[1.0, 0.0], [0.5, 0.0]]) < 0.01
         array([False,  True])
         """
-        return self._output(X, "p_value", keywords)
+        return self._from_density(X, "p_value", keywords)
 
     def draw(self, n: int, random_state: int = defaults.RANDOM_STATE) -> Floats:
         """Return random rows from the fitted distribution.
@@ -367,9 +376,8 @@ class Model(ByPublicName):
         1.0
         """
         n, seed = checks.whole("n", n, 0), checks.whole("random_state", random_state, 0)
-        return self._result.features.restore(self._result.density.mixture.draw(n, seed))
+        return self._fit.features.restore(self._trunk.density.mixture.draw(n, seed))
 
-    @takes(CUT, KIND, SEARCH, INPUT)
     def encode(self, X: Any, **keywords: Any) -> tuple[Any, Any]:
         """Return each row's projection as a node and d coordinates on that node's piece.
 
@@ -388,7 +396,6 @@ class Model(ByPublicName):
         node, t = self._outputs(X, {"node": outputs.WIDE_NODE, "t": t}, keywords)
         return node, t
 
-    @takes(CUT, KIND)
     def decode(self, node: ArrayLike, t: ArrayLike, **keywords: Any) -> Floats:
         """Return the points that `encode`'s results stand for. Give it the same `kind`.
 
@@ -407,19 +414,19 @@ class Model(ByPublicName):
         >>> ring.decode(*ring.encode([[3.0, 4.0]])).round(2)
         array([[0.6, 0.8]])
         """
-        result, nodes, t = self._result, np.asarray(node), np.asarray(t, dtype=np.float64)
-        d, count = self.manifold_dim, len(result.tree.parent)
+        kind = self._query(keywords, without=(*_OF_ROWS, "search")).kind
+        nodes, t = np.asarray(node), np.asarray(t, dtype=np.float64)
+        d, count = self.manifold_dim, len(self._fit.trunk.tree.parent)
         if t.shape != (*nodes.shape, d):
             raise InputError(f"t has the shape {t.shape}, but must have {(*nodes.shape, d)}.")
         if nodes.size and (
             nodes.dtype.kind not in "iu" or nodes.min() < -1 or nodes.max() >= count
         ):
             raise InputError(f"node must hold whole numbers from -1 to {count - 1:,}.")
-        pieces = result.pieces_of(keywords["kind"])
+        pieces = self._trunk.pieces_of(kind)
         rows = pieces.decode(t.reshape(-1, d), nodes.astype(np.int64).ravel())
-        return result.features.restore(rows).reshape(*nodes.shape, result.layout.n_features)
+        return self._fit.features.restore(rows).reshape(*nodes.shape, len(self._fit.features.used))
 
-    @takes(CUT, KIND, SEARCH, INPUT)
     def details(self, X: Any, **keywords: Any) -> Any:
         """Return what each level adds to the one above it: GMRA's wavelet corrections.
 
@@ -434,14 +441,12 @@ class Model(ByPublicName):
         >>> details.shape, np.allclose(details.sum(axis=0), ring.project([[3.0, 4.0]], level=2))
         ((3, 1, 2), True)
         """
-        query, tree = self._query(keywords), self._result.tree
-        last = max(
-            tree.level[self._result.nodes(query.cut, query.kind)].max(), query.cut.level or 0
-        )
+        query, tree = self._query(keywords), self._fit.trunk.tree
+        deepest = tree.level[nodes_of(self._trunk, query.cut, query.kind)].max()
+        last = max(deepest, query.cut.level or 0)
         levels = {str(level): outputs.detail_of(level) for level in range(last + 1)}
         return stacked(self._made(X, levels, query, keywords), "level")
 
-    @takes(CUT, {"kind": None}, INPUT)
     def geometry(self, X: Any, **keywords: Any) -> "xarray.Dataset":
         """Return the manifold's directions and curvatures at each row's nearest point.
 
@@ -463,16 +468,14 @@ class Model(ByPublicName):
         >>> found.normal.values, found.signed_distance.values, found.mean_curvature.values
         (array([[0.6, 0.8]]), array([4.]), array([1.]))
         """
-        asked = keywords["kind"]
-        query = self._query(
-            keywords | {"kind": surface_outputs.surface_kind(self._result.kinds, asked)}
-        )
+        asked = keywords.get("kind")
+        keywords["kind"] = surface_outputs.surface_kind(self._fit.trunk.kinds, asked)
+        query = self._query(keywords, without=("search",))
         chosen, attrs = surface_outputs.geometry_outputs(query, kind_was_given=bool(asked))
         return surface_outputs.as_geometry(
             self._made(X, chosen, query, keywords, map_labelled), attrs
         )
 
-    @takes(CUT)
     def approximation(self, **keywords: Any) -> "xarray.DataArray":
         """Rebuild the fitted rows' `best` approximation from the store, without the input.
 
@@ -491,7 +494,8 @@ class Model(ByPublicName):
         >>> ring.approximation(level=1).shape
         (4000, 2)
         """
-        return rebuild(self._query(keywords), self._folder_with_points())
+        query = self._query(keywords, without=(*_OF_ROWS, "kind", "search"))
+        return rebuild(query, self._folder_with_points())
 
     def slope(self, *, levels: Sequence[int], kind: str = defaults.KIND) -> float:
         """Return the slope of log training MSE against log diameter over these levels.
@@ -501,9 +505,10 @@ class Model(ByPublicName):
         >>> round(ring.slope(levels=[1, 2], kind="pca"))
         4
         """
-        errors, place = values_of(self._result.groups["errors"]), self._result.place_of(kind)
+        errors = self._fit.errors
+        place = errors.kinds.index(checked_kind(self._fit, kind))
         chosen = [checks.whole("levels", level, 0, self.depth) for level in np.ravel(levels)]
-        return rates.slope(errors["diameter"][chosen], errors["train_mse"][chosen, place])
+        return rates.slope(errors.diameter[chosen], errors.train_mse[chosen, place])
 
     def covering_numbers(self, epsilons: ArrayLike, *, kind: str = defaults.KIND) -> Floats:
         """Return the fewest pieces that keep every row within each distance.
@@ -518,8 +523,8 @@ class Model(ByPublicName):
         >>> ring.covering_numbers([0.5, 0.001])
         array([ 1., inf])
         """
-        largest = self._result.by_node("max_error", kind)
-        return rates.covering_numbers(self._result.tree.parent, largest, epsilons)
+        largest = self._fit.trunk.by_kind("max_error", checked_kind(self._fit, kind))
+        return rates.covering_numbers(self._fit.trunk.tree.parent, largest, epsilons)
 
     def save(
         self, store: Location, *, overwrite: bool = False, storage_options: Options = None
@@ -537,28 +542,27 @@ class Model(ByPublicName):
         >>> dspherelets.load("memory://saved.zarr").depth
         5
         """
-        result, folder = self._result, Folder(store, storage_options)
+        storage.save_fit(self._fit, Folder(store, storage_options), overwrite=overwrite)
 
-        def is_saved() -> bool:
-            return FitResult.read(folder).digest == result.digest
-
-        # Saving a model over its own store would lose the per-row outputs.
-        if result.folder and result.folder.name == folder.name and GROUP in result.header["groups"]:
-            check_same_job(folder, result.header["job"])
-        else:
-            save_tables(folder, result.header, result.groups, is_saved, overwrite=overwrite)
-
-    def _query(self, keywords: Mapping[str, Any]) -> Query:
-        query = checks.take(Query, {"result": self._result, **keywords})
-        query.cut = checks.take(Cut, keywords)
-        self._result.warn_if_unmet(query.cut, query.kind)
-        return query
+    def _query(self, keywords: Mapping[str, Any], without: Sequence[str] = ()) -> Query:
+        """Return what the keywords ask for, and refuse those that are named in `without`."""
+        refused = (*without, *FIT_ONLY, "weights")
+        cut, how, _ = split_keywords(keywords, Cut, _Answering, Selection, without=refused)
+        warn_if_unmet(self._trunk, cut, how.kind)
+        return Query(self._trunk, cut, how.kind, how.search)
 
     def _output(self, X: Any, name: str, keywords: Mapping[str, Any]) -> Any:
-        return self._outputs(X, {name: {**outputs.USUAL, **outputs.OPTIONAL}[name]}, keywords)[0]
+        return self._outputs(X, {name: outputs.USUAL[name]}, keywords)[0]
 
     def _outputs(self, X: Any, chosen: Outputs, keywords: Mapping[str, Any]) -> list[Any]:
         return self._made(X, chosen, self._query(keywords), keywords)
+
+    def _from_density(
+        self, X: Any, name: str, keywords: Mapping[str, Any], noise: float | None = None
+    ) -> Any:
+        query = self._query(keywords, without=_OF_PIECES)
+        query.noise = noise
+        return self._made(X, {name: outputs.OPTIONAL[name]}, query, keywords)[0]
 
     def _made(
         self,
@@ -568,54 +572,51 @@ class Model(ByPublicName):
         keywords: Mapping[str, Any],
         mapped: Callable[..., Any] = map_like_input,
     ) -> Any:
-        selection = self._result.selection(checks.take(Selection, keywords))
-        source = open_like(self._result.layout, X, selection, keywords["storage_options"])
+        _, how, given = split_keywords(keywords, Cut, _Answering, Selection)
+        record = self._fit.record
+        layout, selection = record.inputs[0].layout, selection_for(record, given)
+        source = open_like(layout, X, selection, how.storage_options)
         maker = OutputMaker(query, chosen, np.float64)
         return mapped(X, source, maker, maker.columns)
 
-    def __getstate__(self) -> dict[str, Any]:
-        result = self._result
-        return {
-            "attrs": result.header,
-            "groups": plain(result.groups),
-            "store": result.folder and result.folder.name,
-        }
-
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
-        groups = tables(state["groups"])
-        self._result = FitResult(state["attrs"], groups, state["store"] and Folder(state["store"]))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (storage.without_credentials(self._fit),)
 
     def __repr__(self) -> str:
-        result, level = self._result, self.recommended_level
-        errors, which = values_of(result.groups["errors"]), findings.measured_on(result.header)
-        by_kind = zip(result.kinds, errors[f"{which}_mse"][level], strict=True)
+        fit, level = self._fit, self.recommended_level
+        record, errors = fit.record, fit.errors
+        by_kind = findings.shown_mse(record, errors).items()
         lines = [
-            ("input", result.layout.describe()),
-            ("tree", f"levels 0 to {self.depth}, {len(result.tree.leaves()):,} leaves"),
-            ("verdict", f"{self.verdict}. {findings.advice(result.header)}"),
-            ("recommended", f"level {level}, {errors['pieces'][level]:,} pieces"),
+            ("input", record.inputs[0].layout.describe()),
+            ("tree", f"levels 0 to {self.depth}, {errors.pieces[-1]:,} leaves"),
+            ("verdict", f"{self.verdict}. {findings.advice(record)}"),
+            ("recommended", f"level {level}, {errors.pieces[level]:,} pieces"),
             ("noise", "not reached" if self.noise is None else f"{self.noise:.2g}"),
-            (f"{which} MSE", ", ".join(f"{kind} {value:.3g}" for kind, value in by_kind)),
-            ("store", result.folder.name if result.folder else "none"),
-            *(("note", text) for text in findings.remarks(result.header, result.groups["errors"])),
-            *(("warning", text) for text in result.header.get("warnings", ())),
+            (
+                f"{'test' if record.counts.held_out else 'train'} MSE",
+                ", ".join(f"{kind} {mse[level]:.3g}" for kind, mse in by_kind),
+            ),
+            ("store", fit.folder.name if fit.folder else "none"),
+            *(("note", text) for text in findings.remarks(record, errors)),
+            *(("warning", text) for text in record.warnings),
         ]
         body = "".join(f"\n  {name + ':':<13}{text}" for name, text in lines)
         return f"<dspherelets.Model of dimension {self.manifold_dim}>{body}"
 
     def _folder_with_points(self) -> Folder:
-        if self._result.folder is None or GROUP not in self._result.header["groups"]:
+        folder, job = self._fit.folder, self._fit.record.job
+        if folder is None or job is None or not self._fit.record.has_points:
             raise SettingError(
                 "This model has no per-row outputs: fit it with a store and with points, "
                 "or call project on the data."
             )
-        check_same_job(self._result.folder, self._result.header["job"])
-        return self._result.folder
+        check_same_job(folder, job)
+        return folder
 
 
-def result_of(model: Model) -> FitResult:
+def trunk_of(model: Model) -> Region:
     """Return the arrays behind a model, for the package's own use."""
-    return model._result
+    return model._trunk
 
 
 def load(store: Location, *, storage_options: Options = None) -> Model:
@@ -640,4 +641,4 @@ def load(store: Location, *, storage_options: Options = None) -> Model:
     >>> dspherelets.load("memory://circle.zarr").depth
     1
     """
-    return Model(FitResult.read(Folder(store, storage_options)))
+    return Model(storage.read_fit(Folder(store, storage_options)))

@@ -73,7 +73,7 @@ USUAL: Outputs = {
         _coordinates_by_level,
         f"{LEVEL_DIM} manifold_axis",
         np.float32,
-        lambda query: (query.result.pieces_of(defaults.KIND), query.result.depth),
+        lambda query: (query.region.pieces_of(defaults.KIND), query.region.fit.errors.depth),
     ),
 }
 #: In their place with points="compact".

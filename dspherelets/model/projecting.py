@@ -9,15 +9,18 @@ from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.locations.paths import Location, public_name
-from dspherelets.model.cut import Cut
+from dspherelets.model.cuts import Cut
 from dspherelets.model.holdouts import holdout_rule
+from dspherelets.model.matching import open_for_job, selection_for
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
-from dspherelets.model.recognising import marks_of, sample_shape_of
-from dspherelets.model.result import FitResult
+from dspherelets.model.recognising import has_rows_of, signatures_of
+from dspherelets.model.region import Region
 from dspherelets.model.row_output import OutputMaker, Outputs, Query
 from dspherelets.model.writing import write_points
 from dspherelets.notices import warn
 from dspherelets.sources import Selection, Source
+from dspherelets.store.fits.parts import Fit
+from dspherelets.store.fits.storage import read_fit
 from dspherelets.store.folder import Folder
 from dspherelets.store.points import output_row_bytes
 
@@ -57,23 +60,23 @@ def plan_projection(
     options: RunOptions,
 ) -> Projection:
     """Load the model, match the input with it, and size the job."""
-    result = FitResult.read(Folder(model_store, options.result_options))
-    selection = result.selection(selection)
-    source = result.open(data, selection, options.storage_options)
+    fit = read_fit(Folder(model_store, options.result_options))
+    selection = selection_for(fit.record, selection)
+    source = open_for_job(fit.record, data, selection, options.storage_options)
     outputs = stored_outputs(settings.points, settings.outputs, ())
-    holdout = _own_holdout(result, source) if "held_out" in outputs else None
-    query = Query(result, cut, settings.kind, settings.search, settings.noise, holdout=holdout)
+    holdout = _own_holdout(fit, source) if "held_out" in outputs else None
+    query = Query(Region(fit), cut, settings.kind, settings.search, settings.noise, holdout=holdout)
     columns = OutputMaker(query, outputs, source.dtype).columns
     demand = Demand(
         row=16 * source.layout.n_features,
         output_row=output_row_bytes(source.layout, columns),
-        model=2 * result.frames.basis.nbytes,
+        model=2 * fit.trunk.frames.basis.nbytes,
     )
     name = public_name(model_store)
     record = {
         "model": name,
-        "model_job": result.header["job"],
-        "cut": cut.given or result.default_cut(settings.kind).given,
+        "model_job": fit.record.job,
+        "cut": cut.or_default(fit.record.findings, settings.kind).given,
         **vars(settings),
         **selection_record(source, selection),
     }
@@ -83,12 +86,12 @@ def plan_projection(
     return Projection(job, query, outputs)
 
 
-def _own_holdout(result: FitResult, source: Source) -> Holdout | None:
+def _own_holdout(fit: Fit, source: Source) -> Holdout | None:
     """Return the holdout of the input that these rows were to the model, if they were one."""
-    for number, marks in marks_of(result).items():
-        shape = sample_shape_of(result, number)
-        if shape == source.layout.sample_shape and marks.are_in(source, result, number):
-            return holdout_rule(result.header["settings"], source.layout, number)
+    for number, signature in signatures_of(fit).items():
+        is_alike = fit.record.inputs[number].layout.sample_shape == source.layout.sample_shape
+        if is_alike and has_rows_of(source, fit, number, signature):
+            return holdout_rule(fit.record.settings, source.layout, number)
     return None
 
 

@@ -9,7 +9,7 @@ from dspherelets.arrays import Box, Floats
 from dspherelets.engine.blocks import Grid
 from dspherelets.engine.per_row import lazy_boxes
 from dspherelets.exceptions import SettingError, StoreError
-from dspherelets.model.cut import Cut
+from dspherelets.model.cuts import Cut, nodes_of
 from dspherelets.model.projector import Projector
 from dspherelets.model.row_output import Query
 from dspherelets.store.folder import Folder
@@ -40,16 +40,18 @@ class _Rebuilder:
 
 def rebuild(query: Query, folder: Folder) -> Any:
     """Return the approximation at the query's cut, as a lazy DataArray in the input's shape."""
-    result, layout = query.result, query.result.last_layout
-    compact = result.header["settings"]["points"] == "compact"
-    asked, stored = (result.nodes(cut, query.kind) for cut in (query.cut, Cut()))
+    record = query.region.fit.record
+    layout = record.inputs[-1].layout
+    compact = record.settings["points"] == "compact"
+    asked, stored = (nodes_of(query.region, cut, query.kind) for cut in (query.cut, Cut()))
     if compact and not np.array_equal(asked, stored):
         raise SettingError(
             'With `points="compact"` only the default cut is stored. Leave the cut out, '
             "or call project on the data."
         )
+    assert record.job is not None
     index = "node" if compact else "leaf"
-    read = PointReader(folder, result.header["job"], index, "coordinates")
+    read = PointReader(folder, record.job, index, "coordinates")
     grid = Grid(layout.sample_shape, read.chunk_shape(index))
     rebuilder = _Rebuilder(query.projector(), read, compact)
     column = Column(np.float64, features=True)

@@ -8,9 +8,9 @@ from dspherelets import checks, defaults
 from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.tree.cuts import covering
-from dspherelets.model.cut import Cut
+from dspherelets.model.cuts import Cut, nodes_of
 from dspherelets.model.projector import PlacedRows, Projector
-from dspherelets.model.result import FitResult
+from dspherelets.model.region import Region
 from dspherelets.store.points import LEVEL_DIM, Column
 
 FEATURES = "features"  # Stands for the input's own feature dimensions.
@@ -20,7 +20,7 @@ FEATURES = "features"  # Stands for the input's own feature dimensions.
 class Query:
     """What outputs are asked of: a model, and the keywords that say how to use it."""
 
-    result: FitResult
+    region: Region
     cut: Cut = field(default_factory=Cut)
     kind: str = defaults.KIND
     search: str = defaults.SEARCH
@@ -31,11 +31,11 @@ class Query:
 
     def projector(self) -> Projector:
         """Return what projects rows onto the cut."""
-        result, tree = self.result, self.result.tree
-        cover = covering(tree.parent, tree.level, result.nodes(self.cut, self.kind))
+        region, tree = self.region, self.region.nodes.tree
+        cover = covering(tree.parent, tree.level, nodes_of(region, self.cut, self.kind))
         searches = checks.choice("search", self.search, ("routed", "nearest")) == "nearest"
-        pieces = result.pieces_of(self.kind)
-        return Projector(result.features, tree, pieces, cover, searches, result.filler)
+        pieces = region.pieces_of(self.kind)
+        return Projector(region.fit.features, tree, pieces, cover, searches, region.filler)
 
 
 class RowOutput(NamedTuple):
@@ -65,10 +65,10 @@ class OutputMaker:
     """Gives some outputs for a block. It holds only what they need, since it goes to workers."""
 
     def __init__(self, query: Query, outputs: Outputs, dtype: Any) -> None:
-        result, self._dtype, self._projector = query.result, dtype, query.projector()
+        fit, self._dtype, self._projector = query.region.fit, dtype, query.projector()
         self._makers = {name: (one.make, one.part(query)) for name, one in outputs.items()}
         self.columns = {
-            name: one.column(dtype, result.manifold_dim, result.depth, query.dense)
+            name: one.column(dtype, fit.trunk.manifold_dim, fit.errors.depth, query.dense)
             for name, one in outputs.items()
         }
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.arrays import Array, values_of
+from dspherelets.arrays import Array
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.surfaces.quantities import QUANTITIES, lacking
+from dspherelets.model.cuts import nodes_of
 from dspherelets.model.projector import PlacedRows
 from dspherelets.model.row_output import FEATURES, Outputs, Query, RowOutput
 from dspherelets.notices import warn
@@ -39,19 +40,19 @@ def check_outputs(names: Collection[str], manifold_dim: int, n_features: int, ki
 def _request(name: str, kind: str | None, query: Query) -> _Request:
     from dspherelets.geometry.surfaces.surface import Surface  # SciPy's graphs are slow to import.
 
-    result = query.result
+    region, nodes, scale = query.region, query.region.nodes, query.region.fit.features.scale
     # `fit` and `project` cannot tell the default kind from one that was asked for.
-    kind = surface_kind(result.kinds, kind or (query.kind if query.kind != defaults.KIND else None))
-    check_outputs([name], result.manifold_dim, len(result.features.scale), kind)
+    kind = surface_kind(nodes.kinds, kind or (query.kind if query.kind != defaults.KIND else None))
+    check_outputs([name], nodes.manifold_dim, len(scale), kind)
     if __name__ not in query.shared:
         surface = Surface(
-            result.features.scale,
-            result.tree,
-            result.pieces_of(kind),
-            result.by_node("train_mse", kind),
-            values_of(result.groups["nodes"]),
-            result.groups["sample"]["observed"].values,
-            result.nodes(query.cut, kind) if query.cut.given else None,
+            scale,
+            nodes.tree,
+            region.pieces_of(kind),
+            nodes.by_kind("train_mse", kind),
+            nodes.stats._asdict(),
+            region.sample,
+            nodes_of(region, query.cut, kind) if query.cut.given else None,
         )
         query.shared[__name__] = _Request(surface, set())
     query.shared[__name__].names.add(name)
@@ -88,7 +89,8 @@ OUTPUTS: Outputs = {
 
 def geometry_outputs(query: Query, *, kind_was_given: bool) -> tuple[Outputs, dict[str, str]]:
     """Return all that `Model.geometry` can give, and the attributes of its dataset."""
-    d, p, kind = query.result.manifold_dim, len(query.result.features.scale), query.kind
+    findings = query.region.fit.record.findings
+    d, p, kind = findings.manifold_dim, findings.n_features, query.kind
     reasons = {name: lacking(name, d, p, kind == _CURVED) for name in QUANTITIES}
     outputs = {f"tangents {axis}": _output("tangents", kind, axis) for axis in range(d)}
     outputs |= {n: _output(n, kind) for n in QUANTITIES if n != "tangents" and not reasons[n]}

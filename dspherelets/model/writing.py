@@ -16,7 +16,7 @@ from dspherelets.store.output import Output
 
 
 @dataclass(frozen=True)
-class _Counting:
+class _CountingMisses:
     """Gives a block's outputs, and how many of its rows have no place or lie too far."""
 
     maker: OutputMaker
@@ -31,8 +31,8 @@ class _Counting:
 def write_points(scan: Scan, output: Output, query: Query, outputs: Outputs) -> int:
     """Write the group `points`, and return how many rows could not be placed."""
     maker = OutputMaker(query, outputs, scan.source.dtype)
-    bound = (query.cut if query.cut.given else query.result.default_cut(query.kind)).max_error
-    unplaced, far = write_rows(scan, output, _Counting(maker, bound), maker.columns)
+    bound = query.cut.or_default(query.region.fit.record.findings, query.kind).max_error
+    unplaced, far = write_rows(scan, output, _CountingMisses(maker, bound), maker.columns)
     if far:
         total = scan.source.layout.n_rows
         warn(

@@ -8,8 +8,8 @@ import numpy as np
 from dspherelets import checks, defaults
 from dspherelets.arrays import Floats
 from dspherelets.geometry.rows.features import complete_rows, read_only
-from dspherelets.model.findings import has_baseline, measured_on
-from dspherelets.model.model import Model, result_of
+from dspherelets.model.findings import baseline
+from dspherelets.model.model import Model, trunk_of
 from dspherelets.model.row_output import Query
 from dspherelets.report import style
 from dspherelets.report.findings import measured_error, units
@@ -61,13 +61,10 @@ def plot_errors(model: Model, ax: "Axes | None" = None, *, against: str = "level
         ax.plot(here, y, ms=4, lw=1.3, **look)
         ax.plot(here[noisy], y[noisy], look["marker"], color=look["color"], ms=4, mfc="white")
         ax.vlines(here, y - error, y + error, color=look["color"], linewidth=0.8)
-    if has_baseline(model.attrs, result_of(model).groups["errors"]):
-        plane, d = errors[f"frame_{measured_on(model.attrs)}_mse"], model.manifold_dim
-        if against != "parameters":
-            here = x.sel(kind=defaults.KIND)
-            ax.plot(
-                here, plane, c="0.35", lw=1, ls=(0, (4, 2)), label=f"planes of dimension {d + 1}"
-            )
+    fit = trunk_of(model).fit
+    if (plane := baseline(fit.record, fit.errors)) is not None and against != "parameters":
+        label = f"planes of dimension {model.manifold_dim + 1}"
+        ax.plot(x.sel(kind=defaults.KIND), plane, c="0.35", lw=1, ls=(0, (4, 2)), label=label)
     chosen = {"level": model.recommended_level, "kind": defaults.KIND}
     ax.plot(
         x.sel(chosen), mse.sel(chosen), "o", ms=11, mfc="none", c=style.INK, label="recommended"
@@ -227,14 +224,14 @@ def plot_features(model: Model, ax: "Axes | None" = None) -> "Axes":
 
 
 def _by_feature(model: Model) -> tuple[str, Floats, Floats]:
-    result = result_of(model)
-    held_out = result.groups["held_out"]["observed"].values if "held_out" in result.groups else ()
+    trunk = trunk_of(model)
+    held_out = () if trunk.fit.held_out is None else trunk.fit.held_out.observed
     which = "held-out" if len(held_out) else "training"
     observed = np.asarray(held_out if len(held_out) else model.sample.observed, float)
-    projector = Query(result).projector()
+    projector = Query(trunk).projector()
     filler = projector.filler
     X = read_only(filler.fill(observed, plausibly=True) if filler else observed)
-    node = projector.nodes(np.where(complete_rows(X), result.tree.route(X), -1))
+    node = projector.nodes(np.where(complete_rows(X), projector.tree.route(X), -1))
     gap = np.ma.masked_invalid(observed - projector.pieces.project(X, node)[0])
     spread, error = np.ma.masked_invalid(observed).std(axis=0), np.ma.sqrt((gap**2).mean(axis=0))
     return which, spread.filled(np.nan), error.filled(np.nan)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dspherelets import defaults
 from dspherelets.model import findings
-from dspherelets.model.model import Model, result_of
+from dspherelets.model.model import Model, trunk_of
 
 if TYPE_CHECKING:
     import xarray
@@ -20,14 +20,14 @@ _COMPARED = [defaults.PLANE_KIND, defaults.KIND]
 
 def measured_error(model: Model) -> tuple["xarray.DataArray", str]:
     """Return the held-out MSE by level and kind, or else the training MSE, and which it is."""
-    if model.attrs["rows"]["held_out"]:
+    if trunk_of(model).fit.record.counts.held_out:
         return model.errors.test_mse, "held-out"
     return model.errors.train_mse, "training"
 
 
 def units(model: Model) -> str:
     """Return what follows the name of an error, if that is not in the input's units."""
-    return " (standardized)" if model.attrs["settings"]["standardize"] else ""
+    return " (standardized)" if trunk_of(model).fit.record.settings["standardize"] else ""
 
 
 def counted(number: int, noun: str) -> str:
@@ -63,11 +63,11 @@ def headline(model: Model) -> str:
 
 def remarks(model: Model) -> list[str]:
     """Return what else a reader should know before choosing a cut."""
-    result = result_of(model)
-    found = findings.remarks(result.header, result.groups["errors"])
+    fit = trunk_of(model).fit
+    found = findings.remarks(fit.record, fit.errors)
     if model.verdict != "exact":
         found.append(_on_saving(model))
-    if not result.header["rows"]["held_out"]:
+    if not fit.record.counts.held_out:
         found.append("No rows were held out, and training errors flatter small cells.")
     return found
 

@@ -7,9 +7,9 @@ from dspherelets.exceptions import StoreError
 from dspherelets.extras import require
 from dspherelets.locations.paths import Location, Options
 from dspherelets.model.model import Model
-from dspherelets.model.result import FitResult
 from dspherelets.report import sections
 from dspherelets.sources.wording import listed
+from dspherelets.store.fits.storage import read_fit
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header
 from dspherelets.store.integrity import check_result
@@ -21,7 +21,7 @@ SIGNATURE = b"<!DOCTYPE html>\n<!-- dspherelets report -->"
 _LONGEST_LIST = 40
 #: What describes the result of each command.
 _DESCRIBERS = {
-    "fit": lambda folder, _: sections.of_model(Model(FitResult.read(folder))),
+    "fit": lambda folder, _: sections.of_model(Model(read_fit(folder))),
     "project": sections.of_projection,
     "study": sections.of_study,
 }

@@ -11,7 +11,7 @@ from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.cuts import covering
-from dspherelets.model.model import Model, result_of
+from dspherelets.model.model import Model, trunk_of
 from dspherelets.report.view import View
 
 #: Of a larger cut, only the pieces that hold a sampled row are drawn.
@@ -77,7 +77,7 @@ def _convex_border(places: Floats, reach: Floats, count: int) -> Floats:
 
 def patches(model: Model, cut: Ints, kind: str, view: View) -> list[Patch]:
     """Return the patches of a cut."""
-    pieces, held = result_of(model).pieces_of(kind), sampled_nodes(model, cut)
+    pieces, held = trunk_of(model).pieces_of(kind), sampled_nodes(model, cut)
     drawn, d = cut if len(cut) <= _MOST_PIECES else np.unique(held), model.manifold_dim
     places = pieces.encode(read_only(model.sample.observed.values.astype(float)), held)
     spread = (_REACH if d > 1 else np.sqrt(3)) * np.sqrt(model.nodes.spectrum.values[drawn, :d])
@@ -93,7 +93,7 @@ def curvatures(model: Model, kind: str) -> Floats:
     stored = model.nodes.curvature.sel(kind=kind).values
     if not np.isnan(stored).any():
         return stored
-    pieces, nodes, d = result_of(model).pieces_of(kind), np.arange(len(stored)), model.manifold_dim
+    pieces, nodes, d = trunk_of(model).pieces_of(kind), np.arange(len(stored)), model.manifold_dim
     step = 0.05 * model.nodes.diameter.values[:, None]
     twice = 2 * pieces.decode(np.zeros((len(nodes), d)), nodes)
     bends = [

@@ -8,22 +8,21 @@ import numpy as np
 from dspherelets import checks
 from dspherelets.arrays import Floats, Ints
 from dspherelets.exceptions import SettingError
+from dspherelets.model.model import Model, trunk_of
 from dspherelets.report import style
 from dspherelets.report.findings import counted
 from dspherelets.report.patches import curvatures, sampled_nodes
 from dspherelets.report.view import View
-from dspherelets.sources import Layout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from dspherelets.model.model import Model
 
 _SCALES = {"residual": ("RMS distance", "plasma"), "curvature": ("1 / radius", "viridis")}
 
 
 def plot_residual(
-    model: "Model",
+    model: Model,
     ax: "Axes | None" = None,
     *,
     level: int | None = None,
@@ -51,7 +50,7 @@ def plot_residual(
 
 
 def plot_curvature(
-    model: "Model",
+    model: Model,
     ax: "Axes | None" = None,
     *,
     level: int | None = None,
@@ -78,7 +77,7 @@ def plot_curvature(
 
 
 def _color_rows(
-    model: "Model",
+    model: Model,
     ax: "Axes",
     cut: Ints,
     by_node: Floats,
@@ -104,10 +103,10 @@ def _color_rows(
     return ax
 
 
-def _places_in_grid(model: "Model", over: Sequence[str]) -> Floats:
+def _places_in_grid(model: Model, over: Sequence[str]) -> Floats:
     if isinstance(over, str) or len(over) != 2:
         raise SettingError(f"over is {over!r} but must name two sample dimensions.")
-    layout = Layout.from_json(model.attrs["input"]["layout"])
+    layout = trunk_of(model).fit.record.inputs[-1].layout
     sizes = dict(zip(layout.sample_dims, layout.sample_shape, strict=True))
     position = model.sample.position.values  # -1 for a row from before the last update
     index = np.unravel_index(position.clip(0), tuple(sizes.values()))

@@ -12,9 +12,8 @@ import numpy as np
 from dspherelets import defaults
 from dspherelets.arrays import Box, Floats
 from dspherelets.methods import folds
-from dspherelets.model import summary
-from dspherelets.model.findings import advice
-from dspherelets.model.model import Model, result_of
+from dspherelets.model.findings import advice, level_table, title
+from dspherelets.model.model import Model, trunk_of
 from dspherelets.report import charts, findings, maps, style
 from dspherelets.report.canvas import Projected, canvas_for
 from dspherelets.report.pieces import plot_pieces
@@ -23,7 +22,6 @@ from dspherelets.report.view import View
 from dspherelets.store.exports.rows import StoredRows
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header
-from dspherelets.store.points import GROUP
 from dspherelets.store.tables import as_dataset, read_table
 
 #: More pieces than this cannot be told apart in a small picture.
@@ -50,7 +48,7 @@ class Section(NamedTuple):
     table: Mapping[str, list[str]] = {}  # never written to
 
 
-class Contents(NamedTuple):
+class Page(NamedTuple):
     """All of the page but the warnings and the record of the run."""
 
     lead: str
@@ -58,12 +56,10 @@ class Contents(NamedTuple):
     sections: list[Section]
 
 
-def of_model(model: Model) -> Contents:
+def of_model(model: Model) -> Page:
     """Describe the result of a fit or an update."""
-    result, chart = result_of(model), partial(_image, (_NARROW, 3.4))
-    errors, stored = result.groups["errors"], []
-    if result.folder and GROUP in result.header["groups"]:
-        stored = _of_rows(result.folder, model)[1]
+    fit, chart = trunk_of(model).fit, partial(_image, (_NARROW, 3.4))
+    stored = _of_rows(fit.folder, model)[1] if fit.folder and fit.record.has_points else []
     against = {
         "level": "Error by level. Open markers are levels that fit the noise.",
         "pieces": "Error by the number of pieces.",
@@ -71,7 +67,7 @@ def of_model(model: Model) -> Contents:
         "diameter": "In theory the slope is 4, and 6 where the pieces follow the curvature.",
     }
     chosen = model.errors.sel(kind=defaults.KIND)
-    *usual, marks = summary.level_table(result.header, errors).items()
+    *usual, marks = level_table(fit.record, fit.errors).items()
     more = {
         "largest": [f"{value:#.3g}".rstrip(".") for value in chosen.max_error.values],
         "parameters": [f"{value:,}" for value in chosen.parameters.values],
@@ -87,7 +83,7 @@ def of_model(model: Model) -> Contents:
         ),
         Section(
             "The table",
-            f"{summary.title(result.header)}. The standard error, the largest distance and the "
+            f"{title(fit.record)}. The standard error, the largest distance and the "
             f"parameters are those of `{defaults.KIND}`.",
             table=dict([*usual, *more.items(), marks]),
         ),
@@ -104,23 +100,23 @@ def of_model(model: Model) -> Contents:
         ),
         _pieces(model),
     ]
-    lead = f"Verdict: {model.verdict}. {advice(result.header)}"
-    return Contents(lead, [findings.headline(model), *findings.remarks(model)], sections)
+    lead = f"Verdict: {model.verdict}. {advice(fit.record)}"
+    return Page(lead, [findings.headline(model), *findings.remarks(model)], sections)
 
 
-def of_projection(folder: Folder, header: Header) -> Contents:
+def of_projection(folder: Folder, header: Header) -> Page:
     """Describe the result of `project`."""
     settings, name = header["settings"], header["settings"]["model"]
     [(keyword, value)] = settings["cut"].items()
     remark = f"The pieces are of kind `{settings['kind']}`, cut at `{keyword}={value}`."
     found, sections = _of_rows(folder, None)
     if found is None:
-        return Contents(f"These outputs of the model {name} have no residuals.", [remark], [])
+        return Page(f"These outputs of the model {name} have no residuals.", [remark], [])
     lead = f"On the model {name}, {findings.counted(found.placed, 'row')} have"
-    return Contents(f"{lead} a mean squared error of {found.mse:.3g}.", [remark], sections)
+    return Page(f"{lead} a mean squared error of {found.mse:.3g}.", [remark], sections)
 
 
-def of_study(folder: Folder, _: Header) -> Contents:
+def of_study(folder: Folder, _: Header) -> Page:
     """Describe the result of `study`."""
     errors = read_table(folder, "errors")
     table, draw = folds.summary(errors), partial(charts.plot_study, as_dataset(errors))
@@ -140,7 +136,7 @@ def of_study(folder: Folder, _: Header) -> Contents:
         Section("Error and scale", f"The pieces are of kind `{defaults.KIND}`. {text}", images),
     ]
     compared, over = len(remarks), findings.counted(len(errors["fold"].values), "fold")
-    return Contents(
+    return Page(
         f"Verdicts on {findings.counted(compared, 'setting')}, over {over}", remarks, sections
     )
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 import dspherelets
 from dspherelets import InputError, SettingError, StoreError, datasets, fit, update
-from dspherelets.fitting.update import merging
+from dspherelets.fitting import stages
 from tests import real_data
 from tests.support import run
 
@@ -132,7 +132,7 @@ def test_a_stopped_update_resumes_and_the_old_store_is_untouched(rows, tmp_path,
     files = {path: path.read_bytes() for path in old.rglob("*") if path.is_file()}
 
     with monkeypatch.context() as patch:
-        patch.setattr(merging, "settle", lambda *_: 1 / 0)
+        patch.setattr(stages, "_settle", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             update(old, source, new)
     with pytest.raises(StoreError, match="unfinished"):

@@ -1,109 +1,84 @@
-"""An update from start to end: three passes over the new rows, merged with the stored sums."""
+"""The passes over an update's new rows, merged with the stored sums and samples."""
 
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.arrays import Ints, values_of
+from dspherelets.arrays import Ints
 from dspherelets.engine.scan import Scan
 from dspherelets.fitting.partition import Overview, Partition, shown_sample_size
-from dspherelets.fitting.passes import ErrorSumming, FamilySumming, Grouper, Screening
+from dspherelets.fitting.passes import Grouper, Screening
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Sizes
-from dspherelets.fitting.stages import Fitted, pass_runner, settle
+from dspherelets.fitting.stages import EarlierRows, Passes, Start, cells_of, fit_trees
 from dspherelets.fitting.stray_rows import Strays
-from dspherelets.fitting.survey import Counts, held_sample_size
-from dspherelets.fitting.update.arrival import Arrival, Arriving
-from dspherelets.geometry.cells.frames import solve_cells
-from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.fitting.survey import held_sample_size
+from dspherelets.fitting.trunk import Trunk
+from dspherelets.fitting.update.first_pass import FirstPass, NewRows
 from dspherelets.geometry.choices.strays import Fence
-from dspherelets.geometry.pieces.family import Solved
 from dspherelets.geometry.rows.repeats import row_hashes
 from dspherelets.geometry.rows.sampling import Quota, Sample
-from dspherelets.model import groups
 from dspherelets.model.holdouts import holdout_rule
-from dspherelets.model.result import FitResult
+from dspherelets.model.region import Region
 from dspherelets.model.row_output import Query
+from dspherelets.store.fits.parts import Fit, KeptRows
+from dspherelets.store.fits.record import Counts
 
-PASSES = ("moments", "curvature", "errors")
 #: The position, in the model's samples, of a row from an input before the last.
 _EARLIER = -1
 
 
-def arriving_for(old: FitResult, scan: Scan, settings: Settings) -> Arriving:
+def first_pass_for(old: Region, scan: Scan, settings: Settings) -> FirstPass:
     """Return the first pass, which treats new rows as the model treated its own."""
-    layout, p = scan.source.layout, len(old.features.scale)
-    kept = settings.outliers == "keep"
-    fence = Fence.open(layout.n_features) if kept else groups.fence_from(old.groups["features"])
-    holdout = holdout_rule(vars(settings), layout, len(old.inputs))
+    fit, layout, p = old.fit, scan.source.layout, len(old.fit.features.scale)
+    assert fit.fence is not None and fit.moments is not None
+    fence = Fence.open(layout.n_features) if settings.outliers == "keep" else fit.fence
+    holdout = holdout_rule(vars(settings), layout, len(fit.record.inputs))
     sizes = min(layout.n_rows, shown_sample_size(p)), held_sample_size(layout.n_rows, p)
-    return Arriving(
-        Screening(old.features, holdout, True, fence, old.filler),
+    return FirstPass(
+        Screening(fit.features, holdout, True, fence, old.filler),
         Query(old, kind=defaults.KIND).projector(),
-        old.moments("an update").anchors(old.tree),
+        fit.moments.anchors(fit.trunk.tree),
         sizes,
-        row_hashes(old.groups["sample"]["observed"].values.astype(float)),
+        row_hashes(fit.sample.observed.astype(float)),
     )
 
 
-def merged(
-    old: FitResult, scan: Scan, settings: Settings, arriving: Arriving, arrival: Arrival
-) -> Fitted:
-    """Run the other two passes, and return the fit of the old and the new rows together."""
-    tree, d, spread, families = old.tree, old.manifold_dim, scan.spread, settings.families
-    further = max(family.further_axes(d, len(old.features.scale)) for family in families)
-    earlier = old.moments("an update")
-    moments = earlier.merge(LeafMoments.of(arriving.anchors, arrival.moments, spread))
-    before, cells = (solve_cells(tree, own, d, spread, further) for own in (earlier, moments))
-    run = pass_runner(scan, Grouper(arriving.screening, [tree]))
-    stored = [groups.sums_from(old.groups["sums"], family) for family in families]
-
-    [added] = run("curvature", [[FamilySumming(family, cells) for family in families]])
-    turned = [f.turn(sums, before, cells) for f, (sums, _) in zip(families, stored, strict=True)]
-    summed = list(map(np.add, turned, added))
-    candidates = [f.solve(sums, cells, spread) for f, sums in zip(families, summed, strict=True)]
-
-    batches = arriving.screening.holdout.batches
-    each = zip(families, candidates, strict=True)
-    [measured] = run("errors", [[ErrorSumming(f, cells, own, batches) for f, own in each]])
-    exact, errors = arriving.screening.filler is None and not moments.factor.size, []
-    for k, (family, (sums, known)) in enumerate(zip(families, stored, strict=True)):
-        was = Solved(before, sums, family.solve(sums, before, spread))
-        now = Solved(cells, turned[k], candidates[k])
-        errors.append(family.pool(known, measured[k], was, now, exact))
-    pieces = settle(families, cells, list(zip(summed, candidates, strict=True)), errors)
-
-    facts = old.header["model"]
-    sizes = Sizes(
-        facts["max_depth"], facts["min_samples_leaf"], Quota(0, 0), facts["sample_rows"], 0
+def merged(old: Fit, scan: Scan, settings: Settings, first: FirstPass, new: NewRows) -> Trunk:
+    """Run the other passes, and return the fit of the old and the new rows together."""
+    assert old.moments is not None and old.sums is not None
+    tree, found, families = old.trunk.tree, old.record.findings, settings.families
+    earlier = EarlierRows(
+        old.moments,
+        cells_of(tree, old.moments, found.manifold_dim, families, scan.spread),
+        [old.sums[family.kinds[-1]] for family in families],
+        exact=first.screening.filler is None and not old.moments.factor.size,
     )
-    partition = Partition(d, sizes, tree, arriving.anchors, facts["dimension_range"])
-    overview = _overview(old, arriving.screening, arrival, scan.source.layout.n_rows)
-    return Fitted(overview, partition, moments, cells, *pieces)
+    passes = Passes.over(scan, Grouper(first.screening, [tree]))
+    start = Start(tree, first.anchors, found.manifold_dim, earlier)
+    [fitted] = fit_trees(passes, [start], families, [new.moments])
+    sizes = Sizes(found.max_depth, found.min_samples_leaf, Quota(0, 0), found.sample_rows, 0)
+    partition = Partition(found.manifold_dim, sizes, tree, first.anchors, found.dimension_range)
+    overview = _overview(old, first.screening, new, scan.source.layout.n_rows)
+    return Trunk(overview, partition, fitted)
 
 
-def _overview(old: FitResult, screening: Screening, arrival: Arrival, total: int) -> Overview:
+def _overview(old: Fit, screening: Screening, rows: NewRows, total: int) -> Overview:
     """Return the counts of all rows so far, and uniform samples of them."""
-    before, new, p = Counts(**old.header["rows"]), arrival.counted(total), len(old.features.scale)
+    assert old.held_out is not None
+    before, new, p = old.record.counts, rows.counted(total), len(old.features.scale)
     counts = Counts(*map(sum, zip(before, new, strict=True)))
     rng = np.random.default_rng(screening.holdout.seed)
 
-    def pooled(group: str, rows: int, sample: Sample, new_rows: int, most: int) -> Sample:
-        table = values_of(old.groups[group])
-        m, sample = len(table["position"]), sample.first(most)
-        known = (
-            np.zeros(m),
-            np.full(m, _EARLIER),
-            table["observed"],
-            table.get("weight", np.ones(m)),
-        )
-        both = Sample(*map(np.concatenate, zip(known, sample, strict=True)))
-        return both.take(_uniform([(m, rows), (len(sample.keys), new_rows)], most, rng))
+    def pooled(kept: KeptRows, rows: int, sample: Sample, new_rows: int, most: int) -> KeptRows:
+        m, sample = len(kept.position), sample.first(most)
+        chosen = _uniform([(m, rows), (len(sample.keys), new_rows)], most, rng)
+        both = zip(kept._replace(position=np.full(m, _EARLIER)), sample[1:], strict=True)
+        return KeptRows._make(np.concatenate(field)[chosen] for field in both)
 
-    shown = pooled("sample", before.training, arrival.shown, new.training, shown_sample_size(p))
+    shown = pooled(old.sample, before.training, rows.shown, new.training, shown_sample_size(p))
     most = held_sample_size(counts.total, p)
-    held = pooled("held_out", before.held_out, arrival.held_out, new.held_out, most)
-    rows = shown.positions, shown.values, held.values, held.positions, held.weights
-    return Overview(counts, screening, *rows, Strays(screening.fence), old.fillers)
+    held_out = pooled(old.held_out, before.held_out, rows.held_out, new.held_out, most)
+    return Overview(counts, screening, shown, held_out, Strays(screening.fence), old.fillers)
 
 
 def _uniform(samples: list[tuple[int, int]], most: int, rng: np.random.Generator) -> Ints:

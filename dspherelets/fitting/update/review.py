@@ -7,24 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.arrays import Array, Ints, values_of
+from dspherelets.arrays import Array, Ints
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError
 from dspherelets.fitting.settings import Settings
-from dspherelets.fitting.update.arrival import Arrival, Arriving
+from dspherelets.fitting.update.first_pass import FirstPass, NewRows
 from dspherelets.geometry.rows.features import Features
-from dspherelets.model.cut import Cut
-from dspherelets.model.recognising import (
-    Marks,
-    hashes_of,
-    marks_of,
-    row_at,
-    sample_shape_of,
-)
-from dspherelets.model.result import FitResult
+from dspherelets.model.cuts import Cut, nodes_of
+from dspherelets.model.recognising import has_rows_of, hashes_of, row_at, signatures_of
+from dspherelets.model.region import Region
 from dspherelets.notices import warn
 from dspherelets.sources import Source
+from dspherelets.store.fits.parts import Fit, Signature
+from dspherelets.store.fits.record import Record
 
 _MUCH_WORSE = 1.5
 _MANY_STRAYS = 0.01
@@ -35,29 +31,29 @@ _MOST_SHIFTS, _MOST_READS = 8, 32
 _NOWHERE = np.iinfo(np.int64).max
 
 
-def refuse_if_added(old: FitResult, source: Source) -> None:
+def refuse_if_added(old: Fit, source: Source) -> None:
     """Refuse an input that is one of the model's, or has grown from one."""
-    sample = hashes_of(old.groups["sample"]["observed"].values)
-    for number, marks in marks_of(old).items():
+    sample = hashes_of(old.sample.observed)
+    for number, signature in signatures_of(old).items():
         # Any input may have common rows, such as zeros, in these places.
-        copies = (hashes_of(marks.observed)[:, None] == sample).sum(axis=1)
+        copies = (hashes_of(signature.observed)[:, None] == sample).sum(axis=1)
         chance = np.prod(np.maximum(copies, 1) / len(sample))
-        if chance < _BY_CHANCE and marks.are_in(source, old, number):
+        if chance < _BY_CHANCE and has_rows_of(source, old, number, signature):
             raise _already("these rows", old, number)
 
 
-def _already(rows: str, old: FitResult, number: int) -> InputError:
+def _already(rows: str, old: Fit, number: int) -> InputError:
     return InputError(
-        f"The model has {rows} already: they were added as {old.inputs[number]['name']}"
+        f"The model has {rows} already: they were added as {old.record.inputs[number].name}"
         ", and would count twice. If the input has grown since, choose only its new rows "
         "with `select`, or name only its new files."
     )
 
 
-def watching(old: FitResult, arriving: Arriving) -> Arriving:
+def watching(old: Fit, first: FirstPass) -> FirstPass:
     """Return the first pass, which now also says which traces of earlier inputs it has met."""
-    traces = [marks.trace_hash for marks in marks_of(old).values()]
-    return arriving._replace(known=np.concatenate([arriving.known, *traces]))
+    traces = [signature.trace_hash for signature in signatures_of(old).values()]
+    return first._replace(known=np.concatenate([first.known, *traces]))
 
 
 class _Locating(NamedTuple):
@@ -80,19 +76,20 @@ class _Locating(NamedTuple):
         return np.minimum(first, second)
 
 
-def refuse_if_partly_added(old: FitResult, scan: Scan, met: Array) -> None:
+def refuse_if_partly_added(old: Fit, scan: Scan, met: Array) -> None:
     """Refuse an input, or a file of it, that overlaps an earlier input row for row.
 
     Rows that recur by nature come in another order, or have other rows between them.
     """
     if met.sum() < _FEWEST_COPIES:
         return
-    marks = marks_of(old)
-    hashes = np.unique(np.concatenate([own.trace_hash for own in marks.values()]))
+    signatures = signatures_of(old)
+    hashes = np.unique(np.concatenate([own.trace_hash for own in signatures.values()]))
     first = scan.reduce("copies", _Locating(old.features, hashes))
-    for number, own in marks.items():
+    for number, own in signatures.items():
         found = first[np.searchsorted(hashes, own.trace_hash)]
-        for name, traces, due in _overlaps(scan.source, sample_shape_of(old, number), own, found):
+        before = old.record.inputs[number].layout.sample_shape
+        for name, traces, due in _overlaps(scan.source, before, own, found):
             # A trace's first copy may lie elsewhere, and a row with gaps has no hash.
             doubtful = np.flatnonzero(found[traces] != due)
             doubtful = np.random.default_rng(0).permutation(doubtful)
@@ -106,7 +103,7 @@ def refuse_if_partly_added(old: FitResult, scan: Scan, met: Array) -> None:
 
 
 def _overlaps(
-    source: Source, before: tuple[int, ...], marks: Marks, found: Ints
+    source: Source, before: tuple[int, ...], signature: Signature, found: Ints
 ) -> Iterator[tuple[str, Ints, Ints]]:
     """Yield each file in which several traces have moved alike, with all that it should hold.
 
@@ -116,7 +113,7 @@ def _overlaps(
     shape = layout.sample_shape
     if len(before) != len(shape):
         before, shape = (int(np.prod(before)),), (layout.n_rows,)
-    was = np.transpose(np.unravel_index(marks.trace_position, before))
+    was = np.transpose(np.unravel_index(signature.trace_position, before))
     moves = np.transpose(np.unravel_index(found[met], shape)) - was[met]
     shifts, votes = np.unique(moves, axis=0, return_counts=True)
     likeliest = np.argsort(-votes)[:_MOST_SHIFTS]
@@ -130,9 +127,9 @@ def _overlaps(
                 yield str(name), traces[own], due[own]
 
 
-def check_rows(old: FitResult, arrival: Arrival, total: int, settings: Settings) -> None:
+def check_rows(rows: NewRows, total: int, settings: Settings) -> None:
     """Refuse new rows that cannot be added, and warn of those that are left out."""
-    counts, (least, most) = arrival.counted(total), arrival.weights
+    counts, (least, most) = rows.counted(total), rows.weights
     if least < -_ROUNDED_WEIGHT * most:
         raise InputError(f"A row has the weight {least:g}, but weights must be 0 or more.")
     if gaps := counts.blank if settings.missing == "fill" else total - counts.complete:
@@ -144,15 +141,15 @@ def check_rows(old: FitResult, arrival: Arrival, total: int, settings: Settings)
         said = f"{counts.stray:,} of {total:,} new rows are far from all that the model has seen"
         if settings.outliers == "error":
             raise InputError(f'{said}, and it was fitted with `outliers="error"`.')
-        warn(f"{said}, and are left out. If a value marks gaps, give it as `missing_value`.")
-    if not counts.training + counts.held_out:
+        warn(f"{said}, and are left out. If a value signature gaps, give it as `missing_value`.")
+    if not counts.used:
         raise InputError(f"None of the {total:,} new rows can be used, so there is nothing to add.")
 
 
-def warn_of_copies(old: FitResult, met: Array, total: int) -> None:
+def warn_of_copies(old: Fit, met: Array, total: int) -> None:
     """Warn if many new rows are old ones, in whatever order. The model's sample shows that."""
-    rows, found = old.header["rows"], int(met.sum())
-    share = found / len(met) * (rows["training"] + rows["held_out"]) / total
+    found = int(met.sum())
+    share = found / len(met) * old.record.counts.used / total
     if found >= _FEWEST_COPIES and share >= _MANY_COPIES:
         warn(
             f"About {min(share, 1):.0%} of the new rows are exact copies of rows that were "
@@ -161,48 +158,45 @@ def warn_of_copies(old: FitResult, met: Array, total: int) -> None:
         )
 
 
-def record(old: FitResult, new: FitResult, arrival: Arrival, total: int) -> dict[str, Any]:
+def record(old: Region, new: Record, rows: NewRows, total: int) -> dict[str, Any]:
     """Return an update's entry in the root attribute `updates`."""
-    counts, (weight, loss) = arrival.counted(total), arrival.error
+    counts, (weight, loss) = rows.counted(total), rows.error
     before, now = _fresh_error(old), float(loss / weight)
     # Errors at the level of rounding differ by chance.
-    floor = 1e-12 * float(old.groups["nodes"]["diameter"].values[0]) ** 2
+    floor = 1e-12 * float(old.nodes.stats.diameter[0]) ** 2
     ratio = (now + floor) / (before + floor) if before + floor else 1.0
-    fitted = (old.header.get("updates") or [{"rows_before": _used(old)}])[0]["rows_before"]
+    updates, used = old.fit.record.updates, old.fit.record.counts.used
+    fitted = updates[0]["rows_before"] if updates else used
     if ratio > _MUCH_WORSE:
         advice = "They differ from the old rows, which the tree was grown on, so fit again."
     elif counts.stray > _MANY_STRAYS * total:
         advice = "Many were left out as strays. If they are real, fit again."
-    elif _used(new) >= 2 * fitted and _could_be_deeper(new):
+    elif new.counts.used >= 2 * fitted and _could_be_deeper(new):
         advice = "The rows have doubled since the tree was grown, so fit again for a deeper one."
     else:
         advice = "There is no need to fit again."
     return {
         "rows": counts._asdict(),
-        "rows_before": _used(old),
+        "rows_before": used,
         "old_mse": before,
         "new_mse": now,
         "ratio": ratio,
         "refit": not advice.startswith("There"),
-        "advice": f"Before they were added, the {counts.training + counts.held_out:,} new rows had "
+        "advice": f"Before they were added, the {counts.used:,} new rows had "
         f"{ratio:.3g} times the error of the old ones. {advice}",
     }
 
 
-def _could_be_deeper(result: FitResult) -> bool:
-    verdict, asked = result.header["model"]["verdict"], result.header["settings"]["max_depth"]
+def _could_be_deeper(record: Record) -> bool:
+    verdict, asked = record.findings.verdict, record.settings["max_depth"]
     return verdict == "too-few-rows" or (verdict == "too-shallow" and asked is None)
 
 
-def _used(result: FitResult) -> int:
-    return result.header["rows"]["training"] + result.header["rows"]["held_out"]
-
-
-def _fresh_error(old: FitResult) -> float:
+def _fresh_error(old: Region) -> float:
     """Return the error of the default cut on rows that it was not fitted to, if it has any."""
-    nodes, cut = values_of(old.groups["nodes"]), old.nodes(Cut(), defaults.KIND)
-    name, weight = "test_mse", nodes["test_weight"][cut]
+    stats, cut = old.nodes.stats, nodes_of(old, Cut(), defaults.KIND)
+    name, weight = "test_mse", stats.test_weight[cut]
     if not weight.sum():
-        name, weight = "train_mse", nodes["weight"][cut]
-    mse = old.by_node(name, defaults.KIND)[cut]
+        name, weight = "train_mse", stats.weight[cut]
+    mse = old.nodes.by_kind(name, defaults.KIND)[cut]
     return float(mse[weight > 0] @ weight[weight > 0] / weight.sum())

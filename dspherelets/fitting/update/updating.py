@@ -1,59 +1,53 @@
 """`update`: from a model and new rows to a new model, and to a result store."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.checks import take
 from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
-from dspherelets.fitting.fitting import columns_for, make_result, publish
+from dspherelets.fitting.fitting import columns_for, publish
 from dspherelets.fitting.settings import Settings
+from dspherelets.fitting.stages import sums_passes
+from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.update import review
-from dspherelets.fitting.update.merging import PASSES, arriving_for, merged
-from dspherelets.locations.paths import Location, Options
-from dspherelets.model.model import Model, result_of
-from dspherelets.model.recognising import Marks, marks_of, marks_table
-from dspherelets.model.result import FitResult
+from dspherelets.fitting.update.merging import first_pass_for, merged
+from dspherelets.keywords import split_keywords
+from dspherelets.locations.paths import Location
+from dspherelets.model.matching import FIT_ONLY, open_for_job, selection_for
+from dspherelets.model.model import Model, trunk_of
+from dspherelets.model.recognising import signature_among, signatures_of
+from dspherelets.model.region import Region
 from dspherelets.sources import Selection
+from dspherelets.store.fits.parts import Fit
+from dspherelets.store.fits.record import Record
+from dspherelets.store.fits.storage import read_fit, tables_of
 from dspherelets.store.folder import Folder
 from dspherelets.store.points import output_row_bytes
 
-_OWN_SETTINGS = ("points", "outputs", "noise")
+
+@dataclass
+class UpdateOutputs:
+    """The keywords of `fit` that an update does not take from its model."""
+
+    points: bool | str = defaults.POINTS
+    outputs: Any = None
+    noise: float | None = None
 
 
-class Update(NamedTuple):
-    """A planned update."""
+class PlannedUpdate(NamedTuple):
+    """An update that has been checked and sized."""
 
     job: Job
-    old: FitResult
+    old: Region
     settings: Settings
 
 
 def update(
-    model: Model | Location,
-    source: Any,
-    store: Location | None = None,
-    *,
-    group: str | None = None,
-    variables: Sequence[str] | None = None,
-    sample_dims: Sequence[str] | None = None,
-    sample_axes: Sequence[int] | None = None,
-    select: Mapping[str, Any] | None = None,
-    weights: Any = None,
-    missing_value: float | Sequence[float] | None = None,
-    points: bool | str = defaults.POINTS,
-    outputs: Sequence[str] | None = None,
-    noise: float | None = None,
-    memory_limit: int | str | None = None,
-    overwrite: bool = False,
-    checkpoint_rows: int | None = None,
-    storage_options: Options = None,
-    output_storage_options: Options = None,
+    model: Model | Location, source: Any, store: Location | None = None, **keywords: Any
 ) -> Model:
     """Add new rows to a model, without reading the old ones.
 
@@ -67,6 +61,9 @@ def update(
     store : path or URL, optional
         Where to write the new model, with the per-row outputs of the new rows. The same call
         resumes an unfinished one.
+
+    Other Parameters
+    ----------------
     group, variables, sample_dims, sample_axes, select, weights, missing_value
         As for `fit`. By default the new rows are selected and weighted as the fit's were,
         but conditions on time, `file` or position do not hold again. ``select={}`` drops all.
@@ -97,14 +94,13 @@ def update(
     >>> both.attrs["rows"]["total"], both.attrs["updates"][-1]["refit"]
     (4000, False)
     """
-    given = locals()
-    options = take(RunOptions, given)
-    return Model(run_update(plan_update(model, source, store, given, options)))
+    given = split_keywords(keywords, UpdateOutputs, Selection, RunOptions, without=FIT_ONLY)
+    return Model(run_update(plan_update(model, source, store, *given)))
 
 
 def added(model: Model, X: Any, weights: Any = None) -> Model:
     """Return a model with more rows. As in any `partial_fit`, rows may come a second time."""
-    plan = plan_update(model, X, None, {"weights": weights}, RunOptions())
+    plan = plan_update(model, X, None, UpdateOutputs(), Selection(weights=weights), RunOptions())
     with plan.job.start() as work:
         assert work is not None
         return Model(_updated(work, plan, may_repeat=True))
@@ -114,38 +110,43 @@ def plan_update(
     model: Model | Location,
     data: Any,
     store: Location | None,
-    keywords: Mapping[str, Any],
+    asked: UpdateOutputs,
+    selection: Selection,
     options: RunOptions,
-) -> Update:
+) -> PlannedUpdate:
     """Load the model, match the input with it, and size the job."""
-    if isinstance(model, Model):
-        old = result_of(model)
-    else:
-        old = FitResult.read(Folder(model, options.result_options))
-    old.group("sums", "an update")
-    own = {name: keywords.get(name) for name in _OWN_SETTINGS} | {"levels": None}
-    settings = take(Settings, old.header["settings"] | own | {"manifold_dim": old.manifold_dim})
-    settings.check_kinds(old.manifold_dim, len(old.features.scale))
-    selection = _weighted(old, old.selection(take(Selection, keywords)))
-    source = old.open(data, selection, options.storage_options, adding=True)
+    if not isinstance(model, Model):
+        model = Model(read_fit(Folder(model, options.result_options)))
+    old = trunk_of(model).fit
+    if old.sums is None:
+        raise old.lacks("an update")
+    d, depth, p = model.manifold_dim, model.depth, len(old.features.scale)
+    own = vars(asked) | {"levels": None}
+    stored = {**old.record.settings, **own, "manifold_dim": d}
+    settings = Settings(**{f.name: stored[f.name] for f in fields(Settings) if f.name in stored})
+    settings.check_kinds(d, p)
+    selection = _weighted(old.record, selection_for(old.record, selection))
+    source = open_for_job(old.record, data, selection, options.storage_options, adding=True)
     if inherited := source.layout.row_select:
         # The record has them too, since `export` finds the rows again by it.
         selection = replace(selection, select={**inherited, **(selection.select or {})})
-    outputs = {} if store is None else settings.stored_outputs(old.depth)
-    columns = columns_for(outputs, source, old.manifold_dim, old.depth, ())
+    outputs = {} if store is None else settings.stored_outputs(depth)
+    columns = columns_for(outputs, source, d, depth, ())
 
-    tables = {name: sum(v.values.nbytes for v in own.values()) for name, own in old.groups.items()}
-    p = source.layout.n_features
+    size = {
+        name: sum(v.values.nbytes for v in own.values()) for name, own in tables_of(old).items()
+    }
     demand = Demand(
-        row=80 + 8 * p * (6 + 4 * (settings.missing == "fill")),
+        row=80 + 8 * source.layout.n_features * (6 + 4 * (settings.missing == "fill")),
         output_row=output_row_bytes(source.layout, columns),
-        sums=2 * max(tables["moments"], tables["sums"]) + 2 * tables["held_out"],
-        model=tables["nodes"] + tables["moments"],
-        driver=4 * sum(tables.values()),
-        together=128 * len(old.tree.leaves()),
+        sums=2 * max(size["moments"], size["sums"]) + 2 * size["held_out"],
+        model=size["nodes"] + size["moments"],
+        driver=4 * sum(size.values()),
+        together=128 * len(old.trunk.tree.leaves()),
     )
-    record = old.header["settings"] | {name: getattr(settings, name) for name in own}
+    record = {**old.record.settings, **{name: getattr(settings, name) for name in own}}
     record |= selection_record(source, selection) | {"updated_model": old.digest}
+    passes = sums_passes(settings.families, p, d)
     job = Job(
         "fit",
         source,
@@ -153,17 +154,17 @@ def plan_update(
         record,
         demand,
         options,
-        passes=[*PASSES, "write"] if columns else PASSES,
+        passes=[*passes, "write"] if columns else passes,
         columns=columns,
-        other_output_bytes=sum(tables.values()),
+        other_output_bytes=sum(size.values()),
         also_reads=old.folder.name if old.folder else None,
     )
-    return Update(job, old, settings)
+    return PlannedUpdate(job, trunk_of(model), settings)
 
 
-def _weighted(old: FitResult, selection: Selection) -> Selection:
+def _weighted(old: Record, selection: Selection) -> Selection:
     """Return a selection with the fit's weights, if they have a name and no others are given."""
-    weights = old.header["settings"]["weights"]
+    weights = old.settings["weights"]
     if selection.weights is not None or weights is None:
         return selection
     if weights == "an array":
@@ -171,33 +172,32 @@ def _weighted(old: FitResult, selection: Selection) -> Selection:
     return replace(selection, weights=weights)
 
 
-def run_update(plan: Update) -> FitResult:
+def run_update(plan: PlannedUpdate) -> Fit:
     """Run, resume or load a planned update."""
     with plan.job.start() as work:
         if work is None:
             assert plan.job.folder is not None
-            return FitResult.read(plan.job.folder)
-        review.refuse_if_added(plan.old, work.scan.source)
+            return read_fit(plan.job.folder)
+        review.refuse_if_added(plan.old.fit, work.scan.source)
         return _updated(work, plan, may_repeat=False)
 
 
-def _updated(work: StartedJob, plan: Update, *, may_repeat: bool) -> FitResult:
-    (_, old, settings), scan = plan, work.scan
-    total, arriving = scan.source.layout.n_rows, arriving_for(old, scan, settings)
+def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
+    old, settings, scan = plan.old.fit, plan.settings, work.scan
+    total, first = scan.source.layout.n_rows, first_pass_for(plan.old, scan, settings)
     with scan.checkpoints.clock("tables"):
-        arrival = scan.reduce("moments", review.watching(old, arriving))
-        review.check_rows(old, arrival, total, settings)
+        rows = scan.reduce("moments", review.watching(old, first))
+        review.check_rows(rows, total, settings)
         if not may_repeat:
-            of_sample, of_traces = np.split(arrival.met, [len(arriving.known)])
+            of_sample, of_traces = np.split(rows.met, [len(first.known)])
             review.refuse_if_partly_added(old, scan, of_traces)
             review.warn_of_copies(old, of_sample, total)
-        fitted = merged(old, scan, settings, arriving, arrival)
-        made = make_result(work, fitted, settings, old.layout, old.depth)
+        trunk = merged(old, scan, settings, first, rows)
+        new = make_fit(trunk, work.header, old.feature_names, settings.cut.given, old.errors.depth)
 
-    marks, shown = marks_of(old), arrival.shown.first(total)
+    signatures, shown = signatures_of(old), rows.shown.first(total)
     if len(shown.keys):
-        marks[len(old.inputs)] = Marks.among(shown.positions, shown.values)
-    entry = review.record(old, made, arrival, total)
-    history = {"earlier_inputs": old.inputs, "updates": [*old.header.get("updates", ()), entry]}
-    tables = {**made.groups, "features": old.groups["features"], "marks": marks_table(marks)}
-    return publish(work, FitResult(made.header | history, tables, None), settings)
+        signatures[len(old.record.inputs)] = signature_among(shown.positions, shown.values)
+    record = new.record.after(old.record, review.record(plan.old, new.record, rows, total))
+    new = replace(new, record=record, fence=old.fence, signatures=signatures)
+    return publish(work, new, settings)

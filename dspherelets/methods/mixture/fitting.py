@@ -14,7 +14,7 @@ from dspherelets.engine.progress import Progress
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.fitting.settings import Settings
-from dspherelets.fitting.survey import Counts, run_survey
+from dspherelets.fitting.survey import run_survey
 from dspherelets.geometry.mixture.parameters import Mixture, Priors
 from dspherelets.geometry.mixture.start import Starter
 from dspherelets.geometry.rows.features import Features
@@ -27,9 +27,10 @@ from dspherelets.methods.mixture.draws import Draws, diagnose, import_arviz, war
 from dspherelets.methods.mixture.posterior import Posterior
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.methods.mixture.sweeps import Sweeper, run_em, run_gibbs
-from dspherelets.model.groups import features_table
 from dspherelets.notices import warn
 from dspherelets.sources import Selection, Source, open_source
+from dspherelets.store.fits.groups import features_table
+from dspherelets.store.fits.record import Counts
 from dspherelets.store.points import output_row_bytes
 
 

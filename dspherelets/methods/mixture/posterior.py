@@ -17,8 +17,8 @@ from dspherelets.geometry.mixture.parameters import (
 )
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.methods.mixture.draws import Draws
-from dspherelets.model.groups import features_from
 from dspherelets.sources import Layout
+from dspherelets.store.fits.groups import features_from
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header, check_same_job, read_header
 from dspherelets.store.output import Output

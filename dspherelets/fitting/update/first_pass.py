@@ -7,7 +7,6 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
 from dspherelets.fitting.passes import MomentSumming, Screening
-from dspherelets.fitting.survey import Counts
 from dspherelets.geometry.cells.moments import Anchors, MomentSums
 from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, group_rows
 from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
@@ -16,9 +15,10 @@ from dspherelets.geometry.rows.features import complete_rows, read_only
 from dspherelets.geometry.rows.repeats import row_hashes
 from dspherelets.geometry.rows.sampling import Sample
 from dspherelets.model.projector import Projector
+from dspherelets.store.fits.record import Counts
 
 
-class Arrival(NamedTuple):
+class NewRows(NamedTuple):
     """What is known of some new rows."""
 
     moments: MomentSums
@@ -36,8 +36,8 @@ class Arrival(NamedTuple):
         return Counts(total, complete, training, held_out, blank, stray)
 
 
-class Arriving(NamedTuple):
-    """The fold that gives an `Arrival`."""
+class FirstPass(NamedTuple):
+    """The fold that gives a `NewRows`."""
 
     screening: Screening
     projector: Projector
@@ -45,13 +45,13 @@ class Arriving(NamedTuple):
     sample_sizes: tuple[int, int]
     known: Array  # the hashes of the model's sample
 
-    def start(self) -> Arrival:
+    def start(self) -> NewRows:
         p = self.anchors.origin.shape[1]
         samples = (Sample.empty(size, p, np.dtype(float)) for size in self.sample_sizes)
         sums = MomentSums.zeros(self.anchors), np.zeros(3, np.int64), np.zeros(2), np.zeros(2)
-        return Arrival(*sums, np.zeros(len(self.known), bool), *samples)
+        return NewRows(*sums, np.zeros(len(self.known), bool), *samples)
 
-    def add(self, known: Arrival, rows: Rows) -> Arrival:
+    def add(self, known: NewRows, rows: Rows) -> NewRows:
         screening, projector = self.screening, self.projector
         X, observed = screening.prepare(rows)
         role, leaf = screening.roles(rows, X), projector.tree.route(X)
@@ -84,8 +84,8 @@ class Arriving(NamedTuple):
             held_out=with_these(known.held_out, role > TRAINING, with_gaps),
         )
 
-    def merge(self, first: Arrival, second: Arrival) -> Arrival:
-        return Arrival(
+    def merge(self, first: NewRows, second: NewRows) -> NewRows:
+        return NewRows(
             MomentSumming(self.anchors).merge(first.moments, second.moments),
             first.counts + second.counts,
             first.error + second.error,

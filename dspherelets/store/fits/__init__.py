@@ -1,0 +1,1 @@
+"""A fit's typed parts, and the only code that knows how they are stored. See docs/format.md."""
