@@ -89,8 +89,7 @@ OUTPUTS: Outputs = {
 
 def geometry_outputs(query: Query, *, kind_was_given: bool) -> tuple[Outputs, dict[str, str]]:
     """Return all that `Model.geometry` can give, and the attributes of its dataset."""
-    findings = query.region.fit.record.findings
-    d, p, kind = findings.manifold_dim, findings.n_features, query.kind
+    d, p, kind = query.region.nodes.manifold_dim, len(query.region.fit.features.scale), query.kind
     reasons = {name: lacking(name, d, p, kind == _CURVED) for name in QUANTITIES}
     outputs = {f"tangents {axis}": _output("tangents", kind, axis) for axis in range(d)}
     outputs |= {n: _output(n, kind) for n in QUANTITIES if n != "tangents" and not reasons[n]}

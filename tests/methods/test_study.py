@@ -127,7 +127,7 @@ def test_frames_that_span_the_space_need_no_pass_for_curvature(caplog):
 
 def test_a_stopped_study_resumes_inside_its_fold(tmp_path, monkeypatch, caplog):
     options = {**COMPARED, "folds": 2, "max_depth": 2}
-    findings, calls = module.findings_of, iter(range(4))  # Enough for the first fold only.
+    findings, calls = module.fold_result, iter(range(4))  # Enough for the first fold only.
 
     def stopping(*arguments):
         if next(calls, None) is None:
@@ -135,7 +135,7 @@ def test_a_stopped_study_resumes_inside_its_fold(tmp_path, monkeypatch, caplog):
         return findings(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(module, "findings_of", stopping)
+        patch.setattr(module, "fold_result", stopping)
         dspherelets.study(X, tmp_path / "out.zarr", **options)
     with caplog.at_level("INFO", "dspherelets"):
         table = dspherelets.study(X, tmp_path / "out.zarr", **options)

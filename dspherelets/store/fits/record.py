@@ -54,7 +54,9 @@ class Record:
     def __init__(self, header: Header) -> None:
         self.header = header
         self.counts: Counts = _known(Counts, header["rows"])
-        self.findings: Findings = _known(Findings, header["model"])
+        # Release 1.0.0 did not record the number of fitted features.
+        found = {"n_features": self.inputs[0].layout.n_features} | header["model"]
+        self.findings: Findings = _known(Findings, found)
         #: The keywords that decide the result.
         self.settings: Mapping[str, Any] = header["settings"]
         self.updates: Sequence[Mapping[str, Any]] = header.get("updates", ())
