@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Floats, Ints, Spread
+from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.moments import NULL_VARIANCE, LeafMoments, leading_eigenpairs
 from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.tree.routing import Tree
@@ -18,17 +18,6 @@ class Frames(NamedTuple):
     parent: Ints  # (nodes,)
     mean: Floats  # (nodes, p)
     basis: Floats  # (nodes, d + 1, p)
-
-
-class NodeMoments(NamedTuple):
-    """The moments of every node, with each covariance as its eigenpairs."""
-
-    rows: Ints  # (nodes, 2) training and held-out rows
-    weight: Floats  # (nodes,)
-    mean: Floats  # (nodes, p)
-    variance: Floats  # (nodes,) mean squared distance from the mean
-    spectrum: Floats  # (nodes, p or the sketch's rank) eigenvalues, largest first
-    axes: Floats  # (nodes, count, p) the first eigenvectors
 
 
 class Cells(NamedTuple):
@@ -47,32 +36,48 @@ def solve_cells(
 ) -> Cells:
     """Solve for each node's frame, and for as many of `further_axes` as the moments hold."""
     q = manifold_dim + 1
-    rows, weight, mean, variance, spectrum, axes = merge_upwards(
-        tree, moments, q + further_axes, spread
-    )
+    nodes = merge_upwards(tree, moments)
+    spectrum, axes = principal_axes(tree, moments, nodes, q + further_axes, spread)
     axes = _canonical(axes, spectrum[:, : axes.shape[1]])
-    frames = Frames(tree.parent, mean, np.ascontiguousarray(axes[:, :q]))
-    further = axes[:, q:].copy()
-    return Cells(frames, rows, weight, variance, spectrum[:, : q + _EXTRA_EIGENVALUES], further)
+    frames = Frames(tree.parent, nodes.mean, np.ascontiguousarray(axes[:, :q]))
+    variance, leading = nodes.squares / nodes.weight, spectrum[:, : q + _EXTRA_EIGENVALUES]
+    return Cells(frames, nodes.rows, nodes.weight, variance, leading, axes[:, q:].copy())
 
 
-def merge_upwards(tree: Tree, moments: LeafMoments, count: int, spread: Spread) -> NodeMoments:
-    """Return every node's moments, with at most `count` eigenvectors."""
-    nodes, leaves, p = len(tree.parent), tree.leaves(), moments.mean.shape[1]
-    rows, weight, mean = np.zeros((nodes, 2), np.int64), np.zeros(nodes), np.zeros((nodes, p))
-    rows[leaves], weight[leaves], mean[leaves] = moments.rows, moments.weight, moments.mean
-    rows, weight = tree.sum_upwards(rows), tree.sum_upwards(weight)
+def merge_upwards(tree: Tree, moments: LeafMoments) -> LeafMoments:
+    """Return the moments of every node, without sketches, which would fill memory."""
+    count, leaves = len(tree.parent), tree.leaves()
+
+    def at_leaves(values: Array) -> Array:
+        out = np.zeros((count, *values.shape[1:]), values.dtype)
+        out[leaves] = values
+        return out
+
+    rows, weight = (tree.sum_upwards(at_leaves(sums)) for sums in (moments.rows, moments.weight))
+    mean, scatter = at_leaves(moments.mean), at_leaves(moments.scatter)
     _merge_means(tree.parent, weight, mean)
-    # A child adds to its parent's scatter its own, and the outer product of this vector.
-    pull = np.sqrt(weight)[:, None] * (mean - mean[np.maximum(tree.parent, 0)])
-    squares = np.bincount(tree.parent[1:], np.sum(pull[1:] ** 2, axis=1), nodes).astype(float)
-    squares[leaves] = moments.squares
+    pull = _pull(tree, weight, mean)
+    _merge_scatters(tree.parent, pull, scatter)
+    between = np.bincount(tree.parent[1:], np.sum(pull[1:] ** 2, axis=1), count)
+    squares = np.maximum(tree.sum_upwards(at_leaves(moments.squares) + between), 0.0)
+    return LeafMoments(rows, weight, mean, squares, scatter, np.empty((count, 0, mean.shape[1])))
 
-    solve = _sketched_spectra if moments.factor.shape[1] else _exact_spectra
-    values, axes = solve(tree, moments, pull, count, spread)
-    variance = np.maximum(tree.sum_upwards(squares), 0.0) / weight
-    spectrum = np.maximum(values, 0.0) / weight[:, None]
-    return NodeMoments(rows, weight, mean, variance, spectrum, axes)
+
+def principal_axes(
+    tree: Tree, leaves: LeafMoments, nodes: LeafMoments, count: int, spread: Spread
+) -> tuple[Floats, Floats]:
+    """Return each node's variances along its axes, largest first, and at most `count` axes."""
+    if leaves.factor.shape[1]:
+        pull = _pull(tree, nodes.weight, nodes.mean)
+        values, axes = _sketched_spectra(tree, leaves, pull, count, spread)
+    else:
+        values, axes = spread(lambda part: leading_eigenpairs(part, count), nodes.scatter)
+    return np.maximum(values, 0.0) / nodes.weight[:, None], axes
+
+
+def _pull(tree: Tree, weight: Floats, mean: Floats) -> Floats:
+    """Return the vector whose outer product a child adds to its parent's scatter, with its own."""
+    return np.sqrt(weight)[:, None] * (mean - mean[np.maximum(tree.parent, 0)])
 
 
 @summing_kernel
@@ -81,25 +86,18 @@ def _merge_means(parent: Ints, weight: Floats, mean: Floats) -> None:
     for node in range(len(parent) - 1, 0, -1):
         above = parent[node]
         merged[above] += weight[node]
+        if not merged[above]:
+            continue
         for k in range(mean.shape[1]):
             mean[above, k] += (mean[node, k] - mean[above, k]) * (weight[node] / merged[above])
-
-
-def _exact_spectra(
-    tree: Tree, moments: LeafMoments, pull: Floats, count: int, spread: Spread
-) -> tuple[Floats, ...]:
-    scatter = np.zeros((len(pull), *moments.scatter.shape[1:]))
-    scatter[tree.leaves()] = moments.scatter
-    _merge_scatters(tree.parent, pull, scatter)
-    return spread(lambda part: leading_eigenpairs(part, count), scatter)
 
 
 @summing_kernel
 def _merge_scatters(parent: Ints, pull: Floats, scatter: Floats) -> None:
     for node in range(len(parent) - 1, 0, -1):
         above = parent[node]
-        for j in range(pull.shape[1]):
-            for k in range(pull.shape[1]):
+        for j in range(scatter.shape[1]):
+            for k in range(scatter.shape[2]):
                 scatter[above, j, k] += scatter[node, j, k] + pull[node, j] * pull[node, k]
 
 

@@ -94,8 +94,7 @@ class LeafMoments(NamedTuple):
         common = self.rows + other.rows, weight, self.mean + share[:, None] * gap, squares
         if rank := self.factor.shape[1]:
             both = np.concatenate([self.factor, other.factor, pull], axis=1)
-            factor = leading_eigenpairs(both @ both.mT, rank)[1] @ both
-            return LeafMoments(*common, self.scatter, factor)
+            return LeafMoments(*common, self.scatter, leading_factor(both, rank))
         return LeafMoments(*common, self.scatter + other.scatter + pull.mT @ pull, self.factor)
 
 
@@ -109,6 +108,11 @@ def leading_eigenpairs(matrices: Floats, count: int) -> tuple[Floats, Floats]:
     """Return all eigenvalues, largest first, and the first `count` eigenvectors as rows."""
     values, vectors = np.linalg.eigh(matrices)
     return values[..., ::-1], np.ascontiguousarray(vectors[..., ::-1][..., :count].swapaxes(-1, -2))
+
+
+def leading_factor(factor: Floats, rank: int) -> Floats:
+    """Return the `rank` orthogonal rows F, longest first, with FᵀF closest to factorᵀ factor."""
+    return leading_eigenpairs(factor @ factor.mT, rank)[1] @ factor
 
 
 def _nystrom_factor(sketch: Floats, probes: Floats) -> Floats:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Spread
-from dspherelets.geometry.cells.frames import merge_upwards
-from dspherelets.geometry.cells.moments import LeafMoments, leading_eigenpairs
+from dspherelets.geometry.cells.frames import merge_upwards, principal_axes
+from dspherelets.geometry.cells.moments import LeafMoments, leading_factor
 from dspherelets.geometry.density.conditioning import Gaussians, padded
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.tree.routing import Tree
@@ -28,7 +28,7 @@ class Smoothing(NamedTuple):
 
 
 class Covariances(NamedTuple):
-    """The moments of a tree's nodes."""
+    """The moments of a tree's nodes, divided by their weights, as smoothing takes them."""
 
     tree: Tree
     rows: Floats  # (nodes,)
@@ -40,33 +40,28 @@ class Covariances(NamedTuple):
     @classmethod
     def of(cls, tree: Tree, moments: LeafMoments, spread: Spread) -> "Covariances":
         """Merge the leaves' moments upwards."""
+        nodes = merge_upwards(tree, moments)
         if rank := moments.factor.shape[1]:
-            rows, weight, mean, variance, spectrum, axes = merge_upwards(
-                tree, moments, rank, spread
-            )
-            factor = np.sqrt(spectrum)[:, :, None] * axes
-            return cls(tree, rows[:, 0].astype(float), weight, mean, variance, factor)
+            spectrum, axes = principal_axes(tree, moments, nodes, rank, spread)
+            lengths = np.sqrt(spectrum * nodes.weight[:, None])
+            nodes = nodes._replace(factor=lengths[:, :, None] * axes)
+        return cls._of_nodes(tree, nodes)
 
-        def at_leaves(values: Array) -> Floats:
-            out = np.zeros((len(tree.parent), *values.shape[1:]))
-            out[tree.leaves()] = values
-            return out
+    @classmethod
+    def _of_nodes(cls, tree: Tree, nodes: LeafMoments) -> "Covariances":
+        weight = np.maximum(nodes.weight, np.finfo(float).tiny)
+        if nodes.factor.shape[1]:
+            matrix, variance = nodes.factor / np.sqrt(weight)[:, None, None], nodes.squares / weight
+        else:
+            matrix = nodes.scatter / weight[:, None, None]
+            variance = np.einsum("kjj->k", matrix).clip(0)
+        return cls(tree, nodes.rows[:, 0].astype(float), nodes.weight, nodes.mean, variance, matrix)
 
-        count = tree.sum_upwards(at_leaves(moments.rows[:, 0]))
-        weight = tree.sum_upwards(at_leaves(moments.weight))
-        origin, some = moments.mean[0], np.maximum(weight, np.finfo(float).tiny)
-        mean = tree.sum_upwards(at_leaves(moments.weight[:, None] * (moments.mean - origin)))
-        mean = origin + mean / some[:, None]
-        mean[tree.leaves()] = moments.mean
-        pull = np.sqrt(weight)[:, None] * (mean - mean[np.maximum(tree.parent, 0)])
-        scatter = at_leaves(moments.scatter)
-        for level in range(tree.depth, 0, -1):
-            nodes = _level(tree, level)
-            above, starts = np.unique(tree.parent[nodes], return_index=True)
-            within = scatter[nodes] + pull[nodes, :, None] * pull[nodes, None, :]
-            scatter[above] = np.add.reduceat(within, starts)
-        scatter /= some[:, None, None]
-        return cls(tree, count, weight, mean, np.einsum("kjj->k", scatter).clip(0), scatter)
+    def _moments(self) -> LeafMoments:
+        weight, none = self.weight[:, None, None], self.matrix[:, :0]
+        sums = (none, self.matrix * weight**0.5) if self.wide else (self.matrix * weight, none)
+        rows = np.outer(self.rows, [1, 0])
+        return LeafMoments(rows, self.weight, self.mean, self.variance * self.weight, *sums)
 
     @property
     def wide(self) -> bool:
@@ -80,17 +75,7 @@ class Covariances(NamedTuple):
 
     def merge(self, other: "Covariances") -> "Covariances":
         """Return the moments of two sets of rows in the same tree, taken together."""
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        a, b = self.weight / weight, other.weight / weight
-        pull = (np.sqrt(a * b)[:, None] * gap)[:, None]
-        variance = a * self.variance + b * other.variance + np.sum(pull**2, axis=(1, 2))
-        mean, a, b = self.mean + b[:, None] * gap, a[:, None, None], b[:, None, None]
-        if self.wide:
-            both = np.concatenate([a**0.5 * self.matrix, b**0.5 * other.matrix, pull], axis=1)
-            matrix = leading_eigenpairs(both @ both.mT, self.rank)[1] @ both
-        else:
-            matrix = a * self.matrix + b * other.matrix + pull.mT @ pull
-        return Covariances(self.tree, self.rows + other.rows, weight, mean, variance, matrix)
+        return self._of_nodes(self.tree, self._moments().merge(other._moments()))
 
     def down_to(self, level: int) -> "Covariances":
         """Return the nodes of this level and above."""
@@ -177,7 +162,7 @@ def _low_rank(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[F
         above = tree.parent[node]
         scale = np.sqrt(share[node] * trace[node] / trace[above])
         both = np.vstack([factor[node], scale * factor[above]])
-        factor[node] = leading_eigenpairs(both @ both.T, rank)[1] @ both
+        factor[node] = leading_factor(both, rank)
 
     values = np.einsum("krj,krj->kr", factor, factor)
     rest = (trace - values.sum(axis=1)).clip(0) / (p - rank)

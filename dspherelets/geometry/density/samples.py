@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
-from dspherelets.geometry.cells.moments import LeafMoments, leading_eigenpairs
+from dspherelets.geometry.cells.moments import LeafMoments, leading_factor
 from dspherelets.geometry.density.conditioning import Gappy, Wanted, condition
 from dspherelets.geometry.density.covariances import Covariances
 from dspherelets.geometry.density.mixture import Mixture
@@ -64,7 +64,7 @@ def moments_of(X: Array, slot: Ints, slots: int, rank: int, weights: Floats) -> 
         if len(at) > _FEW_ROWS:
             basis = leading_subspace(offsets, min(rank + 8, p), 1)
             offsets = np.linalg.qr(offsets @ basis.T)[0].T @ offsets
-        factor[k, : len(offsets)] = leading_eigenpairs(offsets @ offsets.T, rank)[1] @ offsets
+        factor[k, : len(offsets)] = leading_factor(offsets, rank)
     rows = np.column_stack([size, np.zeros_like(size)])
     weight: Array = np.bincount(slot, weights, slots)
     return LeafMoments(rows, weight, mean, squares, scatter, factor)

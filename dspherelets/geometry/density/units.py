@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats
-from dspherelets.geometry.cells.moments import leading_eigenpairs
+from dspherelets.geometry.cells.moments import leading_factor
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.tree.cuts import by_level, covering
@@ -28,7 +28,7 @@ class Rescaled(NamedTuple):
         top = cells.down_to(smoothing.level)
         factor = top.matrix / unit
         variance = top.variance + np.sum(factor**2 - top.matrix**2, axis=(1, 2))
-        factor = leading_eigenpairs(factor @ factor.mT, top.rank)[1] @ factor
+        factor = leading_factor(factor, top.rank)
         top = top._replace(mean=top.mean / unit, variance=variance.clip(0), matrix=factor)
         return cls(top.mixture(smoothing), unit)
 
