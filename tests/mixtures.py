@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ive, logsumexp
 
-from dspherelets.geometry.mixture.parameters import Mixture
+from dspherelets.geometry.mixture.parameters import MixtureParameters
 
 RING_CENTERS = np.array([[-2.2, 0], [0, 0], [2.2, 0], [-1.1, -1], [1.1, -1]])
 RING_NOISE = 0.02
@@ -29,7 +29,7 @@ def random_mixture(seed, dim=1, features=2, spheres=2, kernels=2, noise=0.3):
     rng = np.random.default_rng(seed)
     directions = rng.normal(size=(spheres, kernels, dim + 1))
     bases = np.linalg.qr(rng.normal(size=(spheres, features, dim + 1)))[0]
-    return Mixture(
+    return MixtureParameters(
         weights=rng.dirichlet(np.full(spheres, 5)),
         centers=rng.normal(0, 0.5, (spheres, features)),
         radii=rng.uniform(0.7, 1.5, spheres),

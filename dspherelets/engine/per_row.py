@@ -133,7 +133,7 @@ def _only(function: RowFunction, columns: Columns, rows: Rows) -> dict[str, Arra
     return {name: outputs[name].astype(one.dtype, copy=False) for name, one in columns.items()}
 
 
-def _apply(function: RowFunction, batch: tasks.Batch) -> Mapping[str, Array]:
+def _apply(function: RowFunction, batch: tasks.TaskBlocks) -> Mapping[str, Array]:
     with serial_blas():
         return function(next(iter(batch)))
 

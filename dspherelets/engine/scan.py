@@ -17,7 +17,7 @@ from dspherelets.engine import tasks
 from dspherelets.engine.blocks import Grid, Rows
 from dspherelets.engine.plan import Plan
 from dspherelets.engine.progress import Progress
-from dspherelets.engine.tasks import Fold, Kept
+from dspherelets.engine.tasks import Fold, WorkerCache
 from dspherelets.engine.workers import active_client, spread
 from dspherelets.sources import Source
 from dspherelets.store.checkpoints import Checkpoints
@@ -31,7 +31,7 @@ _RETRIES = 2
 _LARGEST_LAST_SUMS = 2**24
 
 
-class Graph(NamedTuple):
+class PassGraph(NamedTuple):
     """One range of a pass."""
 
     total: Delayed
@@ -111,7 +111,7 @@ class Scan:
 
     def graph(
         self, fold: Delayed, batches: list[range], report: Callable[[int], None] | None = None
-    ) -> Graph:
+    ) -> PassGraph:
         """Return the graph that folds and merges these tasks' blocks."""
         reporter, partials = report and tasks.opaque(report), []
         new_blocks, new_indices = {}, {}
@@ -120,7 +120,7 @@ class Scan:
             if blocks is None:
                 blocks = tasks.batch_of(self.source, self._reader, self.plan.grid, batch)
                 if self.plan.keep:
-                    blocks = new_blocks[batch] = delayed(Kept)(blocks)
+                    blocks = new_blocks[batch] = delayed(WorkerCache)(blocks)
             index = self._kept_indices.get(batch, self._indexer)
             keep = self.plan.keep_indices and index is not None and index is self._indexer
             folded = delayed(tasks.fold_batch)(
@@ -134,7 +134,7 @@ class Scan:
             pairs = zip(level[::2], level[1::2], strict=False)
             odd = level[len(level) - len(level) % 2 :]
             level = [delayed(tasks.merge_pair)(fold, *pair) for pair in pairs] + odd
-        return Graph(level[0], partials, new_blocks, new_indices)
+        return PassGraph(level[0], partials, new_blocks, new_indices)
 
     def _run(self, fold: Delayed, batches: list[range], progress: Progress | None) -> Any:
         report = progress.advance if progress and not self._client else None

@@ -36,7 +36,7 @@ class Fold(Protocol[S]):
 
 
 @dataclass
-class Batch:
+class TaskBlocks:
     """One task's blocks, read one at a time. With `parts`, `read` only has to decode them."""
 
     read: Callable[..., Any]
@@ -54,7 +54,7 @@ class Batch:
 def batch_of(source: Source, reader: Delayed, grid: Grid, blocks: range) -> Delayed:
     """Return a task's blocks. `reader` is `reader_of(source)`, which all tasks share."""
     parts = [source.fetch(grid.box(block)) for block in blocks] if source.in_memory else None
-    return delayed(Batch)(reader, opaque(grid), opaque(blocks), parts)
+    return delayed(TaskBlocks)(reader, opaque(grid), opaque(blocks), parts)
 
 
 def reader_of(source: Source) -> Delayed:
@@ -62,7 +62,7 @@ def reader_of(source: Source) -> Delayed:
     return opaque(source.decode if source.in_memory else source.read)
 
 
-class Kept:
+class WorkerCache:
     """Blocks, or their indices, that stay in a worker's memory between passes."""
 
     def __init__(self, items: Iterable[Any]) -> None:
@@ -80,21 +80,21 @@ class Folded(NamedTuple):
     """A task's sums, and the indices that it was asked to keep."""
 
     sums: Any
-    indices: Kept
+    indices: WorkerCache
 
 
 def fold_batch(
     fold: Fold[S],
     batch: Iterable[Rows],
     shape: Shape,
-    indexer: Callable[[Rows], Any] | Kept | None,
+    indexer: Callable[[Rows], Any] | WorkerCache | None,
     keep_indices: bool,
     report: Callable[[int], None] | None,
 ) -> Folded:
     """Fold one task's blocks in slabs of `shape`, each with its index: kept, or made now."""
     with serial_blas(), recycling():
         sums, made = fold.start(), []
-        kept = iter(indexer if isinstance(indexer, Kept) else ())
+        kept = iter(indexer if isinstance(indexer, WorkerCache) else ())
         for rows in _slabs(batch, shape):
             index = indexer(rows) if callable(indexer) else next(kept, None)
             sums = fold.add(sums, replace(rows, index=index))
@@ -103,7 +103,7 @@ def fold_batch(
             if report:
                 report(len(rows))
             del rows, index  # Or two blocks would be in memory while the next is read.
-        return Folded(sums, Kept(made))
+        return Folded(sums, WorkerCache(made))
 
 
 def _slabs(batch: Iterable[Rows], shape: Shape) -> Iterator[Rows]:

@@ -9,7 +9,7 @@ from dspherelets.arrays import Floats
 from dspherelets.engine.per_row import map_rows
 from dspherelets.exceptions import InputError
 from dspherelets.geometry.mixture.density import predict
-from dspherelets.geometry.mixture.parameters import Mixture
+from dspherelets.geometry.mixture.parameters import MixtureParameters
 from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.methods.mixture.estimator import SphereletMixture, posterior_of
 from dspherelets.methods.mixture.posterior import Posterior
@@ -99,7 +99,7 @@ def _view(result: Posterior, rows: Floats) -> tuple[Floats, list[str]]:
     return view, [f"PC {number}{unit}" for number in (1, 2)]
 
 
-def _arcs(mixture: Mixture) -> Iterator[Floats]:
+def _arcs(mixture: MixtureParameters) -> Iterator[Floats]:
     """Yield points (m, p) on arcs through each kernel's middle, in up to two directions."""
     for k, m in np.argwhere(mixture.weights[:, None] * mixture.kernel_weights > _LEAST_MASS):
         middle = mixture.directions[k, m]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.cells.paths import new_path
 from dspherelets.geometry.kernels.groups import LEFT_OUT, group_rows
-from dspherelets.geometry.pieces.projection import encode_rows
+from dspherelets.geometry.pieces.sphere_rows import encode_rows
 from dspherelets.geometry.pieces.spheres import Pieces
 from dspherelets.geometry.rows.features import read_only
 

@@ -1,20 +1,22 @@
-"""Clients of local worker processes and of a scheduler that someone else started."""
+"""Dask clients that close on failure, and that end a run which is left without workers."""
 
 import logging
 import signal
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
 import dask
 import distributed
-from distributed import LocalCluster, Security
+from distributed import Future, KilledWorker, LocalCluster, Security
 
 from dspherelets.engine.clusters.config import read_scheduler_file
 from dspherelets.engine.machine import usable_memory
-from dspherelets.engine.watchdog import watched
 from dspherelets.engine.workers import LOOPBACK
 from dspherelets.exceptions import ClusterError
 from dspherelets.locations.paths import public_name
@@ -22,6 +24,12 @@ from dspherelets.locations.paths import public_name
 CONNECT_TIMEOUT = 10.0
 SCHEDULER_WORKER_TIMEOUT = 600.0
 LOCAL_WORKER_TIMEOUT = 120.0
+
+INTERVAL = 0.5
+RESUME = "Finished work is kept: run the same command again to resume."
+
+# Is shown the names of the live workers. Returns why no more will come, if it knows.
+Keeper = Callable[[set[str]], str | None]
 
 
 class Client(distributed.Client):
@@ -112,3 +120,52 @@ def _connect(options: Mapping[str, Any]) -> Client:
             f"Cannot reach the Dask scheduler at {name} within {timeout:g} s. Check the address, "
             "that the scheduler is running, and that both sides agree on TLS."
         ) from error
+
+
+@contextmanager
+def watched(client: Client, patience: float, keeper: Keeper | None = None) -> Iterator[None]:
+    """Cancel work that waits `patience` seconds with no worker, and explain cluster failures."""
+    watchdog = _Watchdog(client, patience, keeper)
+    watchdog.start()
+    try:
+        yield
+    except CancelledError as error:
+        reason = watchdog.reason or f"The Dask scheduler was lost or cancelled the work. {RESUME}"
+        raise ClusterError(reason) from error
+    except KilledWorker as error:
+        raise ClusterError(
+            f"{error.allowed_failures + 1} workers died while running one task, most likely out "
+            "of memory or time. Give each more, or lower `memory_limit` for smaller blocks. "
+            + RESUME
+        ) from error
+    finally:
+        watchdog.stopped.set()
+        watchdog.join(timeout=5)
+
+
+class _Watchdog(threading.Thread):
+    def __init__(self, client: Client, patience: float, keeper: Keeper | None) -> None:
+        super().__init__(name="dspherelets-watchdog", daemon=True)
+        self.client, self.patience, self.keeper = client, patience, keeper
+        self.stopped = threading.Event()
+        self.reason: str | None = None
+        self.served = time.monotonic()
+
+    def run(self) -> None:
+        while not self.stopped.wait(INTERVAL) and self.client.status != "closed":
+            # A client that loses its scheduler cancels its own futures.
+            with suppress(OSError, RuntimeError, CancelledError):
+                self._look()
+
+    def _look(self) -> None:
+        workers = self.client.scheduler_info(n_workers=-1).get("workers", {})
+        hopeless = self.keeper and self.keeper({str(each["name"]) for each in workers.values()})
+        waiting = list(self.client.futures)
+        if workers or not waiting:
+            self.served = time.monotonic()
+        elif hopeless or time.monotonic() - self.served > self.patience:
+            self.reason = hopeless or (
+                f"No Dask worker was available for {self.patience:g} s. Look at the workers' "
+                f"logs, or raise worker_timeout in the cluster file. {RESUME}"
+            )
+            self.client.cancel([Future(key, self.client) for key in waiting])

@@ -10,8 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.choices.noise import FEW_PIECES, Floor, find_floor
-from dspherelets.geometry.choices.residuals import NodeErrors, Residuals, divide
+from dspherelets.geometry.choices.residuals import (
+    FEW_PIECES,
+    Floor,
+    NodeErrors,
+    Residuals,
+    divide,
+    find_floor,
+)
 from dspherelets.geometry.choices.verdict import Verdict
 from dspherelets.geometry.tree.cuts import by_level, by_tolerance
 

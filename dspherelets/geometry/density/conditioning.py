@@ -33,7 +33,7 @@ class Gaussians(NamedTuple):
     log_share: Floats  # (nodes,) of the whole weight
 
 
-class Gappy(NamedTuple):
+class RowsWithGaps(NamedTuple):
     """Rows as the kernels take them."""
 
     values: Floats  # (n, padded) with zeros in the gaps
@@ -43,7 +43,7 @@ class Gappy(NamedTuple):
     gaps: Ints  # (patterns,) how many there are
 
     @classmethod
-    def of(cls, X: Array) -> "Gappy":
+    def of(cls, X: Array) -> "RowsWithGaps":
         """Take all that is not finite in X (n, p) as a gap."""
         seen = np.isfinite(X)
         first, pattern = patterns_of(seen)
@@ -71,7 +71,7 @@ def padded(values: Array) -> Floats:
     return out
 
 
-class Wanted(NamedTuple):
+class ExtraOutputs(NamedTuple):
     """What `condition` writes beside the densities. An empty array is not asked for."""
 
     expected: Floats = np.empty((0, 0))  # (pairs, padded) the clean row, less the row's values
@@ -84,7 +84,7 @@ class Wanted(NamedTuple):
 
 @kernel
 def condition(
-    model: Gaussians, rows: Gappy, row: Ints, node: Ints, wanted: Wanted
+    model: Gaussians, rows: RowsWithGaps, row: Ints, node: Ints, wanted: ExtraOutputs
 ) -> tuple[Floats, Floats, Floats]:
     """Return each pair's log of share × peak density, entropy in its gaps, and squared distance."""
     means, matrices, spectrum, rests, log_dets, log_shares = model
@@ -190,7 +190,13 @@ def _gap_systems(
 
 @kernel
 def _latent_systems(
-    model: Gaussians, rows: Gappy, k: int, pattern: Ints, taken: Floats, gram: Floats, A: Floats
+    model: Gaussians,
+    rows: RowsWithGaps,
+    k: int,
+    pattern: Ints,
+    taken: Floats,
+    gram: Floats,
+    A: Floats,
 ) -> None:
     """Fill the lower half of A, from the gaps or from the observed features if those are fewer."""
     W, (rank, p) = model.matrix[k], (len(A), rows.features.shape[1])
@@ -268,12 +274,12 @@ def _solve_back(A: Floats, size: int, z: Floats, at: int) -> None:
 @kernel
 def _write_expected(
     model: Gaussians,
-    rows: Gappy,
+    rows: RowsWithGaps,
     k: int,
     pattern: Ints,
     y: Floats,
     z: Floats,
-    wanted: Wanted,
+    wanted: ExtraOutputs,
     start: int,
 ) -> None:
     matrix, mean, wide = model.matrix[k], model.mean[k], model.spectrum.shape[1] > 0
@@ -295,7 +301,13 @@ def _write_expected(
 
 @kernel
 def _invert(
-    model: Gaussians, rows: Gappy, k: int, pattern: Ints, A: Floats, size: int, inverse: Floats
+    model: Gaussians,
+    rows: RowsWithGaps,
+    k: int,
+    pattern: Ints,
+    A: Floats,
+    size: int,
+    inverse: Floats,
 ) -> None:
     """End each gap's line with its variance. For a precision the line holds its covariances."""
     wide, line = model.spectrum.shape[1] > 0, inverse.shape[1] * LANES
@@ -312,7 +324,7 @@ def _invert(
 
 @kernel
 def _write_variances(
-    rows: Gappy, pattern: Ints, inverse: Floats, wanted: Wanted, start: int
+    rows: RowsWithGaps, pattern: Ints, inverse: Floats, wanted: ExtraOutputs, start: int
 ) -> None:
     for lane in range(len(pattern)):
         gaps, pair = rows.features[pattern[lane], : rows.gaps[pattern[lane]]], start + lane

@@ -9,7 +9,7 @@ from dspherelets.arrays import Floats, Spread
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.samples import Completed, covariances_of, em_step
-from dspherelets.geometry.density.tuning import Fold, Loss, choose, fold_masks, usual_level
+from dspherelets.geometry.density.tuning import Loss, Validation, choose, fold_masks, usual_level
 
 WIDEST_PRECISION = 128
 SMALLEST_CELL = 6
@@ -62,7 +62,7 @@ def learn(
         rows = Completed.of(mixture, X, weights, spread)
         reach = min(depth, smoothing.level + (2 if gappy else 4))
         folds = [
-            Fold(
+            Validation(
                 rows.only(~mask).regrown(reach, SMALLEST_CELL, rank, spread), X[mask], weights[mask]
             )
             for mask in fold_masks(n, p)

@@ -7,7 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.density.conditioning import Gappy, Gaussians, Wanted, condition
+from dspherelets.geometry.density.conditioning import (
+    ExtraOutputs,
+    Gaussians,
+    RowsWithGaps,
+    condition,
+)
 from dspherelets.geometry.kernels.hashing import FILL_STREAM, uniforms
 from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.rows.repeats import row_hashes
@@ -17,11 +22,11 @@ _HOPELESS = 12.0  # A node whose log density is this far below the best one's is
 _CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**19
 
 
-class Posterior(NamedTuple):
+class Responsibilities(NamedTuple):
     """The components that a chunk's rows may come from, as pairs in the order of the nodes."""
 
     place: Ints  # (n,) where the rows are in the block
-    rows: Gappy
+    rows: RowsWithGaps
     log_density: Floats  # (n,)
     row: Ints  # (pairs,)
     node: Ints  # (pairs,)
@@ -31,7 +36,7 @@ class Posterior(NamedTuple):
         """Return each row's mean over its components of `values` (pairs, columns)."""
         return weighted_sums(values, self.row, self.share, len(self.place))
 
-    def drawn(self) -> "Posterior":
+    def drawn(self) -> "Responsibilities":
         """Keep one component for each row, by its chance and a hash of the row's values."""
         values = np.ascontiguousarray(self.rows.values + 0.0)
         keys = row_hashes(values).view(np.int64)[self.row] + self.node
@@ -56,7 +61,7 @@ class Mixture(NamedTuple):
         """The number of rows that are searched together."""
         return max(min(_CHUNK_ROWS, _CHUNK_VALUES // self.n_features), 16)
 
-    def posteriors(self, X: Array) -> Iterator[Posterior]:
+    def posteriors(self, X: Array) -> Iterator[Responsibilities]:
         """Yield the components of the rows of X (n, p) that have an observed feature."""
         count = np.bincount(self.parent[1:], minlength=len(self.parent))
         # A leaf stands for itself at every deeper level.
@@ -67,7 +72,7 @@ class Mixture(NamedTuple):
             place = start + np.flatnonzero(np.isfinite(X[start : start + size]).any(axis=1))
             if not len(place):
                 continue
-            rows = Gappy.of(X[place])
+            rows = RowsWithGaps.of(X[place])
             order = np.lexsort((rows.pattern, rows.gaps[rows.pattern]))
             row, node = np.tile(order, len(top)), np.repeat(top, len(order))
             score = self._scores(rows, row, node)[0]
@@ -79,11 +84,11 @@ class Mixture(NamedTuple):
             row, node, score, best = _best(row, node, score, len(place), 4 * _BEAM)
             share = np.exp(score - best[row])
             whole = np.bincount(row, share)
-            yield Posterior(place, rows, best + np.log(whole), row, node, share / whole[row])
+            yield Responsibilities(place, rows, best + np.log(whole), row, node, share / whole[row])
 
-    def _scores(self, rows: Gappy, row: Ints, node: Ints) -> tuple[Floats, Floats]:
+    def _scores(self, rows: RowsWithGaps, row: Ints, node: Ints) -> tuple[Floats, Floats]:
         """Return each pair's log of share × density, and about the entropy left in its gaps."""
-        score, entropy, distance = condition(self.gaussians, rows, row, node, Wanted())
+        score, entropy, distance = condition(self.gaussians, rows, row, node, ExtraOutputs())
         if not self.tails:
             return score - distance / 2, entropy
         nu, pattern, seen = 1 / self.tails, rows.pattern[row], self.n_features - rows.gaps
@@ -148,11 +153,13 @@ class Mixture(NamedTuple):
             out[found.place] = (found.rows.values + moved)[:, : self.n_features]
         return out
 
-    def expect(self, found: Posterior, *, variance: bool = False, noise: float = 0.0) -> Wanted:
+    def expect(
+        self, found: Responsibilities, *, variance: bool = False, noise: float = 0.0
+    ) -> ExtraOutputs:
         """Return what each of a row's components expects of it."""
         shape = len(found.row), found.rows.values.shape[1]
         spread = np.zeros(shape if variance else (0, 0))
-        wanted = Wanted(np.zeros(shape), spread, noise_variance=float(noise) ** 2)
+        wanted = ExtraOutputs(np.zeros(shape), spread, noise_variance=float(noise) ** 2)
         condition(self.gaussians, found.rows, found.row, found.node, wanted)
         return wanted
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.moments import LeafMoments, leading_factor
-from dspherelets.geometry.density.conditioning import Gappy, Wanted, condition
+from dspherelets.geometry.density.conditioning import ExtraOutputs, RowsWithGaps, condition
 from dspherelets.geometry.density.covariances import Covariances
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.kernels.subspace import leading_subspace
@@ -125,12 +125,12 @@ class Completed(NamedTuple):
         """
         slots, weight = len(tree.leaves()), self.share * self.weights[self.row]
         moments = moments_of(self.values, slot, slots, rank, weight)
-        rows = Gappy.of(self.X)
+        rows = RowsWithGaps.of(self.X)
         gaps, model = rows.gaps[rows.pattern[self.row]], self.mixture.gaussians
         if rank:
             moments.squares[:] += np.bincount(slot, weight * gaps * model.rest[self.node], slots)
         elif gaps.any():
-            wanted = Wanted(doubt=moments.scatter, target=slot, weight=weight)
+            wanted = ExtraOutputs(doubt=moments.scatter, target=slot, weight=weight)
             condition(model, rows, self.row, self.node, wanted)
         counts: Array = np.bincount(slot, self.share, slots)[:, None] * [1, 0]
         moments = moments._replace(rows=counts, weight=np.maximum(moments.weight, 1e-100))

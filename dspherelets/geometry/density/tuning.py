@@ -27,7 +27,7 @@ PULLS: Mapping[str, Sequence[float]] = {
 _TAILS = (0.0, 1 / 64, 1 / 16, 1 / 8, 1 / 5)
 
 
-class Fold(NamedTuple):
+class Validation(NamedTuple):
     """Moments, and rows that are no part of them."""
 
     cells: Covariances
@@ -97,7 +97,7 @@ def ladders_for(cells: Sequence[Covariances]) -> dict[str, Sequence[float]]:
 
 
 def choose(
-    folds: Sequence[Fold], loss: Loss, start: Smoothing, *, tails: bool = False
+    folds: Sequence[Validation], loss: Loss, start: Smoothing, *, tails: bool = False
 ) -> Smoothing:
     """Return the smoothing with the least loss over the folds, with heavy `tails` if allowed."""
     if not folds:

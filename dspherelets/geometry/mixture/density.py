@@ -18,7 +18,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats
 from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.mixture.fisher import bessel_terms, log_normalizer, normalize
-from dspherelets.geometry.mixture.parameters import Mixture
+from dspherelets.geometry.mixture.parameters import MixtureParameters
 
 #: A term this far below the largest, in logarithms, cannot change their sum in float64.
 _CUTOFF = 37.0
@@ -45,7 +45,7 @@ class Predictions(NamedTuple):
     clean: Floats  # (n, p), the mean of the row's position before noise
 
 
-def believe(mixture: Mixture, X: Array) -> Iterator[tuple[slice, Beliefs]]:
+def believe(mixture: MixtureParameters, X: Array) -> Iterator[tuple[slice, Beliefs]]:
     """Yield the beliefs about the rows of `X`, a tile of rows at a time."""
     spheres, kernels, frame = mixture.directions.shape
     log_peaks = (
@@ -73,7 +73,7 @@ def believe(mixture: Mixture, X: Array) -> Iterator[tuple[slice, Beliefs]]:
         yield tile, beliefs
 
 
-def predict(mixtures: list[Mixture], X: Array) -> Predictions:
+def predict(mixtures: list[MixtureParameters], X: Array) -> Predictions:
     """Average the predictions of equally likely mixtures, such as draws from the posterior."""
     log_density = np.full(len(X), -np.inf)
     probabilities, clean = np.zeros((len(X), len(mixtures[0].weights))), np.zeros(X.shape)
@@ -86,7 +86,7 @@ def predict(mixtures: list[Mixture], X: Array) -> Predictions:
 
 
 @kernel
-def _locate(mixture: Mixture, beliefs: Beliefs, radial: Floats) -> None:
+def _locate(mixture: MixtureParameters, beliefs: Beliefs, radial: Floats) -> None:
     """Place each row in each sphere's basis, and set `radial` to −distance²/(2σ²)."""
     rows, inside, outside = beliefs.rows, beliefs.inside, beliefs.outside
     centers, bases, radii = mixture.centers, mixture.bases, mixture.radii
@@ -112,7 +112,7 @@ def _locate(mixture: Mixture, beliefs: Beliefs, radial: Floats) -> None:
 
 @kernel
 def _weigh(
-    mixture: Mixture, log_peaks: Floats, highest: Floats, radial: Floats, beliefs: Beliefs
+    mixture: MixtureParameters, log_peaks: Floats, highest: Floats, radial: Floats, beliefs: Beliefs
 ) -> None:
     """Fill in densities, shares and shortfalls, skipping the terms that are too small to count."""
     inside, shares, shortfalls = beliefs.inside, beliefs.shares, beliefs.shortfalls
@@ -157,7 +157,7 @@ def _weigh(
 
 @kernel
 def _add_predictions(
-    mixture: Mixture, beliefs: Beliefs, probabilities: Floats, clean: Floats
+    mixture: MixtureParameters, beliefs: Beliefs, probabilities: Floats, clean: Floats
 ) -> None:
     shares, inside = beliefs.shares, beliefs.inside
     directions, concentrations = mixture.directions, mixture.concentrations

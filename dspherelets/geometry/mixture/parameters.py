@@ -8,7 +8,7 @@ from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.mixture.fisher import draw_directions
 
 
-class Mixture(NamedTuple):
+class MixtureParameters(NamedTuple):
     """K spheres of dimension d in R^p, each with L kernels."""
 
     weights: Floats  # (K,)
@@ -46,7 +46,7 @@ class Priors(NamedTuple):
         return np.full(manifold_dim + 1, self.direction_concentration / np.sqrt(manifold_dim + 1))
 
 
-def log_prior(mixture: Mixture, priors: Priors) -> float:
+def log_prior(mixture: MixtureParameters, priors: Priors) -> float:
     """Return the log prior density, up to a constant, in the coordinates that EM climbs in.
 
     These are softmax coordinates for weights and logarithms for positive numbers. A sparse
@@ -65,14 +65,16 @@ def log_prior(mixture: Mixture, priors: Priors) -> float:
     )
 
 
-def parameters_per_sphere(mixture: Mixture) -> int:
+def parameters_per_sphere(mixture: MixtureParameters) -> int:
     """Count a sphere's free parameters: center, radius, span of the basis, and all kernels."""
     _, frame, features = mixture.bases.shape
     kernels = mixture.concentrations.shape[1]
     return features + 1 + frame * (features - frame) + kernels * (frame + 1)
 
 
-def draw_rows(mixture: Mixture, count: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+def draw_rows(
+    mixture: MixtureParameters, count: int, rng: np.random.Generator
+) -> tuple[Floats, Ints]:
     """Draw `count` rows, and return them with the sphere of each."""
     shares = mixture.weights[:, None] * mixture.kernel_weights
     picks = rng.choice(shares.size, size=count, p=shares.ravel())

@@ -6,13 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
-from dspherelets.geometry.mixture.choices import Mode
-from dspherelets.geometry.mixture.cover import partitions
 from dspherelets.geometry.mixture.density import predict
-from dspherelets.geometry.mixture.parameters import Mixture, Priors, parameters_per_sphere
-from dspherelets.geometry.mixture.spheres import Sphere, fit_sphere, nearest, principal_axes
+from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors, parameters_per_sphere
+from dspherelets.geometry.mixture.spheres import (
+    Sphere,
+    fit_sphere,
+    nearest,
+    partitions,
+    principal_axes,
+)
 from dspherelets.geometry.mixture.sums import summarize
-from dspherelets.geometry.mixture.updates import update
+from dspherelets.geometry.mixture.updates import Mode, update
 from dspherelets.geometry.tree.routing import Tree
 
 #: A trial fits spheres to its rows this many times, each followed by this many EM sweeps.
@@ -26,7 +30,7 @@ _SPARE_RADIUS = 3.0
 
 class _Trial(NamedTuple):
     score: float  # the log likelihood, less Schwarz's (BIC) price for the spheres in use
-    mixture: Mixture  # of the spheres in use only
+    mixture: MixtureParameters  # of the spheres in use only
     priors: Priors
     labels: Ints
 
@@ -56,7 +60,7 @@ class Starter(NamedTuple):
 
     def start(
         self, grow: Callable[[Floats], Tree], on_step: Callable[[], None]
-    ) -> tuple[Mixture, Priors]:
+    ) -> tuple[MixtureParameters, Priors]:
         """Return the start. `grow` gives a tree on some rows, and `on_step` follows the search."""
         # K spheres span no more directions than this. Which rows share a sphere can be found in
         # those alone, at a cost that does not grow with the features.
@@ -120,7 +124,7 @@ class Starter(NamedTuple):
         labels = nearest(self.sample, [fit_sphere(rows, self.manifold_dim) for rows in able])
         return self._groups(labels)
 
-    def _of_groups(self, groups: list[Floats]) -> tuple[Mixture, Priors]:
+    def _of_groups(self, groups: list[Floats]) -> tuple[MixtureParameters, Priors]:
         """Return a mixture with one sphere for each group of rows, and priors about it."""
         spheres = [fit_sphere(rows, self.manifold_dim) for rows in groups]
         pairs = list(zip(spheres, groups, strict=True))
@@ -141,9 +145,9 @@ class Starter(NamedTuple):
             kernel_weight_shape=1 / self.n_kernels,
         )
         parameters = weights, centers, radii, bases, shares, directions, concentrations
-        return Mixture(*parameters, variance), priors
+        return MixtureParameters(*parameters, variance), priors
 
-    def _with_spares(self, trial: _Trial) -> tuple[Mixture, Priors]:
+    def _with_spares(self, trial: _Trial) -> tuple[MixtureParameters, Priors]:
         """Sort the spheres by weight, and fill up with empty ones that surround the data."""
         spare = self._of_groups([self.sample])[0]
         spare = spare._replace(
@@ -157,7 +161,9 @@ class Starter(NamedTuple):
         def fill(used: Floats, unused: Floats) -> Floats:
             return np.concatenate([used[order], *[unused] * (self.n_components - len(order))])
 
-        mixture = Mixture._make([*map(fill, trial.mixture[:-1], spare[:-1]), trial.mixture[-1]])
+        mixture = MixtureParameters._make(
+            [*map(fill, trial.mixture[:-1], spare[:-1]), trial.mixture[-1]]
+        )
         priors = trial.priors._replace(
             centers=fill(trial.priors.centers, spare.centers),
             radii=fill(trial.priors.radii, spare.radii),

@@ -13,7 +13,7 @@ from dspherelets.geometry.kernels.hashing import mix, unit
 from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.mixture.density import Beliefs, believe
 from dspherelets.geometry.mixture.fisher import draw_direction, normalize
-from dspherelets.geometry.mixture.parameters import Mixture
+from dspherelets.geometry.mixture.parameters import MixtureParameters
 
 #: In place of a key for random draws, this asks for expectations.
 EXPECTED = -1
@@ -32,7 +32,7 @@ class Sums(NamedTuple):
     log_likelihood: Floats  # (1,)
 
     @classmethod
-    def zeros(cls, mixture: Mixture) -> "Sums":
+    def zeros(cls, mixture: MixtureParameters) -> "Sums":
         """Return the sums of no rows."""
         vector, scalar = mixture.directions.shape, mixture.concentrations.shape
         shapes = scalar, vector, scalar, vector, scalar, mixture.centers.shape, scalar[:1], (1,)
@@ -44,7 +44,7 @@ class Sums(NamedTuple):
 
 
 def summarize(
-    mixture: Mixture,
+    mixture: MixtureParameters,
     X: Array,
     *,
     weights: Array | None = None,
@@ -81,7 +81,12 @@ def _draw_kernels(shares: Floats, positions: Ints, key: int) -> None:
 
 @kernel
 def _tally(
-    mixture: Mixture, beliefs: Beliefs, weights: Floats, positions: Ints, key: int, sums: Sums
+    mixture: MixtureParameters,
+    beliefs: Beliefs,
+    weights: Floats,
+    positions: Ints,
+    key: int,
+    sums: Sums,
 ) -> None:
     """Add rows to `sums`. The mean of u is (1 − h) w for a unit vector w, and a draw has h = 0."""
     rows, log_density, shares, shortfalls, inside, outside = beliefs

@@ -4,21 +4,96 @@ EM and Gibbs sampling visit the same conditionals in the same order. They differ
 the sums are expected or drawn, and in whether a conditional gives its mode or a draw.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
 from dspherelets.arrays import Floats
-from dspherelets.geometry.mixture.choices import Choice
-from dspherelets.geometry.mixture.fisher import log_normalizer
-from dspherelets.geometry.mixture.parameters import Mixture, Priors, log_prior
+from dspherelets.geometry.mixture.fisher import draw_directions, log_normalizer
+from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors, log_prior
 from dspherelets.geometry.mixture.sums import Sums
 
+#: Independent log densities, one for each element of the argument's trailing axes.
+LogDensity = Callable[[Floats], Floats]
 
-def objective(mixture: Mixture, sums: Sums, priors: Priors) -> float:
+_STEP_FRACTIONS = np.array([0.0, 1.0, 0.25, 0.03])
+_NEWTON_STEPS = 2
+#: The slice sampler's window, in standard deviations.
+_WINDOW = 12.0
+
+
+class Mode:
+    """Picks modes, in softmax coordinates for weights and in logarithms for positive numbers."""
+
+    def dirichlet(self, counts: Floats) -> Floats:
+        return counts / counts.sum(axis=-1, keepdims=True)
+
+    def normal(self, mean: Floats, variance: Floats) -> Floats:
+        return mean
+
+    def inverse_gamma(self, shape: float, scale: float) -> float:
+        return scale / shape
+
+    def fisher(self, natural: Floats) -> Floats:
+        return natural / np.linalg.norm(natural, axis=-1, keepdims=True)
+
+    def move(self, log_density: LogDensity, spread: Floats) -> Floats:
+        """Climb from zero by Newton steps, taking none that would lower the density."""
+        x, h = np.zeros_like(spread), 0.1 * spread
+        for _ in range(_NEWTON_STEPS):
+            low, middle, high = log_density(np.stack([x - h, x, x + h]))
+            rise, bend = (high - low) / 2, np.abs(high - 2 * middle + low)
+            step = np.clip(h * rise / np.maximum(bend, 1e-12), -2, 2)
+            trials = x + np.multiply.outer(_STEP_FRACTIONS, step)
+            x = np.choose(log_density(trials).argmax(axis=0), trials)
+        return x
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Picks at random, so that every update leaves the posterior as it is."""
+
+    rng: np.random.Generator
+
+    def dirichlet(self, counts: Floats) -> Floats:
+        # A gamma variate of small shape can underflow to zero, which has no logarithm.
+        gammas = np.maximum(self.rng.standard_gamma(counts), 1e-290)
+        return gammas / gammas.sum(axis=-1, keepdims=True)
+
+    def normal(self, mean: Floats, variance: Floats) -> Floats:
+        return mean + np.sqrt(variance) * self.rng.standard_normal(mean.shape)
+
+    def inverse_gamma(self, shape: float, scale: float) -> float:
+        return scale / self.rng.standard_gamma(shape)
+
+    def fisher(self, natural: Floats) -> Floats:
+        return draw_directions(natural, self.rng)
+
+    def move(self, log_density: LogDensity, spread: Floats) -> Floats:
+        """Take one slice-sampling step from zero (Neal 2003), by shrinking a random window."""
+        x, waiting = np.zeros_like(spread), np.ones(spread.shape, bool)
+        level = log_density(x) - self.rng.standard_exponential(x.shape)
+        low = -_WINDOW * spread * self.rng.random(x.shape)
+        high = low + _WINDOW * spread
+        while waiting.any():
+            x = np.where(waiting, low + (high - low) * self.rng.random(x.shape), x)
+            waiting &= log_density(x) < level
+            low, high = np.where(x < 0, x, low), np.where(x < 0, high, x)
+        return x
+
+
+Choice = Mode | Draw
+
+
+def objective(mixture: MixtureParameters, sums: Sums, priors: Priors) -> float:
     """Return what EM climbs: the log posterior density of `mixture`, up to a constant."""
     return float(sums.log_likelihood[0]) + log_prior(mixture, priors)
 
 
-def update(mixture: Mixture, sums: Sums, priors: Priors, choose: Choice) -> Mixture:
+def update(
+    mixture: MixtureParameters, sums: Sums, priors: Priors, choose: Choice
+) -> MixtureParameters:
     """Return the next parameters, given the sums that were taken under `mixture`."""
     centers, radii, squares = _update_spheres(mixture, sums, priors, choose)
     directions, concentrations = _update_kernels(mixture, sums, priors, choose)
@@ -26,7 +101,7 @@ def update(mixture: Mixture, sums: Sums, priors: Priors, choose: Choice) -> Mixt
         priors.noise_shape + sums.counts.sum() * centers.shape[1] / 2,
         priors.noise_shape * priors.noise_variance + squares / 2,
     )
-    return Mixture(
+    return MixtureParameters(
         weights=choose.dirichlet(sums.counts.sum(axis=1) + priors.weight_shape),
         centers=centers,
         radii=radii,
@@ -39,7 +114,7 @@ def update(mixture: Mixture, sums: Sums, priors: Priors, choose: Choice) -> Mixt
 
 
 def _update_spheres(
-    mixture: Mixture, sums: Sums, priors: Priors, choose: Choice
+    mixture: MixtureParameters, sums: Sums, priors: Priors, choose: Choice
 ) -> tuple[Floats, Floats, float]:
     """Return new centers and radii, and the sum of squared residuals about them.
 
@@ -73,7 +148,7 @@ def _update_spheres(
     return mixture.centers + shift, mixture.radii * np.exp(log_ratio), squares
 
 
-def _regression(mixture: Mixture, sums: Sums) -> tuple[Floats, Floats, Floats, Floats]:
+def _regression(mixture: MixtureParameters, sums: Sums) -> tuple[Floats, Floats, Floats, Floats]:
     """Return, for each sphere, ū, Σ ‖u − ū‖², Σ e·(u − ū) and ē, with the means in R^p."""
     rows = np.maximum(sums.counts.sum(axis=1), 1e-300)[:, None]
     mean_u = _resultants(mixture, sums).sum(axis=1) / rows
@@ -86,7 +161,7 @@ def _regression(mixture: Mixture, sums: Sums) -> tuple[Floats, Floats, Floats, F
 
 
 def _update_kernels(
-    mixture: Mixture, sums: Sums, priors: Priors, choose: Choice
+    mixture: MixtureParameters, sums: Sums, priors: Priors, choose: Choice
 ) -> tuple[Floats, Floats]:
     """Return new directions, and new concentrations given those."""
     evidence = mixture.concentrations[..., None] * _resultants(mixture, sums)
@@ -105,7 +180,7 @@ def _update_kernels(
     return directions, mixture.concentrations * np.exp(choose.move(log_density, spread))
 
 
-def _resultants(mixture: Mixture, sums: Sums) -> Floats:
+def _resultants(mixture: MixtureParameters, sums: Sums) -> Floats:
     """Return Σ u for each kernel."""
     return sums.counts[..., None] * mixture.directions + sums.steps
 

@@ -6,15 +6,20 @@ from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.frames import Cells, Frames
 from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, group_rows
 from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows
-from dspherelets.geometry.pieces.quadratic_fit import fit_patches
-from dspherelets.geometry.pieces.quadratic_frames import new_wide_path
-from dspherelets.geometry.pieces.quadratic_rows import Patches, add_errors, decode_rows, encode_rows
-from dspherelets.geometry.pieces.quadratic_sums import (
+from dspherelets.geometry.pieces.quadratic_fit import (
     add_sums,
+    fit_patches,
     multiplied_axes,
     term_count,
     turned,
     with_ancestors,
+)
+from dspherelets.geometry.pieces.quadratic_rows import (
+    Patches,
+    add_errors,
+    decode_rows,
+    encode_rows,
+    new_wide_path,
 )
 from dspherelets.geometry.pieces.scores import ErrorSums
 

@@ -3,6 +3,8 @@
 In a frame with d tangent coordinates t and r normal ones z, a patch is the graph of
 z = offset + slope · t + ½ tᵀ hessian t inside the box |t| ≤ extent. Outside it continues as the
 tangent plane at the box's nearest point. A row's coordinates are the t of its nearest point.
+
+The frame is a node's own d + 1 axes, and further normal ones.
 """
 
 from typing import NamedTuple
@@ -11,15 +13,55 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.paths import add_gram
+from dspherelets.geometry.cells.paths import Path, add_gram, in_frames, new_path
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_weights
-from dspherelets.geometry.kernels.jit import inlined_summing, summing_kernel
+from dspherelets.geometry.kernels.jit import inlined_summing, kernel, summing_kernel
 from dspherelets.geometry.kernels.simd import LANES, larger, largest, load, splat, store, total
-from dspherelets.geometry.pieces.quadratic_frames import WidePath, in_wide_frames
 from dspherelets.geometry.pieces.scores import FIRST_CANDIDATE, OFF_FRAME, ONE, ErrorSums
 
 #: Gauss-Newton steps from a row's own t. Each gains the factor distance × curvature.
 STEPS = 2
+
+
+class WidePath(NamedTuple):
+    """A `Path` for each set of axes. Joining the sets would copy the model for every block."""
+
+    frames: Frames
+    further: Frames
+    own: Path
+    beyond: Path
+    out: Floats
+
+
+def new_wide_path(
+    frames: Frames, further_axes: Floats, *, ancestors: bool, with_distance: bool = False
+) -> WidePath:
+    """Return scratch space for `in_wide_frames`. Without `ancestors` a path holds one node."""
+    if not ancestors:
+        frames = frames._replace(parent=np.full(len(frames.parent), -1))
+    further = frames._replace(basis=further_axes)
+    own = new_path(frames, with_distance=with_distance)
+    beyond = new_path(further, with_distance=False)
+    return WidePath(frames, further, own, beyond, np.empty(own.out.size + beyond.out.size))
+
+
+@kernel
+def in_wide_frames(X: Array, groups: Groups, tile: int, path: WidePath) -> Floats:
+    """Return what `in_frames` does, with the further coordinates after the frame's."""
+    own = in_frames(X, groups, tile, path.frames, path.own)
+    q, further = path.frames.basis.shape[1], path.further.basis.shape[1]
+    if not further:
+        return own
+    beyond = in_frames(X, groups, tile, path.further, path.beyond)
+    levels, height, n = own.shape
+    out = path.out[: own.size + beyond.size].reshape(levels, height + further, n)
+    for level in range(levels):
+        for j in range(height + further):
+            source = beyond[level, j - q] if q <= j < q + further else own[level, min(j, q)]
+            target = out[level, j]
+            for i in range(n):
+                target[i] = source[i]
+    return out
 
 
 class Patches(NamedTuple):

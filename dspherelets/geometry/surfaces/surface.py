@@ -11,12 +11,25 @@ from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.quadratic import Quadratics
 from dspherelets.geometry.rows.features import read_only
-from dspherelets.geometry.surfaces import scales
-from dspherelets.geometry.surfaces.orientation import is_terrain, sides
-from dspherelets.geometry.surfaces.quadrics import blend, find_feet
+from dspherelets.geometry.surfaces.quadrics import (
+    PatchShapes,
+    Shapes,
+    SphereShapes,
+    across,
+    blend,
+    find_feet,
+)
 from dspherelets.geometry.surfaces.quantities import QUANTITIES
-from dspherelets.geometry.surfaces.shapes import PatchShapes, Shapes, SphereShapes, across
-from dspherelets.geometry.surfaces.sheets import Sheet
+from dspherelets.geometry.surfaces.sheets import (
+    CURVATURE,
+    DIRECTION,
+    POSITION,
+    Evidence,
+    Sheet,
+    choose_cut,
+    is_terrain,
+    sides,
+)
 from dspherelets.geometry.tree.cuts import covering
 from dspherelets.geometry.tree.routing import Tree
 
@@ -48,16 +61,14 @@ class Surface:
         self.manifold_dim = q - 1
         rows, spectrum = nodes["rows"] - nodes["test_rows"], nodes["spectrum"][:, : q - 1]
         coefficients = pieces.family.coefficients(q - 1)
-        evidence = scales.Evidence.of(rows, spectrum, mse, p - q + 1, coefficients)
+        evidence = Evidence.of(rows, spectrum, mse, p - q + 1, coefficients)
         turn = None
         if quadratic:
             hessian = pieces.arrays["patch_hessian"]
             turn = np.sqrt(np.einsum("njab,nb->n", hessian**2, evidence.spectrum))
-        aims = (scales.POSITION, None), (scales.DIRECTION, None), (scales.CURVATURE, turn)
+        aims = (POSITION, None), (DIRECTION, None), (CURVATURE, turn)
         #: The cuts of position, direction and curvature.
-        self.cuts = [
-            scales.choose_cut(tree, evidence, *aim) if cut is None else cut for aim in aims
-        ]
+        self.cuts = [choose_cut(tree, evidence, *aim) if cut is None else cut for aim in aims]
         shapes: Shapes = PatchShapes(pieces) if quadratic else SphereShapes(pieces)
         self._measure: _Cellwise | _Blended
         if p > q:
@@ -138,7 +149,7 @@ class _Blended:
         tree: Tree,
         scale: Floats,
         sheets: list[Sheet],
-        evidence: scales.Evidence,
+        evidence: Evidence,
         sample: Floats,
         principal: bool,
     ) -> None:

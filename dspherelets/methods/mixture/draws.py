@@ -7,7 +7,7 @@ import numpy as np
 
 from dspherelets.arrays import Floats, Ints
 from dspherelets.extras import require
-from dspherelets.geometry.mixture.parameters import Mixture
+from dspherelets.geometry.mixture.parameters import MixtureParameters
 from dspherelets.geometry.mixture.sums import Sums
 from dspherelets.notices import warn
 
@@ -17,7 +17,7 @@ Diagnostics = dict[str, dict[str, float]]
 
 
 class Draws(NamedTuple):
-    """The fields of `Mixture` that vary, and two facts about the rows, each (chain, draw, ...)."""
+    """The fields of `MixtureParameters` that vary, and two facts about the rows, each (chain, draw, ...)."""
 
     weight: Floats
     center: Floats
@@ -30,12 +30,12 @@ class Draws(NamedTuple):
     n_in_use: Ints
 
     @classmethod
-    def empty(cls, like: Mixture, chains: int, draws: int) -> "Draws":
+    def empty(cls, like: MixtureParameters, chains: int, draws: int) -> "Draws":
         """Return room for draws of mixtures of the size of `like`."""
         values = map(np.asarray, (*_varying(like), 0.0, 0))
         return cls(*(np.zeros((chains, draws, *value.shape), value.dtype) for value in values))
 
-    def record(self, place: tuple[int, int], mixture: Mixture, sums: Sums) -> None:
+    def record(self, place: tuple[int, int], mixture: MixtureParameters, sums: Sums) -> None:
         """Keep a mixture, with what the sums under it say."""
         rows = sums.counts.sum(axis=1)
         # Drawn counts are whole numbers, and expected ones are rounded.
@@ -43,14 +43,14 @@ class Draws(NamedTuple):
         for array, value in zip(self, (*_varying(mixture), *facts), strict=True):
             array[place] = value
 
-    def mixture(self, index: int, bases: Floats) -> Mixture:
+    def mixture(self, index: int, bases: Floats) -> MixtureParameters:
         """Return one draw, counted through the chains in turn."""
         place = np.unravel_index(index, self.n_in_use.shape)
         weights, centers, radii, *kernels, variance = (array[place] for array in self[:-2])
-        return Mixture._make([weights, centers, radii, bases, *kernels, float(variance)])
+        return MixtureParameters._make([weights, centers, radii, bases, *kernels, float(variance)])
 
 
-def _varying(mixture: Mixture) -> list[Floats | float]:
+def _varying(mixture: MixtureParameters) -> list[Floats | float]:
     return [getattr(mixture, name) for name in mixture._fields if name != "bases"]
 
 

@@ -15,7 +15,7 @@ from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import run_survey
-from dspherelets.geometry.mixture.parameters import Mixture, Priors
+from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors
 from dspherelets.geometry.mixture.start import Starter
 from dspherelets.geometry.rows.features import Features
 from dspherelets.geometry.rows.holdout import Holdout
@@ -37,7 +37,7 @@ from dspherelets.store.points import output_row_bytes
 class _Start(NamedTuple):
     counts: Counts
     features: Features
-    mixture: Mixture
+    mixture: MixtureParameters
     priors: Priors
 
 

@@ -15,10 +15,9 @@ from dspherelets.arrays import Floats
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.progress import Progress
 from dspherelets.engine.scan import Scan
-from dspherelets.geometry.mixture.choices import Draw, Mode
-from dspherelets.geometry.mixture.parameters import Mixture, Priors
+from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors
 from dspherelets.geometry.mixture.sums import EXPECTED, Sums, summarize
-from dspherelets.geometry.mixture.updates import objective, update
+from dspherelets.geometry.mixture.updates import Draw, Mode, objective, update
 from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.methods.mixture.settings import MixtureSettings
@@ -35,7 +34,7 @@ _WORK_PER_SAVE = 50
 @dataclass(frozen=True)
 class _SweepPass:
     features: Features
-    mixtures: Sequence[Mixture]
+    mixtures: Sequence[MixtureParameters]
     keys: Sequence[int]
 
     def start(self) -> tuple[Sums, ...]:
@@ -67,7 +66,9 @@ class Sweeper:
     features: Features
     n_rows: int
 
-    def __call__(self, mixtures: Sequence[Mixture], keys: Sequence[int]) -> Sequence[Sums]:
+    def __call__(
+        self, mixtures: Sequence[MixtureParameters], keys: Sequence[int]
+    ) -> Sequence[Sums]:
         """Return each mixture's sums, as `summarize` takes them for its key."""
         totals = self.scan.reduce(None, _SweepPass(self.features, mixtures, keys))
         if not self.scan.source.weighted:
@@ -79,7 +80,7 @@ class Sweeper:
 class EMState(NamedTuple):
     """EM so far: its latest mixture, the sums under that, and the objective at each sweep."""
 
-    mixture: Mixture
+    mixture: MixtureParameters
     sums: Sums
     objectives: Floats  # for each row
 
@@ -90,7 +91,7 @@ class EMState(NamedTuple):
 
 class _GibbsState(NamedTuple):
     sweeps: int
-    mixtures: tuple[Mixture, ...]
+    mixtures: tuple[MixtureParameters, ...]
     draws: Draws
 
 
@@ -107,10 +108,12 @@ class _Saver:
             self._due = after + _WORK_PER_SAVE * (after - before)
 
 
-def run_em(sweep: Sweeper, start: Mixture, priors: Priors, settings: MixtureSettings) -> EMState:
+def run_em(
+    sweep: Sweeper, start: MixtureParameters, priors: Priors, settings: MixtureSettings
+) -> EMState:
     """Climb from `start` until a sweep gains less than `tol`, or for `max_iter` sweeps."""
 
-    def measure(mixture: Mixture, earlier: Floats) -> EMState:
+    def measure(mixture: MixtureParameters, earlier: Floats) -> EMState:
         [sums] = sweep([mixture], [EXPECTED])
         value = objective(mixture, sums, priors) / sweep.n_rows
         return EMState(mixture, sums, np.append(earlier, value))

@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from dspherelets.geometry.mixture.density import predict
-from dspherelets.geometry.mixture.parameters import Mixture, draw_rows
+from dspherelets.geometry.mixture.parameters import MixtureParameters, draw_rows
 from dspherelets.geometry.mixture.sums import summarize
 from tests.mixtures import random_mixture
 
@@ -19,7 +19,7 @@ def grid(*axes):
 def one_arc(radius, concentration, noise):
     """Return a mixture of one kernel, at the origin, on a circle that touches the first axis."""
     arrays = [1], [[0, -radius]], [radius], [np.eye(2)], [[1]], [[[0, 1]]], [[concentration]]
-    return Mixture(*(np.array(values, float) for values in arrays), noise**2)
+    return MixtureParameters(*(np.array(values, float) for values in arrays), noise**2)
 
 
 def by_quadrature(mixture, X):

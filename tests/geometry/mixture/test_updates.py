@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dspherelets.geometry.mixture.choices import Draw, Mode
 from dspherelets.geometry.mixture.parameters import Priors, draw_rows
 from dspherelets.geometry.mixture.sums import summarize
-from dspherelets.geometry.mixture.updates import objective, update
+from dspherelets.geometry.mixture.updates import Draw, Mode, objective, update
 from tests.mixtures import random_mixture
 
 
