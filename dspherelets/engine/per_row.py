@@ -16,6 +16,7 @@ from dspherelets.engine.plan import Demand, make_plan
 from dspherelets.engine.scan import Scan
 from dspherelets.engine.workers import find_workers, serial_blas
 from dspherelets.sources import Layout, Source
+from dspherelets.sources.origins import Reads
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.output import Output
 from dspherelets.store.points import Column, Columns, PointWriter
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 RowFunction = Callable[[Rows], Mapping[str, Any]]
 #: Gives those, and counts of something in the block, which are added up over all blocks.
 CountingFunction = Callable[[Rows], tuple[Mapping[str, Any], Any]]
+#: A block's place, and each column's values for it.
+_Outputs = tuple[Box, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def write_rows(scan: Scan, output: Output, function: CountingFunction, columns: 
 class _Collecting:
     function: RowFunction
 
-    def start(self) -> list[tuple[Box, Mapping[str, Any]]]:
+    def start(self) -> list[_Outputs]:
         return []
 
     def add(self, parts: list[Any], rows: Rows) -> list[Any]:
@@ -108,10 +111,7 @@ def map_rows(source: Source, function: RowFunction, columns: Columns) -> dict[st
     if not source.in_memory:  # Listing the files can take long, so it waits until rows are read.
         node = delayed(tasks.after)(delayed(_log_notices)(tasks.opaque(source)), node)
     blocks = [delayed(_apply)(node, batch) for batch in batches]
-    return {
-        name: _assemble(layout, grid, [block[name] for block in blocks], column, source.origins())
-        for name, column in columns.items()
-    }
+    return _lazy_columns(layout, grid, blocks, columns, source.origins())
 
 
 def lazy_boxes(
@@ -119,8 +119,8 @@ def lazy_boxes(
 ) -> Any:
     """Return a Dask array whose values for the rows of each box come from `function(box)`."""
     node = tasks.opaque(function)
-    blocks = [node(tasks.opaque(grid.box(k))) for k in range(len(grid))]
-    return _assemble(layout, grid, blocks, column, origins)
+    blocks = [delayed(_apply_to_box)(node, tasks.opaque(grid.box(k))) for k in range(len(grid))]
+    return _lazy_columns(layout, grid, blocks, {"values": column}, origins)["values"]
 
 
 def _log_notices(source: Source) -> None:
@@ -133,31 +133,45 @@ def _only(function: RowFunction, columns: Columns, rows: Rows) -> dict[str, Arra
     return {name: outputs[name].astype(one.dtype, copy=False) for name, one in columns.items()}
 
 
-def _apply(function: RowFunction, batch: tasks.TaskBlocks) -> Mapping[str, Array]:
+def _apply(function: RowFunction, batch: tasks.TaskBlocks) -> _Outputs:
     with serial_blas():
-        return function(next(iter(batch)))
+        rows = next(iter(batch))
+        return rows.box, function(rows)
 
 
-def _arranged(column: Column, layout: Layout, values: Array, box: Box) -> Array:
-    return column.arrange(values, layout, box)[1]
+def _apply_to_box(function: Callable[[Box], Array], box: Box) -> _Outputs:
+    return box, {"values": function(box)}
 
 
-def _assemble(
-    layout: Layout, grid: Grid, blocks: list[Delayed], column: Column, origins: set[str]
-) -> Any:
+def _lazy_columns(
+    layout: Layout, grid: Grid, blocks: list[Delayed], columns: Columns, origins: set[str]
+) -> dict[str, Any]:
+    """Return a Dask array for each column, from tasks that each give a block's `_Outputs`."""
     import dask.array  # Slow to import, and a fit has no use for it.
-    from dask.highlevelgraph import HighLevelGraph
 
-    arrange = tasks.opaque(partial(_arranged, column, layout))
-    parts = [arrange(block, tasks.opaque(grid.box(k))) for k, block in enumerate(blocks)]
-    form, name = column.form(layout), f"dspherelets-{arrange.key}"
-    layer, inner = {}, column.shape(layout)[len(form) :]
-    for part, index in zip(parts, np.ndindex(grid.counts), strict=True):
-        place = dict(zip(layout.sample_dims, index, strict=True))
-        layer[(name, *(place.get(dim, 0) for dim in form), *(0 for _ in inner))] = part.key
-    sizes = dict(zip(layout.sample_dims, grid.block_shape, strict=True))
-    chunks = (*(sizes.get(dim, size) for dim, size in form.items()), *inner)
-    # Like Dask's own readers, name what is read, so that a fit of this array cannot overwrite it.
-    marks = [delayed(origin, name=f"original-{origin}") for origin in origins]
-    graph = HighLevelGraph.from_collections(name, layer, parts + marks)  # type: ignore[arg-type]
-    return dask.array.Array(graph, name, chunks, column.dtype, shape=column.shape(layout))
+    # One element stands for each block, so that all columns share the work on it.
+    cells, one = np.empty(len(grid), object), (1,) * len(grid.shape)
+    for k, block in enumerate(blocks):
+        cells[k] = dask.array.from_delayed(block, one, dtype=object)
+    order = [layout.sample_dims.index(dim) for dim in layout.sizes if dim in layout.sample_dims]
+    sizes, arrays = dict(zip(layout.sample_dims, grid.block_shape, strict=True)), {}
+    for name, column in columns.items():
+        form, shape = column.form(layout), column.shape(layout)
+        table = cells.reshape(grid.counts)
+        table = table.transpose(order) if column.features else table
+        chunks = [sizes.get(dim, -1) for dim in form] + [-1] * (len(shape) - len(form))
+        arrays[name] = dask.array.map_blocks(
+            _arranged,
+            dask.array.block(table.tolist()),
+            tasks.opaque((name, column, layout)),
+            Reads(origins),
+            chunks=dask.array.core.normalize_chunks(tuple(chunks), shape),
+            new_axis=[axis for axis, size in enumerate(chunks) if size == -1],
+            meta=np.empty((0,) * len(shape), column.dtype),
+        )
+    return arrays
+
+
+def _arranged(outputs: _Outputs, wanted: tuple[str, Column, Layout], _: Reads) -> Array:
+    (box, values), (name, column, layout) = outputs, wanted
+    return column.arrange(values[name], layout, box)[1]

@@ -13,6 +13,13 @@ from dspherelets.sources.formats.zarr_arrays import checked_inventory
 from dspherelets.sources.inventory import Inventory, local_file_token, token
 
 
+class Reads:
+    """An argument of `map_blocks` that names what the array's tasks read."""
+
+    def __init__(self, locations: set[str]) -> None:
+        self.locations = sorted(locations)
+
+
 def origins(values: Any) -> Iterator[Any]:
     """Yield each Zarr array, and the path or URL of each other file, behind a lazy array."""
     if not hasattr(values, "dask"):
@@ -21,11 +28,11 @@ def origins(values: Any) -> Iterator[Any]:
     for name, layer in getattr(values.dask, "layers", {}).items():
         for node in layer.values() if name.startswith("original-") else ():
             yield from _opened(getattr(node, "value", node))
-        # With `inline_array`, the array is an argument of the tasks that slice it.
-        for argument, _ in (
-            getattr(layer, "indices", ()) if not values.dask.dependencies[name] else ()
-        ):
-            if hasattr(argument, "shape"):
+        for argument, _ in getattr(layer, "indices", ()):
+            if isinstance(argument, Reads):
+                yield from argument.locations
+            # With `inline_array`, the array is an argument of the tasks that slice it.
+            elif hasattr(argument, "shape") and not values.dask.dependencies[name]:
                 yield from _opened(argument)
 
 

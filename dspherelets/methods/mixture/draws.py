@@ -17,7 +17,7 @@ Diagnostics = dict[str, dict[str, float]]
 
 
 class Draws(NamedTuple):
-    """The fields of `MixtureParameters` that vary, and two facts about the rows, each (chain, draw, ...)."""
+    """The parameters that vary, and two facts about the rows, each (chain, draw, ...)."""
 
     weight: Floats
     center: Floats
