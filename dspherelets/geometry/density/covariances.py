@@ -60,7 +60,7 @@ class Covariances(NamedTuple):
     def _moments(self) -> LeafMoments:
         weight, none = self.weight[:, None, None], self.matrix[:, :0]
         sums = (none, self.matrix * weight**0.5) if self.wide else (self.matrix * weight, none)
-        rows = np.outer(self.rows, [1, 0])
+        rows: Array = np.outer(self.rows, [1, 0])
         return LeafMoments(rows, self.weight, self.mean, self.variance * self.weight, *sums)
 
     @property

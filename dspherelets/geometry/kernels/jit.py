@@ -59,7 +59,7 @@ class Kernel:
         options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         self.function = function
         #: What other kernels call. It is cached as a part of them.
-        self.inner = numba.njit(function, no_cpython_wrapper=True, **options)
+        self.inner = numba.njit(function, **(options | {"no_cpython_wrapper": True}))
         self.uncached = numba.njit(function, **options)
         self.folder = _folder_of(function)
         #: What Python calls.
