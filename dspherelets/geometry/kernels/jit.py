@@ -57,9 +57,10 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        unwrapped: dict[str, Any] = options | {"no_cpython_wrapper": True}
         self.function = function
         #: What other kernels call. It is cached as a part of them.
-        self.inner = numba.njit(function, **(options | {"no_cpython_wrapper": True}))
+        self.inner = numba.njit(function, **unwrapped)
         self.uncached = numba.njit(function, **options)
         self.folder = _folder_of(function)
         #: What Python calls.
