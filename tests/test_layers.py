@@ -77,5 +77,7 @@ def test_libraries_stay_in_their_layer(library):
 
 
 def test_mathematics_sees_only_arrays():
-    used = {name.split(".")[0] for m in FILES if layer(m) == "geometry" for name in imports(m)}
+    # The compiler's wrapper is no mathematics: it keeps compiled code on disk.
+    modules = [m for m in FILES if layer(m) == "geometry" and not m.endswith(".jit")]
+    used = {name.split(".")[0] for module in modules for name in imports(module)}
     assert not used & {"dask", "xarray", "pandas", "os", "pathlib"}

@@ -22,7 +22,7 @@ import locket
 import numba
 import platformdirs
 from numba.core import event
-from numba.extending import typeof_impl
+from numba.extending import overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,10 +57,10 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        unwrapped: dict[str, Any] = options | {"no_cpython_wrapper": True}
         self.function = function
-        #: What other kernels call. It is cached as a part of them.
-        self.inner = numba.njit(function, **unwrapped)
+        # Other kernels call this form, which is cached as a part of them. A jitted function would
+        # be compiled again for each constant argument.
+        overload(self, jit_options=options, strict=False)(lambda *_, **__: function)
         self.uncached = numba.njit(function, **options)
         self.folder = _folder_of(function)
         #: What Python calls.
@@ -89,9 +89,6 @@ class Kernel:
 
     def __reduce__(self) -> str:
         return self.function.__qualname__
-
-
-typeof_impl.register(Kernel)(lambda kernel, _: numba.typeof(kernel.inner))
 
 
 def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
