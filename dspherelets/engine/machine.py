@@ -1,5 +1,6 @@
 """How much memory this machine allows a process, and how much of that is free."""
 
+import os
 import runpy
 from contextlib import suppress
 from functools import cache
@@ -11,11 +12,21 @@ import psutil
 
 @cache
 def usable_memory() -> int:
-    """Return the bytes of the machine, or the least limit of this process or its container."""
+    """Return the bytes of the machine, or the least limit of this process, job or container."""
     # This is `distributed.system`, without its package, which is slow to import.
     package = find_spec("distributed")
     assert package and package.origin
-    return int(runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"])
+    limit = runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"]
+    return int(min(limit, _slurm_limit() or limit))
+
+
+def _slurm_limit() -> int:
+    """Return what a SLURM job was granted on this node, or 0. `distributed` cannot see that."""
+    node, each, cpus = (
+        int(os.environ.get(f"SLURM_{name}") or 0)
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    return 2**20 * (node or each * cpus)
 
 
 def free_memory() -> int:
