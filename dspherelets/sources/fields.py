@@ -131,6 +131,10 @@ class Contents:
         The coordinates that are not the input's own, or that a table gives unasked.
     time
         The coordinate that holds a table's times, by which its files are ordered.
+    codes
+        The columns that were left out as identifiers or codes.
+    lacks
+        The variables that were asked for, and that other files of an archive must have.
     crs
         The coordinate system of points, if the input states one.
     """
@@ -146,6 +150,8 @@ class Contents:
     notices: list[str] = field(default_factory=list)
     added: tuple[str, ...] = ()
     time: str | None = None
+    codes: tuple[str, ...] = ()
+    lacks: frozenset[str] = frozenset()
     crs: str | None = None
 
     @property

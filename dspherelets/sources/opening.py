@@ -17,9 +17,7 @@ from dspherelets.sources.layout import Layout
 from dspherelets.sources.readers import PANDAS, reader_of_object
 from dspherelets.sources.selecting.arranging import arrange
 from dspherelets.sources.selecting.cutting import cut, cut_alike
-from dspherelets.sources.selecting.matching import (
-    matched,
-)
+from dspherelets.sources.selecting.matching import matched
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.source import Source, with_missing_values
 from dspherelets.sources.weights import feature_weights, parse_feature_weights, weights_field
@@ -74,8 +72,7 @@ def open_source(
     contents, cuts, conditions = cut(contents, selection.select, like)
     layout, coords = arrange(contents, missing_value=marks or None, **conditions)
     if like is not None:
-        chosen = bool(selection.variables)
-        layout, notices = matched(layout, like, given.name, chosen=chosen, adding=adding)
+        layout, notices = matched(layout, like, given.name, chosen=bool(selection.variables))
         contents.notices += notices
     weights = weights_field(selection.weights, contents)
     places = {id(member): place for place, member in enumerate(given.each)}

@@ -89,18 +89,16 @@ def test_another_unit_of_one_variable_or_a_coordinate_is_refused(other):
         with pytest.raises(InputError, match=r"(a in ft|depth in km), but the fit was in m"):
             use(profiles(5, **other))
     assert update(model, profiles(5, "metres", a="m", b="kelvin")).attrs["warnings"] == []
-    [doubt] = update(model, profiles(5, a="fathom", b="K")).attrs["warnings"]
-    assert "a in fathom" in doubt
+    [doubt] = update(model, profiles(5, a="paces", b="K")).attrs["warnings"]
+    assert "a in paces" in doubt
 
 
 @pytest.mark.parametrize("names", ["a", "ab"])
-def test_all_values_in_another_unit_are_projected_but_not_added(names, caplog):
-    model = fit(profiles(0, **dict.fromkeys(names, "m")), variables=list(names), **QUICK)
-    feet = profiles(5, **dict.fromkeys(names, "ft"))
-    model.project(feet)
-    assert "is in ft, but the fit was in m" in caplog.text
-    with pytest.raises(InputError, match="is in ft"):
-        update(model, feet)
+def test_all_values_in_another_unit_are_refused(names):
+    model = fit(profiles(0, **dict.fromkeys(names, "ppm")), variables=list(names), **QUICK)
+    for use in (model.project, lambda data: update(model, data)):
+        with pytest.raises(InputError, match="is in ppb, but the fit was in ppm"):
+            use(profiles(5, **dict.fromkeys(names, "ppb")))
 
 
 def in_system(path, rows, system, *, extended=False):

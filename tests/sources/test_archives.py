@@ -1,6 +1,7 @@
 """Many files or objects are read as the one file that joins them."""
 
 import os
+import shutil
 import threading
 import time
 
@@ -26,7 +27,7 @@ from tests.sources.archive import (
     file_of_each_row,
     write_archive,
 )
-from tests.sources.reading import OCEAN, PACKED, ocean, opened, rows_of
+from tests.sources.reading import OCEAN, PACKED, ocean, opened, rows_of, whole
 
 HALVES = SERIES.isel(time=slice(60)), SERIES.isel(time=slice(60, None))
 
@@ -122,10 +123,142 @@ def test_each_file_can_be_a_row_also_of_new_data(tmp_path):
     assert_array_equal(rows_of(opened(X, like=source.layout)), X)
 
 
-def test_overlapping_times_are_kept_and_named(tmp_path):
-    source = opened(saved(tmp_path, SERIES.isel(time=slice(61)), HALVES[1]))
-    assert_array_equal(times(source), np.insert(DAYS, 60, DAYS[60]))
-    assert f"overlap in {tmp_path}/0.nc and {tmp_path}/1.nc" in source.notices[0]
+def pieces_of(data, **cuts):
+    """Return the data in tiles, each dimension cut at the given places, in a shuffled order."""
+    parts = [data]
+    for dim, places in cuts.items():
+        ends = [0, *places, None]
+        parts = [part.isel({dim: span}) for part in parts for span in map(slice, ends, ends[1:])]
+    return [parts[k] for k in np.random.default_rng(0).permutation(len(parts))]
+
+
+@pytest.mark.parametrize(
+    "cuts",
+    [{"lat": [2], "lon": [3, 4]}, {"level": [1, 2]}, {"time": [1], "level": [2], "lat": [3]}],
+    ids=["tiles", "levels", "all"],
+)
+@pytest.mark.parametrize("apart", [False, True], ids=["together", "a file for each variable"])
+def test_files_join_as_xarray_combines_them(tmp_path, cuts, apart):
+    data = ocean()
+    parts = pieces_of(data, **cuts)
+    if apart:
+        parts = [part[["salt"]] for part in parts] + pieces_of(data[["temp"]], time=[3])
+    source = opened(saved(tmp_path, *parts), weights="area", **OCEAN)
+    combined = xr.combine_by_coords(parts, compat="no_conflicts", join="exact", coords="minimal")
+    expected = opened(combined, weights="area", **OCEAN)
+    assert_array_equal(rows_of(source), rows_of(expected))
+    assert source.layout == expected.layout
+    assert_array_equal(source.read(whole(source)).weights, expected.read(whole(source)).weights)
+    assert len(source.locations) == len(parts)
+    assert_array_equal(rows_of(opened(tmp_path, expected.layout)), rows_of(expected))
+
+
+def test_each_row_of_a_tile_names_its_file(tmp_path):
+    parts = pieces_of(ocean(), lat=[2], lon=[3])
+    source = opened(saved(tmp_path, *parts), **OCEAN)
+    for number, part in enumerate(parts):
+        place = ocean().indexes["lat"].get_loc(part.lat[0].item()), part.lon[0].item() // 10
+        assert source.file_of(int(place[0] * 7 + place[1])) == f"{number}.nc"
+
+
+def test_a_missing_tile_or_month_is_refused_with_a_file(tmp_path):
+    data = ocean()
+    for number, parts in enumerate(
+        [
+            pieces_of(data, lat=[2], lon=[3])[1:],
+            [data[["temp"]], data[["salt"]].isel(time=[0, 1])],
+            [data.isel(time=[0, 1]), data[["temp"]].isel(time=[2, 3])],
+            [data.isel(time=[0, 1]), data.isel(time=[2, 3]).rename(temp="t", salt="s")],
+            [data.isel(level=[0, 2]), data.isel(level=[1])],
+        ]
+    ):
+        (folder := tmp_path / str(number)).mkdir()
+        with pytest.raises(InputError, match=r"/[12]\.nc"):
+            opened(saved(folder, *parts), **OCEAN)
+
+
+def test_files_of_other_variables_are_left_out(tmp_path):
+    data = ocean()
+    saved(tmp_path, data[["salt"]], data[["temp"]])
+    source = opened(tmp_path, variables="temp", sample_dims="time")
+    assert_array_equal(rows_of(source), rows_of(opened(data.temp, sample_dims="time")))
+    assert f"only other variables: {tmp_path}/0.nc" in source.notices[0]
+    with pytest.raises(InputError, match="several variables"):
+        opened(tmp_path, sample_dims="time")
+    with pytest.raises(InputError, match="no variable 'oxygen'"):
+        opened(tmp_path, variables=["salt", "oxygen"], sample_dims="time")
+
+
+@pytest.mark.parametrize("spans", [[(0, 61), (60, 120)], [(0, 120), (9, 20), (15, 99), (0, 120)]])
+def test_rows_of_overlapping_files_count_once(tmp_path, spans):
+    parts = [SERIES.isel(time=slice(*span)) for span in spans]
+    packed = {"v": PACKED | {"scale_factor": 0.013}, "time": {"units": "hours since 1999-01-01"}}
+    source = opened(saved(tmp_path, *parts, encodings=[{}, packed, {}, {}]))
+    assert_allclose(rows_of(source), X, atol=0.007)
+    assert_array_equal(times(source), DAYS)
+    assert f"{tmp_path}/0.nc and {tmp_path}/" in source.notices[0]
+    assert_array_equal(rows_of(opened(parts)), X)
+
+
+def test_tiles_that_share_their_edges_count_them_once(tmp_path):
+    data, lats, lons = ocean(), [slice(3), slice(2, 5)], [slice(4), slice(2, 7)]
+    saved(tmp_path, *(data.isel(lat=lat, lon=lon) for lat in lats for lon in lons))
+    assert_array_equal(rows_of(opened(tmp_path, **OCEAN)), rows_of(opened(data, **OCEAN)))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_tables_that_overlap_count_once_but_other_stations_all_count(tmp_path, suffix):
+    table = FRAME.assign(when=DAYS[::3].repeat(3))
+    for name, part in {"a": table[:90], "b": table[30:], "c": table.assign(a=-1.0)}.items():
+        getattr(part, f"to_{suffix}")(tmp_path / f"{name}.{suffix}", index=False)
+    assert_array_equal(rows_of(opened(f"{tmp_path}/[ab].{suffix}")), X)
+    assert opened(f"{tmp_path}/[ac].{suffix}").layout.n_rows == 90 + 120
+
+
+def test_other_values_at_the_same_times_need_a_coordinate_that_parts_them(tmp_path):
+    saved(tmp_path, SERIES, SERIES + 1)
+    with pytest.raises(InputError, match=r"0\.nc and .*1\.nc both have time 2001-01-01"):
+        opened(tmp_path)
+    both = np.vstack([X, X + 1])
+    assert_array_equal(rows_of(opened(tmp_path, sample_dims=["file", "time"])), both)
+    saved(tmp_path, SERIES.assign_coords(member=1), (SERIES + 1).assign_coords(member=2))
+    assert_array_equal(rows_of(opened(tmp_path)), both)
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_file_that_is_named_twice_or_copied_counts_once(tmp_path, suffix):
+    folder, joined = write_archive(tmp_path, suffix)
+    (link := tmp_path / f"link.{suffix}").symlink_to(folder / f"part2.{suffix}")
+    expected = rows_of(opened(joined))
+    assert_allclose(rows_of(opened([joined, joined])), expected, rtol=1e-15)
+    assert opened([folder, link]).layout.n_rows == 120
+    copy = shutil.copytree if suffix == "zarr" else shutil.copy
+    copy(folder / f"part10.{suffix}", folder / f"part10_copy.{suffix}")
+    assert_allclose(rows_of(opened(folder)), expected, rtol=1e-15)
+
+
+def test_coordinates_in_other_units_are_converted(tmp_path):
+    kilometres = ("depth", np.arange(6) / 100, {"units": "km"})
+    first = HALVES[0].assign_coords(depth=SERIES.depth.assign_attrs(units="m"))
+    saved(tmp_path, first, HALVES[1].assign_coords(depth=kilometres))
+    assert_array_equal(rows_of(opened(tmp_path)), X)
+    steps = pd.to_timedelta([24, 7], "h")  # xarray stores the first as 1 day.
+    saved(tmp_path, *(SERIES.isel(time=0).assign_coords(step=step) for step in steps))
+    step = opened(tmp_path, sample_dims="step").coords()["step"]
+    assert (step.values.tolist(), step.attrs["units"]) == ([7, 24], "hours")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("ppm", "ppb"), ("g m-3", "mg m-3"), ("deg C", "K"), ("mb", "Pa")]
+)
+def test_values_in_other_units_are_refused(one, other):
+    def halves(*units):
+        return [half.v.assign_attrs(units=unit) for half, unit in zip(HALVES, units, strict=True)]
+
+    with pytest.raises(InputError, match=f"item 1 of the list has v in {other}"):
+        opened(halves(one, other))
+    spelling = {"ppm": "1e-6", "g m-3": "g/m^3", "deg C": "Celsius", "mb": "hPa"}[one]
+    assert opened(halves(one, spelling)).notices == []
 
 
 @pytest.mark.parametrize(
@@ -133,7 +266,7 @@ def test_overlapping_times_are_kept_and_named(tmp_path):
     [
         (HALVES[1].isel(depth=slice(5)), "depth: 5"),
         (HALVES[1].assign_coords(depth=SERIES.depth + 1), "depth 1, 11"),
-        (HALVES[1].rename(v="w"), "no numbers named 'w'"),
+        (HALVES[1].rename(v="w"), "merged into w and v"),
         (HALVES[1].assign(v=HALVES[1].v.assign_attrs(units="degC")), "degC"),
         (HALVES[1].convert_calendar("noleap"), "noleap"),
     ],

@@ -267,8 +267,8 @@ def test_a_short_chunk_behind_a_lazy_object_stops_a_fit_and_a_projection(tmp_pat
 
 def test_project_in_python_gives_notice_of_other_units_and_absent_chunks(tmp_path, caplog):
     model = fit(xr.DataArray(X, attrs={"units": "K"}))
-    model.project(xr.DataArray(X, attrs={"units": "degC"}))
-    assert "The input is in degC, but the fit was in K" in caplog.text
+    model.project(xr.DataArray(X, attrs={"units": "warmth"}))
+    assert "The input is in warmth, but the fit was in K" in caplog.text
     zarr.create_array(tmp_path / "in", data=X, chunks=(60, 6))
     (tmp_path / "in/c/1/0").unlink()
     model.assign(tmp_path / "in")

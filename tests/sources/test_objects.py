@@ -231,9 +231,10 @@ def test_a_mismatch_is_named(fit, new, message):
         opened(new, like=fit.layout)
 
 
-def test_other_units_are_pointed_out():
+def test_other_units_are_refused():
     fit, new = opened(ocean().temp, **SAMPLES), ocean().temp.assign_attrs(units="degC")
-    assert "in degC, but the fit was in K" in opened(new, like=fit.layout).notices[0]
+    with pytest.raises(InputError, match="in degC, but the fit was in K"):
+        opened(new, like=fit.layout)
 
 
 @pytest.mark.parametrize("lazy", [False, True])

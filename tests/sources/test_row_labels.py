@@ -34,7 +34,8 @@ def test_files_are_joined_by_time_and_exports_keep_it(tmp_path, form):
     some = open_source(pattern, Selection(select={"when": slice("2001-01-30", "2001-02-02")}))
     np.testing.assert_allclose(some.read((slice(0, 4),)).values, FRAME[29:33])
     overlapping = open_source(months(tmp_path / "q", form, february=20))
-    assert any("times overlap" in notice for notice in overlapping.notices)
+    np.testing.assert_allclose(overlapping.read((slice(0, 59),)).values, FRAME)
+    assert overlapping.layout.n_rows == 59
 
 
 def test_a_parquet_folder_keeps_the_order_of_its_names(tmp_path):

@@ -3,13 +3,13 @@
 import glob
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from fsspec.implementations.local import LocalFileSystem
 
 from dspherelets.exceptions import InputError
 from dspherelets.locations.paths import Options, filesystem, public_name, remote_errors
@@ -88,10 +88,22 @@ def members_of(data: Any, selection: Selection, like: Layout | None, options: Op
     found = in_parallel(listing, range(len(items)))
     each = [member for one in found for member in one.each]
     notices = [notice for one in found for notice in one.notices]
-    if twice := [name for name, n in Counter(member.name for member in each).items() if n > 1]:
-        notices.append(f"Given more than once, and so read more than once: {listed(twice, 4)}.")
+    files: dict[Any, Member] = {}
+    for member in each:
+        files.setdefault(_identity(member), member)
+    if twice := [member.name for member in each if files[_identity(member)] is not member]:
+        notices.append(f"Given more than once, and read once: {listed(twice, 4)}.")
+    each = list(files.values())
     name = listed((m.name for m in each), 2) if only_paths else f"a list of {len(each):,} inputs"
     return Members(each, name, None, True, notices)
+
+
+def _identity(member: Member) -> Any:
+    """Return what is the same for two names of one file. A URL's query may choose the file."""
+    if member.system is None:
+        return member.name
+    is_local = isinstance(member.system, LocalFileSystem)
+    return os.path.realpath(member.data) if is_local else (member.name, member.data)
 
 
 def _is_path(data: Any) -> bool:
@@ -167,7 +179,7 @@ def _at_path(location: Any, options: Options) -> Members:
 def read_all(
     members: Members, selection: Selection, like: Layout | None
 ) -> list[tuple[Member, Contents]]:
-    """Return the members that have rows, each with its contents of the same variables."""
+    """Return the members that have rows, each with those of the variables that it has."""
     selection = replace(selection, n_files=len(members.each))
 
     def read(member: Member, selection: Selection = selection) -> Contents | None:
@@ -177,7 +189,8 @@ def read_all(
             except NoRowsError:
                 return None
             coords = {name: _loaded(coord) for name, coord in contents.coords.items()}
-        return None if 0 in contents.features[0].shape else replace(contents, coords=coords)
+        is_empty = any(0 in field.shape for field in contents.features[:1])
+        return None if is_empty else replace(contents, coords=coords)
 
     # Readers that silence a warning on several threads at once may leave it silenced.
     with warnings.catch_warnings():
@@ -189,11 +202,17 @@ def read_all(
         raise NoRowsError(f"The input {members.name} has no rows.")
     if empty := [member.name for member, contents in pairs if not contents]:
         members.notices.append(f"Left out as having no rows: {listed(empty, 4)}.")
+    held = {name for _, contents in parts for name in contents.variables or ()}
+    if any(contents.lacks - held for _, contents in parts):
+        # No file has it, so the files are read as if each stood alone, which names the fault.
+        alone = replace(selection, n_files=1)
+        parts = [(member, read(member, alone) or contents) for member, contents in parts]
     # A column that is empty in one file is no obvious feature there, but is one in the others.
     lists = sorted((contents.variables or () for _, contents in parts), key=len, reverse=True)
-    names = tuple(dict.fromkeys(name for each in lists for name in each))
+    codes = {name for _, contents in parts for name in contents.codes}
+    names = tuple(dict.fromkeys(name for each in lists for name in each if name not in codes))
     for number, (member, contents) in enumerate(parts):
-        if len(contents.variables or ()) < len(names):
+        if not contents.named and set(contents.variables or ()) != set(names):
             parts[number] = member, _read_again(member, parts, names, read, selection)
     return parts
 
@@ -209,8 +228,7 @@ def _read_again(
         other = next(each for each, contents in parts if name in (contents.variables or ()))
         raise InputError(
             f"{member.name} has no numbers named {name!r}, but {other.name} has. Choose what all "
-            "files have with `variables`, or leave a file out. If each variable has files of its "
-            f"own, merge them with xarray.open_mfdataset, and pass that. ({error})"
+            f"files have with `variables`, or leave a file out. ({error})"
         ) from error
 
 

@@ -96,7 +96,12 @@ def choose_variables(
     weights, label = selection.weights_name, selection.label
     check_named(selection, everything, "variable")
     notices: list[str] = []
-    names = wanted_names(selection, like, everything, "variable")
+    wanted = selection.variables or (like and like.variables) or ()
+    is_share = selection.n_files > 1 and all(field.dims for field in variables.values())
+    if lacks := frozenset(wanted) - everything.keys() if is_share else frozenset[str]():
+        names: tuple[str, ...] | None = tuple(name for name in wanted if name not in lacks)
+    else:
+        names = wanted_names(selection, like, everything, "variable")
     asked = [name for name in names_asked(selection, like) if name in everything]
     if names is None:
         others = {name: v for name, v in variables.items() if name not in (weights, label)}
@@ -111,6 +116,7 @@ def choose_variables(
         None if weights is None else everything[weights],
         variables=names,
         notices=notices,
+        lacks=lacks,
     )
 
 

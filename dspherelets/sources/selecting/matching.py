@@ -1,6 +1,5 @@
 """Line up the features of new data with those of a fit, and compare their units."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,18 +10,8 @@ from dspherelets.exceptions import InputError
 from dspherelets.sources.coordinates import is_text, respelled
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.arranging import VARIABLE, spread
+from dspherelets.sources.units import units_differ
 from dspherelets.sources.wording import listed
-
-# Units that are surely different from each other. Others that differ may be two spellings.
-_UNITS = {
-    "K": "k|kelvin",
-    "°C": "c|celsius",
-    "°F": "f|fahrenheit",
-    "m": "m|meters?|metres?",
-    "Pa": "pa",
-    "hPa": "hpa|mbar|millibars?",
-    "ft": "ft|feet",
-} | {unit: unit for unit in ("km", "cm", "mm", "dbar", "kg", "g")}
 
 
 class _LabelPair(NamedTuple):
@@ -33,17 +22,15 @@ class _LabelPair(NamedTuple):
     theirs: list[str]
 
 
-def matched(
-    layout: Layout, fit: Layout, name: str, *, chosen: bool, adding: bool
-) -> tuple[Layout, list[str]]:
+def matched(layout: Layout, fit: Layout, name: str, *, chosen: bool) -> tuple[Layout, list[str]]:
     """Return the layout of the input `name` with its features in the fit's order, and notices.
 
-    `chosen` says that the user named the variables, and `adding` that the rows join the fit's.
+    `chosen` says that the user named the variables.
     """
     if not chosen:
         _check_same_variable(layout, fit)
     layout = _in_order(layout, fit)
-    return layout, _unit_notices(layout, fit, name, adding=adding) + _position_notices(layout, fit)
+    return layout, _unit_notices(layout, fit, name) + _position_notices(layout, fit)
 
 
 def _in_order(layout: Layout, fit: Layout) -> Layout:
@@ -217,28 +204,8 @@ def _mismatch(layout: Layout, fit: Layout) -> InputError:
     )
 
 
-def units_differ(own: str, theirs: str) -> bool | None:
-    """Say whether two units differ, or return None if they may be two spellings of one.
-
-    >>> units_differ("ft", "m"), units_differ("metres", "m"), units_differ("psu", "1e-3")
-    (True, False, None)
-    """
-    if not own or not theirs or own == theirs:
-        return False
-    known = _known_unit(own), _known_unit(theirs)
-    return known[0] != known[1] if all(known) else None
-
-
-def _known_unit(text: str) -> str | None:
-    bare = re.sub(r"^(deg(rees?)?|°)[_ ]?", "", text.strip().lower())
-    return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, bare)), None)
-
-
-def _unit_notices(layout: Layout, fit: Layout, name: str, *, adding: bool) -> list[str]:
-    """Refuse units that differ from the fit's, and return notices of those that may.
-
-    Values that are all in one other unit are refused only when `adding` them to the model.
-    """
+def _unit_notices(layout: Layout, fit: Layout, name: str) -> list[str]:
+    """Refuse units that differ from the fit's, and return notices of those that may."""
     fitted = dict(fit.units)
     if len(layout.feature_dims) == len(fit.feature_dims) == 1:
         fitted.setdefault(layout.feature_dims[0], fitted.get(fit.feature_dims[0], ""))
@@ -251,7 +218,7 @@ def _unit_notices(layout: Layout, fit: Layout, name: str, *, adding: bool) -> li
     for what, (own, theirs) in pairs.items():
         said = f"The input {f'has {what}' if what else 'is'} in {own}, but the fit was in {theirs}."
         differ = units_differ(own, theirs)
-        if differ and (what or adding):
+        if differ:
             raise InputError(f"{said} Convert {name}, or correct its attribute 'units'.")
         if differ is not False:
             notices.append(f"{said} Nothing is converted.")
