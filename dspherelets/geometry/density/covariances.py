@@ -1,5 +1,6 @@
 """Every node's covariance, and the smoothing that makes a Gaussian of it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from dspherelets.geometry.tree.routing import Tree
 
 # Shares of a cell's own variance and of the root's. They keep exact data within float64's reach.
 _THINNEST, _SMALLEST = 1e-10, 1e-14
+_BATCH_VALUES = 2**17
 
 
 class Smoothing(NamedTuple):
@@ -53,7 +55,7 @@ class Covariances(NamedTuple):
         if nodes.factor.shape[1]:
             matrix, variance = nodes.factor / np.sqrt(weight)[:, None, None], nodes.squares / weight
         else:
-            matrix = nodes.scatter / weight[:, None, None]
+            matrix = np.divide(nodes.scatter, weight[:, None, None], out=nodes.scatter)
             variance = np.einsum("kjj->k", matrix).clip(0)
         return cls(tree, nodes.rows[:, 0].astype(float), nodes.weight, nodes.mean, variance, matrix)
 
@@ -83,6 +85,12 @@ class Covariances(NamedTuple):
         top = Tree._make([*(field[:stop] for field in tree[:4]), *tree[4:]])
         return Covariances(top, *(field[:stop] for field in self[1:]))
 
+    def only(self, kept: Array) -> "Covariances":
+        """Return the nodes in a mask, which has the parent and the siblings of each."""
+        top = Tree._make([*(field[kept] for field in self.tree[:4]), *self.tree[4:]])
+        top.parent[1:] = (np.cumsum(kept) - 1)[top.parent[1:]]
+        return Covariances(top, *(field[kept] for field in self[1:]))
+
     def mixture(self, smoothing: Smoothing, least: float = 0.0) -> Mixture:
         """Return a level's mixture, with no variance in any direction below `least`."""
         top = self.down_to(smoothing.level)
@@ -111,36 +119,63 @@ def _inherited(cells: Covariances, pull: float) -> tuple[Floats, Floats]:
     return trace, share
 
 
-def _precisions(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[Floats, ...]:
-    tree, p = cells.tree, cells.mean.shape[1]
-    trace, share = _inherited(cells, smoothing.parent)
-    covariance = cells.matrix * (1 - share)[:, None, None]
-    if not cells.variance[0]:
-        covariance[0] = np.eye(p) * trace[0] / p
-    for level in range(1, tree.depth + 1):
-        nodes = _level(tree, level)
-        above = tree.parent[nodes]
-        scale = share[nodes] * trace[nodes] / trace[above]
-        covariance[nodes] += scale[:, None, None] * covariance[above]
+def _batches(nodes: slice, p: int) -> Iterator[slice]:
+    """Cut a run of nodes, so that what is made along the way is small beside the result."""
+    size = max(_BATCH_VALUES // p**2, 1)
+    return (slice(k, min(k + size, nodes.stop)) for k in range(nodes.start, nodes.stop, size))
 
-    own = np.einsum("kjj->kj", covariance).clip(0)
+
+def _precisions(cells: Covariances, smoothing: Smoothing, least: float) -> tuple[Floats, ...]:
+    tree, (count, p) = cells.tree, cells.mean.shape
+    trace, share = _inherited(cells, smoothing.parent)
+    out, log_det = padded(cells.matrix), np.empty(count)
+    matrices = out[:, :, :p]
+    if not cells.variance[0]:
+        matrices[0] = np.eye(p) * trace[0] / p
+    for level in range(1, tree.depth + 1):
+        for nodes in _batches(_level(tree, level), p):
+            above = tree.parent[nodes]
+            scale = share[nodes] * trace[nodes] / trace[above]
+            out[nodes] *= (1 - share[nodes])[:, None, None]
+            out[nodes] += scale[:, None, None] * out[above]
+
+    root = np.diag(matrices[0])
     # Constant features get one variance in all cells, so that they favour none.
-    smallest = _SMALLEST * np.where(own[0] > 1e-28 * trace[0], own[0], trace[0] * 1e2)
-    pulled = smoothing.diagonal * own + smoothing.sphere * trace[:, None] / p
-    rows = cells.rows + smoothing.parent + 1e-9
+    floor = _SMALLEST * np.where(root > 1e-28 * trace[0], root, trace[0] * 1e2) + smoothing.floor
+    for nodes in _batches(slice(0, count), p):
+        covariance = _pulled(matrices[nodes], cells.rows[nodes], trace[nodes], smoothing, floor)
+        if least:
+            values, vectors = np.linalg.eigh(covariance)
+            covariance += (vectors * np.maximum(least - values, 0.0)[:, None, :]) @ vectors.mT
+        lower = _cholesky(covariance)
+        log_det[nodes] = 2 * np.log(np.einsum("kjj->kj", lower)).sum(axis=1)
+        inverse = _inverse_of_lower(lower)
+        matrices[nodes] = inverse.mT @ inverse
+    return out, np.empty((count, 0)), np.ones(count), log_det
+
+
+def _pulled(
+    covariance: Floats, rows: Floats, trace: Floats, smoothing: Smoothing, floor: Floats
+) -> Floats:
+    """Return covariances after the pulls towards their diagonals and towards spheres."""
+    own = np.einsum("kjj->kj", covariance).clip(0)
+    pulled = smoothing.diagonal * own + smoothing.sphere * trace[:, None] / own.shape[1]
+    rows = rows + smoothing.parent + 1e-9
     whole = rows + smoothing.diagonal + smoothing.sphere
-    covariance *= (rows / whole)[:, None, None]
+    covariance = covariance * (rows / whole)[:, None, None]
     diagonal = np.einsum("kjj->kj", covariance)
-    diagonal += pulled / whole[:, None] + _THINNEST * own + smallest + smoothing.floor
-    if least:
-        values, vectors = np.linalg.eigh(covariance)
-        lack = np.maximum(least - values, 0.0)
-        covariance += (vectors * lack[:, None, :]) @ vectors.swapaxes(1, 2)
-    lower = _cholesky(covariance)
-    inverse = np.linalg.inv(lower)
-    log_det = 2 * np.log(np.einsum("kjj->kj", lower)).sum(axis=1)
-    precision = padded(inverse.swapaxes(1, 2) @ inverse)
-    return precision, np.empty((len(trace), 0)), np.ones(len(trace)), log_det
+    diagonal += pulled / whole[:, None] + _THINNEST * own + floor
+    return covariance
+
+
+def _inverse_of_lower(lower: Floats) -> Floats:
+    """Substitute in all matrices at once. LAPACK's general inverse takes several times as long."""
+    inverse = np.zeros_like(lower)
+    for j in range(lower.shape[1]):
+        inverse[:, j, j] = 1 / lower[:, j, j]
+        known = lower[:, j, None, :j] @ inverse[:, :j, :j]
+        inverse[:, j, :j] = -known[:, 0] * inverse[:, j, j, None]
+    return inverse
 
 
 def _cholesky(covariance: Floats) -> Array:

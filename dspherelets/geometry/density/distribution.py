@@ -16,11 +16,12 @@ from dspherelets.geometry.density import tuning
 from dspherelets.geometry.density.conformal import Ranker
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.filler import Fillers
+from dspherelets.geometry.density.levels import Levels, part_of
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.samples import covariances_of, serial
 from dspherelets.geometry.density.tuning import Validation
 from dspherelets.geometry.density.units import Rescaled, units_of
-from dspherelets.geometry.rows.features import read_only
+from dspherelets.geometry.rows.features import complete_rows, read_only
 from dspherelets.geometry.tree.cuts import by_level
 from dspherelets.geometry.tree.routing import Tree
 
@@ -28,6 +29,7 @@ _THIN = 0.1  # the quantile of the cells' thickness that is put down to noise
 _NULL = 1e-12
 
 _SMALLEST_CELL = 4
+_MOST_NODES_TRIED = 8192
 
 
 class Denoiser(NamedTuple):
@@ -150,33 +152,52 @@ class Density:
     @cached_property
     def folds(self) -> list[Validation]:
         """The held-out rows if they are enough, and otherwise folds of the sample."""
-        cells, X = self.cells, self.sample
-        if len(self.held_out) >= min(tuning.ENOUGH_ROWS, most := tuning.rows_to_test(X.shape[1])):
-            return [_fold(cells, self.held_out[:most])]
-        depth = math.ceil(math.log2(len(cells.tree.leaves())))
-        return [
-            _fold(covariances_of(X[~mask], depth, _SMALLEST_CELL, cells.rank), X[mask])
-            for mask in tuning.fold_masks(*X.shape)
-        ]
+        cells, X, rows = self.cells, self.sample, self.held_out
+        if not self._holds_out_enough:
+            depth = math.ceil(math.log2(min(len(cells.tree.leaves()), len(X))))
+            return [
+                _fold(covariances_of(X[~mask], depth, _SMALLEST_CELL, cells.rank), X[mask])
+                for mask in tuning.fold_masks(*X.shape)
+            ]
+        if len(cells.rows) > _MOST_NODES_TRIED:
+            placed = self.fillers.likeliest.fill(rows, plausibly=True) if self.fillers else rows
+            cells, inside = part_of(cells, self._levels, placed, tuning.ENOUGH_ROWS)
+            rows = rows[inside]
+        return [_fold(cells, rows[: tuning.rows_to_test(X.shape[1])])]
 
     def for_all_rows(self, smoothing: Smoothing) -> Smoothing:
-        """Carry a choice over from the folds. More rows bear more cells, and fuller ones too."""
-        gain = self.cells.rows[0] / self.folds[0].cells.rows[0] if self.folds else 1
-        return smoothing._replace(level=smoothing.level + round(2 / 3 * math.log2(max(gain, 1))))
+        """Carry a choice over from the folds."""
+        if self._tried_levels is self._levels:
+            return smoothing
+        return smoothing._replace(level=self._levels.matching(self._tried_levels, smoothing.level))
+
+    @property
+    def _holds_out_enough(self) -> bool:
+        most = tuning.rows_to_test(self.sample.shape[1])
+        return len(self.held_out) >= min(tuning.ENOUGH_ROWS, most)
+
+    @cached_property
+    def _levels(self) -> Levels:
+        complete = self.held_out[complete_rows(self.held_out)]
+        return Levels.of(self.cells, np.concatenate([self.sample, complete]))
+
+    @cached_property
+    def _tried_levels(self) -> Levels:
+        """The levels of the folds' trees."""
+        if self._holds_out_enough or not self.folds:
+            return self._levels
+        return Levels.of(self.folds[0].cells, self.sample)
 
     @cached_property
     def _likeliest(self) -> Smoothing:
         """The best Gaussians. Tweedie's formula needs those, and other choices start from them."""
-        cells = self.folds[0].cells if self.folds else self.cells
-        pieces = 2 ** tuning.usual_level(cells.rows[0], cells.matrix.shape[1])
-        level = int(np.flatnonzero(np.bincount(cells.tree.level) <= pieces)[-1])
-        start = Smoothing(level, parent=0.0 if cells.wide else 4.0)
-        return tuning.choose(self.folds, tuning.surprise, start)
+        level = self._tried_levels.holding(tuning.usual_rows(self.cells.matrix.shape[1]))
+        start = Smoothing(level, parent=0.0 if self.cells.wide else 4.0)
+        return tuning.choose(self.folds, tuning.surprise, start, levels=self._tried_levels.ladder())
 
     def _best(self, loss: tuning.Loss, filler: Mixture | None) -> Mixture | Rescaled:
         """Return the cells' mixture or the filler. Filled rows look thinner than they are."""
-        tested = bool(self.folds) and self.folds[0].cells is self.cells
-        if filler is not None and not tested:
+        if filler is not None and not self._holds_out_enough:
             return filler
         mixture = self._of_cells(loss)
         if filler is None:
@@ -185,7 +206,8 @@ class Density:
 
     def _of_cells(self, loss: tuning.Loss) -> Mixture | Rescaled:
         """Return the cells' mixture, with a unit for each feature if the folds bear that out."""
-        smoothing = tuning.choose(self.folds, loss, self._likeliest, tails=True)
+        levels = self._tried_levels.ladder()
+        smoothing = tuning.choose(self.folds, loss, self._likeliest, tails=True, levels=levels)
         final = self.for_all_rows(smoothing)
         if self.cells.wide:
             unit, gain = units_of(self.cells, final.level, read_only(self.sample)), 0.0

@@ -52,9 +52,14 @@ def fold_masks(n: int, n_features: int) -> list[Array]:
     return [(order >= start) & (order < start + size) for start in range(0, stop, max(size, 1))]
 
 
+def usual_rows(directions: int) -> int:
+    """Return the size of cell to start from: a few rows for each direction."""
+    return 4 * min(directions + 2, 64)
+
+
 def usual_level(rows: float, directions: int) -> int:
-    """Return a level to start from: the last whose cells have a few rows for each direction."""
-    return int(math.log2(max(rows / (4 * min(directions + 2, 64)), 1)))
+    """Return the last level of an even tree whose cells have the usual rows."""
+    return int(math.log2(max(rows / usual_rows(directions), 1)))
 
 
 def descend(
@@ -97,16 +102,24 @@ def ladders_for(cells: Sequence[Covariances]) -> dict[str, Sequence[float]]:
 
 
 def choose(
-    folds: Sequence[Validation], loss: Loss, start: Smoothing, *, tails: bool = False
+    folds: Sequence[Validation],
+    loss: Loss,
+    start: Smoothing,
+    *,
+    tails: bool = False,
+    levels: Sequence[int] = (),
 ) -> Smoothing:
-    """Return the smoothing with the least loss over the folds, with heavy `tails` if allowed."""
+    """Return the smoothing with the least loss over the folds, with heavy `tails` if allowed.
+
+    Only these `levels` are tried, if any are given.
+    """
     if not folds:
         return start
 
     def summed(smoothing: Smoothing) -> float:
         return math.fsum(w @ loss(cells.mixture(smoothing), rows) for cells, rows, w in folds)
 
-    ladders = ladders_for([fold.cells for fold in folds])
+    ladders = ladders_for([fold.cells for fold in folds]) | ({"level": levels} if levels else {})
     return descend(summed, start, {"tails": _TAILS, **ladders} if tails else ladders)
 
 
