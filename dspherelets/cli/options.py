@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 _OWN = "The method"
+_ALL_COORDS = "*"
 #: By the names of the options. One that is not listed stands under `_OWN`.
 _HEADINGS = {
     "Most used": "manifold_dim variables sample_dims missing standardize outputs overwrite",
     _OWN: "",
-    "The input": "group sample_axes select missing_value weights feature_weights outliers "
-    "storage_options",
+    "The input": "group sample_axes use_coords select missing_value weights feature_weights "
+    "outliers storage_options",
     "Testing": "holdout holdout_dim holdout_span folds random_state",
     "The cut, by default the recommended level": "level tolerance pieces max_error",
     "The output": "points noise levels figure output_storage_options as_json",
@@ -88,8 +90,20 @@ def one_of(flag: str, choices: list[str], default: str, text: str) -> Decorator:
     return with_default(flag, default, None, text, type=click.Choice(choices))
 
 
+def _is_path(word: str) -> bool:
+    return bool(set(word) & set("/*")) or word.endswith(".zarr") or Path(word).exists()
+
+
 class Grouped(click.Command):
     """A command with too many flags for one list."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Take `--use-coords` as a flag if a path follows it, and not names."""
+        words = list(args)
+        for k, (word, after) in enumerate(pairwise(args)):
+            if word == "--use-coords" and _is_path(after):
+                words[k] = f"{word}={_ALL_COORDS}"
+        return super().parse_args(ctx, words)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
@@ -158,6 +172,16 @@ selection = together(
         metavar="X,Y",
         help="Values that mean missing, such as -9999.",
     ),
+)
+
+use_coords = click.option(
+    "--use-coords",
+    type=Listed(click.STRING),
+    is_flag=False,
+    flag_value=_ALL_COORDS,
+    callback=lambda _, __, names: names == [_ALL_COORDS] or names or False,
+    metavar="[A,B]",
+    help="Fit the rows' coordinates with them: all, or these. A grid of heights becomes terrain.",
 )
 
 weights = click.option("--weights", metavar="NAME", help="The variable or column of row weights.")

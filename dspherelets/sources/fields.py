@@ -129,6 +129,8 @@ class Contents:
         Where an object that was passed in reads its values from, if that is known.
     added
         The coordinates that are not the input's own, or that a table gives unasked.
+    used_coords
+        The coordinates of a grid that were named among its variables.
     time
         The coordinate that holds a table's times, by which its files are ordered.
     codes
@@ -149,6 +151,7 @@ class Contents:
     location: str | None = None
     notices: list[str] = field(default_factory=list)
     added: tuple[str, ...] = ()
+    used_coords: tuple[str, ...] = ()
     time: str | None = None
     codes: tuple[str, ...] = ()
     lacks: frozenset[str] = frozenset()

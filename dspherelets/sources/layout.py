@@ -5,18 +5,20 @@ import json
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from dspherelets.arrays import Array
+from dspherelets.sources.space.mapping import Space
 from dspherelets.sources.wording import listed
 
 _LONGEST_PLAIN_LIST = 1000
 # Recorded only where they are used.
-_OPTIONAL = ("select", "row_select", "part_select", "missing_value", "other_labels", "units", "crs")
+_OPTIONAL = {"select", "row_select", "part_select", "missing_value", "other_labels"}
+_OPTIONAL |= {"units", "crs", "space"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,10 @@ class Layout:
     units
         Of each variable, and each coordinate of a feature dimension, that states them.
     crs
-        The coordinate system of points.
+        The coordinate system that the input states, as `space.systems` reads it.
+    space
+        The map from the input's own rows to those that are read and fitted, if they differ.
+        `n_features` and `feature_names` describe the latter.
     """
 
     dims: tuple[str, ...]
@@ -70,6 +75,7 @@ class Layout:
     part_select: Mapping[str, Any] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     crs: str | None = None
+    space: Space | None = None
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -89,12 +95,28 @@ class Layout:
 
     @property
     def n_features(self) -> int:
-        return math.prod(self.feature_shape)
+        return len(self._added) + math.prod(self.feature_shape)
+
+    @property
+    def _added(self) -> list[str]:
+        return self.space.added if self.space else []
+
+    @property
+    def unplaced(self) -> "Layout":
+        """The layout of the input's own rows."""
+        return replace(self, space=None)
+
+    def placed(self, space: Space) -> "Layout":
+        """Return the layout of the rows in a space. A lone variable keeps its grid's shape."""
+        if self.feature_dims != (self.variable_dim,) or self.n_features > 1:
+            return replace(self, space=space)
+        grid: dict[str, Any] = {"dims": self.dims[:-1], "shape": self.shape[:-1], "labels": {}}
+        return replace(self, space=space, feature_dims=(), variable_dim=None, **grid)
 
     def feature_names(self) -> list[str]:
         """Return a name for each feature of a row, such as `height` or `temp[level=50]`."""
         names = self._own_names()
-        return names if self.order is None else [names[i] for i in self.order]
+        return self._added + (names if self.order is None else [names[i] for i in self.order])
 
     def _own_names(self) -> list[str]:
         inner = [dim for dim in self.feature_dims if dim != self.variable_dim]
@@ -103,7 +125,8 @@ class Layout:
         elif len(inner) == 1 and inner[0] in self.labels and not self._is_measured(inner[0]):
             return list(self.labels[inner[0]])
         else:
-            stems = self.variables if self.variables and len(self.variables) == 1 else ("x",)
+            unnamed = ("x",) if inner else ("value",)
+            stems = self.variables if self.variables and len(self.variables) == 1 else unnamed
         places = [
             [f"{dim}={label}" for label in self.labels[dim]]
             if dim in self.labels
@@ -122,16 +145,27 @@ class Layout:
         def spanned(dims: tuple[str, ...]) -> str:
             return " (" + " × ".join(f"{dim} {self.sizes[dim]:,}" for dim in dims) + ")"
 
-        rows, features = f"{self.n_rows:,} rows", f"{self.n_features:,} features"
+        own = self.unplaced.n_features
+        rows, features = f"{self.n_rows:,} rows", f"{own:,} feature{'s' * (own != 1)}"
         if self.sample_dims != ("sample",):
             rows += spanned(self.sample_dims)
-        if self.feature_dims != ("feature",):
+        if self.feature_dims not in (("feature",), ()):
             features += spanned(self.feature_dims)
         origin = f" from {listed(self.variables, 8)}" if self.variables else ""
-        return f"{rows} of {features}{origin}" + (f" in {self.group}" if self.group else "")
+        group = f" in {self.group}" if self.group else ""
+        space = f", {self.space.describe()}" if self.space else ""
+        return f"{rows} of {features}{origin}{group}{space}"
 
-    def unflatten(self, rows: Array, box_shape: tuple[int, ...]) -> Array:
-        """Return the rows (m, p) of a box of samples as an array with the axes of `dims`."""
+    def restore(self, rows: Array) -> Array:
+        """Return rows (m, p) as the input would have them, but in the fit's order."""
+        return self.space.restore(rows) if self.space else rows
+
+    def unflatten(self, rows: Array, box_shape: tuple[int, ...], *, places: bool = True) -> Array:
+        """Return the rows (m, p) of a box of samples as an array with the axes of `dims`.
+
+        Unless they are `places` in the layout's space, their values are left as they are.
+        """
+        rows = self.restore(rows) if places else rows[:, len(self._added) :]
         if self.order is not None:
             rows = rows[:, np.argsort(self.order)]
         flattened = self.sample_dims + self.feature_dims
@@ -144,6 +178,8 @@ class Layout:
         record["labels"] = {dim: _pack(labels) for dim, labels in self.labels.items()}
         if self.other_labels:
             record["other_labels"] = {n: _pack(v) for n, v in self.other_labels.items()}
+        if self.space:
+            record["space"] = self.space.to_json()
         return {key: _pack(v) if isinstance(v, tuple) else v for key, v in record.items()}
 
     @classmethod
@@ -162,6 +198,8 @@ class Layout:
         known |= {key: _unpack(known[key]) for key in lists if known.get(key) is not None}
         known["labels"] = {dim: _unpack(labels) for dim, labels in record["labels"].items()}
         known["other_labels"] = {n: _unpack(v) for n, v in record.get("other_labels", {}).items()}
+        if "space" in known:
+            known["space"] = Space.from_json(known["space"])
         return cls(**known)
 
 

@@ -20,6 +20,7 @@ from dspherelets.sources.selecting.cutting import cut, cut_alike
 from dspherelets.sources.selecting.matching import matched
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.source import Source, with_missing_values
+from dspherelets.sources.space.placing import placed_in
 from dspherelets.sources.weights import feature_weights, parse_feature_weights, weights_field
 
 _EVERYTHING = Selection()
@@ -56,6 +57,10 @@ def open_source(
     [[6.0, 7.0], [8.0, 9.0]]
     """
     _check_alignment(data, selection.weights)
+    space = like.space if like else None
+    if like:
+        names = [axis.name for axis in space.axes] if space else []
+        like, selection = like.unplaced, replace(selection, use_coords=names or False)
     if like and adding:
         like = replace(like, select={**(like.select or {}), **like.row_select})
     marks = selection.missing_value
@@ -77,7 +82,7 @@ def open_source(
     weights = weights_field(selection.weights, contents)
     places = {id(member): place for place, member in enumerate(given.each)}
     joined = members if given.joined else []
-    return Source(
+    source = Source(
         replace(contents, coords=coords, weights=weights),
         layout,
         given.name,
@@ -86,6 +91,7 @@ def open_source(
         locations=[member.name for member in joined if member.system],
         order=[places[id(member)] for member in joined],
     )
+    return placed_in(space, source, contents)
 
 
 def _read(

@@ -1,5 +1,6 @@
 """An opened input: blocks of rows on demand."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from dspherelets.sources.layout import Layout
 from dspherelets.sources.origins import inventory_behind, locations
 from dspherelets.sources.packing import Packing
 from dspherelets.sources.selecting.arranging import flattening_order
+from dspherelets.sources.space.mapping import Space
 
 
 class Block(NamedTuple):
@@ -154,12 +156,30 @@ class Source:
         self.locations, self.order = locations, order
         self._file = self._coords.get(self.added[-1]) if order else None
         self.notices = notices + [notice for field in self._fields for notice in field.notices]
-        self.decode = Decoder(features, weights, layout)
+        self.decode: Any = Decoder(features, weights, layout)
         self.dtype = self.decode.dtype
         self.weighted = weights is not None
         self.in_memory = any(field.in_memory for field in features)
         self.is_dask = self.in_memory and any(field.is_dask for field in self._fields)
         self.may_change = self.is_dask or not self.in_memory
+        self._unplaced: Source | None = None
+
+    def placed(self, space: Space, axes: list[Field], decode: Any) -> "Source":
+        """Return the same input in a space. `decode` gets the parts of its `axes` first."""
+        other = copy.copy(self)
+        other._unplaced, other._fields = self, [*axes, *self._fields]
+        other.layout, other.decode, other.dtype = self.layout.placed(space), decode, decode.dtype
+        gone = set(self.layout.dims) - set(other.layout.dims)
+        other._coords = {n: c for n, c in self._coords.items() if gone.isdisjoint(c.sizes)}
+        other.is_dask = self.in_memory and any(field.is_dask for field in other._fields)
+        if self.feature_weights is not None:
+            other.feature_weights = np.append(np.ones(len(space.added)), self.feature_weights)
+        return other
+
+    @property
+    def unplaced(self) -> "Source":
+        """The source of the input's own rows, in its own units."""
+        return self._unplaced or self
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:

@@ -119,13 +119,12 @@ def in_system(path, rows, system, *, extended=False):
     ("system", "extended", "differs"),
     [
         (32610, False, False),
-        (2992, False, True),
         ('PROJCS["UTM 10N", AUTHORITY["EPSG","32610"]]', True, False),
         ('PROJCS["Oregon",UNIT["foot",0.3048,AUTHORITY["EPSG","9002"]]]', True, True),
         ('PROJCS["Oregon"]', False, True),
     ],
 )
-def test_another_coordinate_system_is_named(tmp_path, system, extended, differs):
+def test_a_coordinate_system_that_cannot_be_read_is_named(tmp_path, system, extended, differs):
     a = in_system(tmp_path / "a.las", slice(0, 200), 32610)
     b = in_system(tmp_path / "b.laz", slice(200, None), system, extended=extended)
     model = fit(a, tmp_path / "m.zarr", **QUICK)

@@ -21,7 +21,7 @@ from dspherelets.sources.coordinates import (
     texts_of,
 )
 from dspherelets.sources.fields import Contents, Field
-from dspherelets.sources.selecting.matching import other_system
+from dspherelets.sources.space.systems import check_same_system
 from dspherelets.sources.units import conversion, units_differ, units_of
 from dspherelets.sources.views import conformed, taken
 from dspherelets.sources.wording import listed
@@ -140,7 +140,7 @@ def agreeing(
         if part.crs:
             systems.setdefault(part.crs, member.name)
     stated = [(name, crs) for crs, name in systems.items()]
-    notices += [other_system(*own, *stated[0]) for own in stated[1:]]
+    notices += [notice for own in stated[1:] for notice in check_same_system(*own, *stated[0])]
     return agreed
 
 

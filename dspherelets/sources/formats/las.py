@@ -1,6 +1,5 @@
 """LAS files of laser scans, and LAZ, which is the same in compressed chunks."""
 
-import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.sources.fields import Contents
 from dspherelets.sources.formats.point_clouds import Cloud, check_size, cut_short
-from dspherelets.sources.inventory import token
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.choosing import names_selected
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.space.systems import las_text
 from dspherelets.sources.wording import first_line
 
 laspy, lazrs = require("laspy", "pointcloud"), require("lazrs", "pointcloud")
@@ -27,9 +26,6 @@ laspy, lazrs = require("laspy", "pointcloud"), require("lazrs", "pointcloud")
 _RECORD_HEAD = struct.Struct("<2x16sHQ32x")
 # The owner of the records of a coordinate system, and their numbers.
 _PROJECTION, _WKT, _GEO_KEYS, _GEO_NUMBERS = "LASF_Projection", 2112, 34735, 34736
-# GeoTIFF's keys, and two of their values.
-_PROJECTED, _GEOGRAPHIC, _VERTICAL, _UNIT_KEYS = 3072, 2048, 4096, (3076, 4099)
-_METRE, _USER_DEFINED = 9001, 32767
 
 
 class LasFile:
@@ -63,7 +59,7 @@ class LasFile:
                 if owner.startswith(_PROJECTION.encode()):
                     records[number] = file.read(min(size, 2**20))
             check_size(system, path, end if header.number_of_evlrs else 0)
-        self.crs = _wkt_system(records) or _geotiff_system(records)
+        self.crs = _system(records)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[bytes]]:
@@ -146,30 +142,14 @@ class LasFile:
         return [found[name] for name in names]
 
 
-def _wkt_system(records: dict[int, bytes]) -> str | None:
-    """Return the EPSG code of the whole system, or else its name and a digest."""
-    text = records.get(_WKT, b"").decode(errors="replace").strip("\0")
-    if not (name := re.search(r'\[\s*"([^"]*)"', text)):
-        return None
-    bare = re.sub(r"\s", "", text)
-    code = re.search(r'(?:AUTHORITY|ID)\["EPSG","?(\d+)"?\]\]$', bare)
-    return f"EPSG:{code[1]}" if code else f"{name[1][:80]!r} (digest {token(bare)[:6]})"
-
-
-def _geotiff_system(records: dict[int, bytes]) -> str | None:
-    """Return the EPSG codes and any units but metres, or a digest if there are no codes."""
-    data = records.get(_GEO_KEYS, b"")
-    entries = np.frombuffer(data, "<u2", len(data) // 8 * 4).reshape(-1, 4)[1:].tolist()
-    keys = {key: value for key, elsewhere, _, value in entries if value and not elsewhere}
-    if not (code := keys.get(_PROJECTED) or keys.get(_GEOGRAPHIC)):
-        return None
-    if code == _USER_DEFINED:
-        digest = token((sorted(keys.items()), records.get(_GEO_NUMBERS)))
-        return f"'user-defined' (digest {digest[:6]})"
-    height = f"+{keys[_VERTICAL]}" if _VERTICAL in keys else ""
-    units = [keys.get(key, _METRE) for key in _UNIT_KEYS]
-    stated = "" if set(units) == {_METRE} else f" (in the EPSG units {units[0]} and {units[1]})"
-    return f"EPSG:{code}{height}{stated}"
+def _system(records: dict[int, bytes]) -> str | None:
+    """Return the text of the coordinate system, from its WKT and its GeoTIFF keys."""
+    wkt, keys, numbers = (records.get(number, b"") for number in (_WKT, _GEO_KEYS, _GEO_NUMBERS))
+    return las_text(
+        wkt.decode(errors="replace").strip("\0"),
+        np.frombuffer(keys, "<u2", len(keys) // 8 * 4).reshape(-1, 4)[1:].tolist(),
+        np.frombuffer(numbers, "<f8", len(numbers) // 8).tolist(),
+    )
 
 
 def read_file(

@@ -14,6 +14,7 @@ from dspherelets.sources.layout import Layout
 from dspherelets.sources.packing import Packing
 from dspherelets.sources.selecting.roles import descriptions
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.space.axes import raster_dims, stated_system, with_coordinates_apart
 from dspherelets.sources.wording import listed, not_found
 
 _SAMPLE_NAMES = {"sample", "samples", "obs", "observation", "observations", "point", "points"}
@@ -59,8 +60,8 @@ def names_asked(selection: Selection, like: Layout | None) -> list[str]:
 
 
 def names_selected(selection: Selection, like: Layout | None) -> list[str]:
-    """Return the names in the conditions of `select`, the fit's included."""
-    return [*(selection.select or ()), *((like and like.select) or ())]
+    """Return the names in `use_coords` and in the conditions of `select`, the fit's included."""
+    return [*selection.coords_named, *(selection.select or ()), *((like and like.select) or ())]
 
 
 def wanted_names(
@@ -167,6 +168,8 @@ def _obvious(
 
 def choose_samples(contents: Contents, selection: Selection, like: Layout | None) -> Contents:
     """Return the contents with every dimension named and the sample dimensions settled."""
+    contents = with_coordinates_apart(contents, selection.sample_dims)
+    contents = replace(contents, crs=stated_system(contents))
     is_lone = like and not selection.sample_dims and _is_one_sample(contents, like)
     if is_lone:
         contents = replace(contents, features=[_with_sample_axis(f) for f in contents.features])
@@ -264,6 +267,8 @@ def _sample_axes(contents: Contents, selection: Selection, like: Layout | None) 
         )
     if like and (as_in_fit := _axes_as_in_fit(contents, like)):
         return as_in_fit
+    if (selection.use_coords or contents.used_coords) and (ground := raster_dims(contents)):
+        return [dims.index(dim) for dim in ground]
     if known := contents.sample_dims or [dim for dim in dims if dim.lower() in _SAMPLE_NAMES]:
         return [dims.index(dim) for dim in known]
     if rank == 1 or (rank == 2 and (len(contents.features) == 1 or not dims)):

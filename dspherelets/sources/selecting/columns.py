@@ -139,7 +139,7 @@ class Table(NamedTuple):
         return bool(is_named) and not fault and self._derived(place, [place]) == "times"
 
     def _obvious(self, selection: Selection, like: Layout | None, notices: list[str]) -> list[int]:
-        roles = (selection.weights_name, selection.label)
+        roles = (selection.weights_name, selection.label, *selection.coords_named)
         places = [place for place, column in enumerate(self.columns) if column.name not in roles]
         # A range crops a feature, but values pick out a class.
         picked = [

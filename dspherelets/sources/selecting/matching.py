@@ -10,6 +10,7 @@ from dspherelets.exceptions import InputError
 from dspherelets.sources.coordinates import is_text, respelled
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.arranging import VARIABLE, spread
+from dspherelets.sources.space.systems import check_same_system
 from dspherelets.sources.units import units_differ
 from dspherelets.sources.wording import listed
 
@@ -222,14 +223,4 @@ def _unit_notices(layout: Layout, fit: Layout, name: str) -> list[str]:
             raise InputError(f"{said} Convert {name}, or correct its attribute 'units'.")
         if differ is not False:
             notices.append(f"{said} Nothing is converted.")
-    if layout.crs and fit.crs and layout.crs != fit.crs:
-        notices.append(other_system(name, layout.crs, "the fit", fit.crs))
-    return notices
-
-
-def other_system(name: str, own: str, other: str, theirs: str) -> str:
-    """Return the notice of two coordinate systems, which may be two descriptions of one."""
-    return (
-        f"{name} has the coordinate system {own}, but {other} has {theirs}. Nothing is converted, "
-        "so reproject the points if these differ."
-    )
+    return notices + check_same_system(name, layout.crs, "the fit", fit.crs)

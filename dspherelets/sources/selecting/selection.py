@@ -42,6 +42,8 @@ class Selection:
     feature_weights
         A dict by variable or feature, a sequence, a DataArray over feature dimensions, the name
         of a variable or coordinate, or the text of a flag.
+    use_coords
+        Whether the rows' coordinates are fitted with them, or the names of those that are.
     n_files
         How many files are opened together. A reader that keeps values in memory shares its
         allowance among them.
@@ -56,6 +58,7 @@ class Selection:
     select: Any = None
     missing_value: Any = None
     feature_weights: Any = None
+    use_coords: Any = False
     n_files: int = 1
 
     def __post_init__(self) -> None:
@@ -69,6 +72,14 @@ class Selection:
                 items = tuple(map(convert, given if several else [given]))
                 _check_items(f"`{option}`", items)
                 object.__setattr__(self, option, items)
+        if isinstance(self.use_coords, Iterable):
+            names = [self.use_coords] if isinstance(self.use_coords, str) else self.use_coords
+            object.__setattr__(self, "use_coords", tuple(map(str, names)))
+            _check_items("`use_coords`", self.use_coords)
+        elif self.use_coords in (None, False, True):
+            object.__setattr__(self, "use_coords", bool(self.use_coords))
+        else:
+            raise SettingError(f"`use_coords` takes True or names, not {self.use_coords!r}.")
         if self.select is not None:
             object.__setattr__(self, "select", conditions_of(self.select))
         if self.missing_value is not None:
@@ -78,7 +89,8 @@ class Selection:
                 f"`label` names a column or variable, but is of type {type(self.label).__name__}. "
                 "To color a figure by an array, give that to report.plot_embedding."
             )
-        for role, name in (("weights", self.weights_name), ("label", self.label)):
+        roles = [("weights", self.weights_name), ("label", self.label)]
+        for role, name in roles + [("coordinate", name) for name in self.coords_named]:
             if name in (self.variables or ()):
                 raise SettingError(
                     f"{name!r} cannot be both the {role} and a feature; take it out of `variables`."
@@ -89,6 +101,11 @@ class Selection:
         """The name of the weights, if they are part of the input."""
         return self.weights if isinstance(self.weights, str) else None
 
+    @property
+    def coords_named(self) -> tuple[str, ...]:
+        """The names in `use_coords`."""
+        return () if isinstance(self.use_coords, bool) else self.use_coords
+
     def record(self, by_feature: Floats | None) -> dict[str, Any]:
         """Return `select`, `missing_value` and the resulting feature weights as JSON values."""
         weights: Any = None if by_feature is None else by_feature.tolist()
@@ -98,6 +115,7 @@ class Selection:
             "select": conditions_json(self.select) if self.select else None,
             "missing_value": list(self.missing_value) if self.missing_value else None,
             "feature_weights": weights,
+            **({"use_coords": self.use_coords} if self.use_coords else {}),
         }
 
 
