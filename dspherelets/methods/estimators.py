@@ -29,6 +29,7 @@ class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     """A model and one of its cuts, behind scikit-learn's methods."""
 
     kind: str
+    outliers: str
     model_: Model
 
     @abstractmethod
@@ -107,8 +108,8 @@ class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         rows = self._checked(X)
         return self.model_.assign(rows, **self._where())
 
-    def score(self, X: ArrayLike, y: Any = None) -> float:
-        """Return minus the mean squared distance of the rows from their pieces.
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the weighted mean squared distance of the rows from their pieces.
 
         Examples
         --------
@@ -117,7 +118,8 @@ class _Projection(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         -16.0
         """
         rows = self._checked(X)
-        return -float(np.mean(self.model_.residual(rows, **self._where()) ** 2))
+        squares = self.model_.residual(rows, **self._where()) ** 2
+        return -float(np.average(squares, weights=_weights(rows, sample_weight)))
 
     def _checked(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "model_")
@@ -150,6 +152,8 @@ class SphericalPCA(_Projection):
         The dimension d of the sphere, below the number of features p. 1 is a circle.
     kind : {"spca", "best", "pca"}, default "spca"
         The published fit; the closest of that, Taubin's sphere and the plane; or the plane.
+    outliers : {"exclude", "keep", "error"}, default "exclude"
+        As in `dspherelets.fit`.
 
     Attributes
     ----------
@@ -170,13 +174,23 @@ class SphericalPCA(_Projection):
     (array([3., 4.]), 2.0)
     """
 
-    def __init__(self, manifold_dim: int = 1, *, kind: str = "spca") -> None:
+    def __init__(
+        self, manifold_dim: int = 1, *, kind: str = "spca", outliers: str = defaults.OUTLIERS
+    ) -> None:
         self.manifold_dim = manifold_dim
         self.kind = kind
+        self.outliers = outliers
 
     def _model(self, X: Array, weights: Floats | None) -> Model:
-        d = self.manifold_dim
-        return fit(X, manifold_dim=d, max_depth=0, holdout=0, kinds=self.kind, weights=weights)
+        return fit(
+            X,
+            weights=weights,
+            manifold_dim=self.manifold_dim,
+            max_depth=0,
+            holdout=0,
+            kinds=self.kind,
+            outliers=self.outliers,
+        )
 
     def _describe(self) -> None:
         root = self.model_.nodes.sel(node=0, kind=self.kind)
@@ -196,7 +210,7 @@ class Spherelets(_Projection):
     level, tolerance, pieces : int, float, int or "auto", optional
         At most one of these chooses the cut, as in `Model`. By default it is the recommended
         level. A level deeper than `max_depth` stands for the last one.
-    max_depth, min_samples_leaf, split
+    max_depth, min_samples_leaf, split, outliers
         As in `dspherelets.fit`.
     holdout : float, default 0
         As in `dspherelets.fit`, but by default every row is used: scikit-learn does the testing.
@@ -231,6 +245,7 @@ class Spherelets(_Projection):
         min_samples_leaf: int | None = None,
         split: str = defaults.SPLIT,
         holdout: float = 0.0,
+        outliers: str = defaults.OUTLIERS,
         random_state: Any = defaults.RANDOM_STATE,
     ) -> None:
         self.manifold_dim = manifold_dim
@@ -242,6 +257,7 @@ class Spherelets(_Projection):
         self.min_samples_leaf = min_samples_leaf
         self.split = split
         self.holdout = holdout
+        self.outliers = outliers
         self.random_state = random_state
 
     def _model(self, X: Array, weights: Floats | None) -> Model:
@@ -262,6 +278,7 @@ class Spherelets(_Projection):
             split=self.split,
             kinds=self.kind,
             holdout=self.holdout,
+            outliers=self.outliers,
             random_state=seed_from(self.random_state),
             tolerance=cut.tolerance,
             pieces=cut.pieces,

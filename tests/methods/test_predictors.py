@@ -64,14 +64,13 @@ def test_batches_do_about_as_well_as_one_fit_and_are_not_all_kept(estimator, roo
     assert room > X.size or len(pickle.dumps(batched)) < X.nbytes
 
 
-def test_the_imputer_keeps_names_and_observed_values_and_counts_empty_rows(caplog):
+def test_the_imputer_keeps_names_and_observed_values_and_leaves_no_gap():
     table = pd.DataFrame(wave(1000)[0], columns=["x", "height"])
     gappy = table.copy()
     gappy.loc[::3, "height"] = gappy.loc[0, "x"] = np.nan
     filled = SphereletImputer().set_output(transform="pandas").fit_transform(gappy)
-    assert "1 of 1,000 rows have no values" in caplog.text
     pd.testing.assert_frame_equal(filled.where(gappy.notna()), gappy, check_exact=True)
-    assert filled.loc[0].isna().all()
+    assert_allclose(filled.loc[0], table.mean(), atol=0.05)
     assert_allclose(filled.height[3::3], np.sin(table.x[3::3]), atol=0.12)
 
 

@@ -9,7 +9,7 @@ from dspherelets.exceptions import InputError
 from dspherelets.geometry.density.classes import Classes, learn_classes, log_chances, log_densities
 from dspherelets.geometry.density.tuning import observed
 from dspherelets.methods.arguments import Examples
-from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
+from dspherelets.methods.predictors.base import ROWS, Predictor, threads
 
 # isort: split
 from sklearn.base import ClassifierMixin
@@ -30,6 +30,9 @@ class SphereletClassifier(ClassifierMixin, Predictor):
     manifold_dim : int, default 16
         With more than 128 features, a cell keeps `manifold_dim` + 17 directions of its covariance.
         With fewer it keeps them all.
+    outliers : {"exclude", "keep", "error"}, default "exclude"
+        What to do with a value that is far from the rest of its feature, such as 1e20: take it for
+        a gap, use it, or raise an `InputError`.
     random_state : int, RandomState or None, default 0
         Seeds the choice of rows to test on.
 
@@ -121,27 +124,36 @@ class SphereletClassifier(ClassifierMixin, Predictor):
         >>> classifier.predict_log_proba([[np.nan, np.nan]]).round(2)
         array([[-0.69, -0.69]])
         """
-        batches, count, spread = self._batches(X), len(self.classes_), threads()
-        densities = [log_densities(self._mixture, self._masked(X), count, spread) for X in batches]
-        learned = self._learned
-        return log_chances(np.vstack(densities), learned.log_priors(count), learned.temperature)
+        return np.vstack([self._log_chances(rows) for rows in self._batches(X)])
+
+    def _log_chances(self, X: Floats) -> Floats:
+        learned, count = self._learned, len(self.classes_)
+        densities = log_densities(self._mixture, self._informative(X), count, threads())
+        return log_chances(densities, learned.log_priors(count), learned.temperature)
+
+    def _losses(self, rows: Examples) -> Floats:
+        chances = np.exp(self._log_chances(self._scaling.apply(rows.X)))
+        return np.sum((chances - (rows.y == np.arange(len(self.classes_)))) ** 2, axis=1)
+
+    def _labels(self, rows: Examples) -> Ints:
+        return rows.y[:, 0].astype(np.int64)
 
     def _numbers(self, y: Array) -> Floats:
         if (unknown := ~np.isin(y, self.classes_)).any():
             raise InputError(f"The label {y[unknown].tolist()[0]!r} is not among `classes`.")
         return np.searchsorted(self.classes_, y)[:, None].astype(float)
 
-    def _masked(self, X: Floats) -> Floats:
-        """Blank the constant features. A change in one says nothing about the class."""
-        return X if self._varying.all() else np.where(self._varying, X, 0.0)
+    def _informative(self, X: Floats) -> Floats:
+        """Blank the rows in which only constant features are observed."""
+        is_blank = np.isnan(X[:, self._scaling.unit > 0]).all(axis=1)
+        return np.where(is_blank[:, None], np.nan, X) if is_blank.any() else X
 
     def _usable(self, rows: Examples) -> tuple[Floats, Ints, Floats]:
-        X, labels = self._masked(rows.X), rows.y[:, 0].astype(np.int64)
+        X, labels = rows.X, self._labels(rows)
         at = observed(X)
         return X if len(at) == len(X) else X[at], labels[at], rows.weights[at]
 
     def _learn(self, rows: Examples, spread: Spread) -> Classes:
-        self._varying = varying(rows.X)
         return learn_classes(*self._usable(rows), self._rank(rows.X.shape[1]), spread)
 
     def _added(self, rows: Examples, spread: Spread) -> Classes:

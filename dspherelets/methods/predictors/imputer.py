@@ -10,11 +10,14 @@ from dspherelets.geometry.density.learning import Learned, learn
 from dspherelets.geometry.density.tuning import filling_error, observed
 from dspherelets.methods.arguments import Examples
 from dspherelets.methods.predictors.base import ROWS, Predictor, threads
+from dspherelets.methods.predictors.preparing import Scaling
 from dspherelets.notices import warn
 
 # isort: split
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
+
+_HIDDEN = 0.25  # the share of values at which two scalings are compared
 
 
 class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
@@ -28,6 +31,9 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
     manifold_dim : int, default 16
         With more than 128 features, a cell keeps `manifold_dim` + 17 directions of its covariance.
         With fewer it keeps them all.
+    outliers : {"exclude", "keep", "error"}, default "exclude"
+        What to do with a value that is far from the rest of its feature, such as 1e20: fill other
+        values as if it were a gap, use it, or raise an `InputError`.
     random_state : int, RandomState or None, default 0
         Seeds the choice of rows to test on.
 
@@ -74,34 +80,41 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
     def transform(self, X: Any) -> Floats:
         """Return a dense copy of X, of shape (n, p), with its gaps filled.
 
-        A row with nothing observed stays NaN, as do the gaps of a feature that `fit` never saw.
+        No NaN is left. A row with nothing observed gets the mean, and a feature that `fit` never
+        saw gets 0.
 
         Examples
         --------
         >>> imputer.transform([[np.nan, 1.0]]).round(1)
         array([[1., 1.]])
         """
-        out = np.concatenate([self._filled(rows) for rows in self._batches(X)])
-        if empty := int(np.isnan(out[:, self._seen]).all(axis=1).sum()):
-            warn(f"{empty:,} of {len(out):,} rows have no values to fill from, and stay NaN.")
-        return out
+        parts = (
+            np.where(np.isnan(rows), self._filled(self._prepared(rows)), rows)
+            for rows in self._given(X)
+        )
+        return np.concatenate(list(parts))
 
     def _filled(self, X: Floats) -> Floats:
-        seen = self._seen
-        [filled] = threads()(lambda part: (self._mixture.fill(part),), X.compress(seen, axis=1))
-        if seen.all():
-            return filled
-        out = X.copy()
-        out[:, seen] = filled
-        return out
+        """Return prepared rows filled, and in the given units."""
+        [filled] = threads()(lambda part: (self._mixture.fill(part),), X)
+        mean = self._learned.cells.mean[0]
+        return self._scaling.restore(np.where(np.isnan(filled), mean, filled))
 
-    def _learn(self, rows: Examples, spread: Spread) -> Learned:
+    def _losses(self, rows: Examples) -> Floats:
+        is_hidden = np.random.default_rng(0).random(rows.X.shape) < _HIDDEN
+        filled = self._filled(self._scaling.apply(np.where(is_hidden, np.nan, rows.X)))
+        own = Scaling.of(rows.X)
+        return np.nansum((own.apply(filled) - own.apply(rows.X)) ** 2, axis=1)
+
+    def _best_scaling(self, rows: Examples) -> Scaling:
         seen = np.isfinite(rows.X).any(axis=0)
         if not seen.any():
             raise InputError("X has no values to learn from: all are NaN.")
         if unseen := int(np.sum(~seen)):
-            warn(f"{unseen:,} of {len(seen):,} features are missing in every row, and stay so.")
-        self._seen = seen
+            warn(f"{unseen:,} of {len(seen):,} features are missing in every row, and become 0.")
+        return super()._best_scaling(rows)
+
+    def _learn(self, rows: Examples, spread: Spread) -> Learned:
         X, weights = self._usable(rows)
         return learn(X, weights, self._rank(X.shape[1]), filling_error, spread)
 
@@ -110,6 +123,5 @@ class SphereletImputer(OneToOneFeatureMixin, TransformerMixin, Predictor):
         return self._learned.added(X, weights, spread) if len(X) else self._learned
 
     def _usable(self, rows: Examples) -> tuple[Floats, Floats]:
-        X = rows.X.compress(self._seen, axis=1)
-        at = observed(X)
-        return X[at], rows.weights[at]
+        at = observed(rows.X)
+        return rows.X[at], rows.weights[at]

@@ -11,9 +11,11 @@ from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.methods.arguments import Examples, dense
-from dspherelets.methods.predictors.base import ROWS, Predictor, threads, varying
+from dspherelets.methods.predictors.base import ROWS, Predictor, threads
+from dspherelets.methods.predictors.preparing import Limits
 
 # isort: split
+from sklearn import config_context
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import cross_val_predict
@@ -36,6 +38,9 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
     manifold_dim : int, default 16
         With more than 128 features and targets, a cell keeps `manifold_dim` + 17 directions of its
         covariance. With fewer it keeps them all.
+    outliers : {"exclude", "keep", "error"}, default "exclude"
+        What to do with a value that is far from the rest of its feature, such as 1e20: take it for
+        a gap, use it, or raise an `InputError`. A row whose target is such a gap is left out.
     random_state : int, RandomState or None, default 0
         Seeds the choice of rows to test on.
 
@@ -109,6 +114,17 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
             raise InputError(f"y has {targets.shape[1]} targets, but had {len(self._unit)} before.")
         return X, targets
 
+    def _without_strays(self, rows: Examples, *, anew: bool) -> Examples:
+        limits = Limits.none(rows.y.shape[1]) if anew else self._target_limits
+        self._target_limits: Limits = limits.added(rows.y)
+        is_usual = complete_rows(self._blanked(rows.y, self._target_limits, "y"))
+        return super()._without_strays(rows.take(np.flatnonzero(is_usual)), anew=anew)
+
+    def _losses(self, rows: Examples) -> Floats:
+        mean = self._predicted(self._scaling.apply(rows.X))[0] * self._unit + self._origin
+        variance = rows.y.var(axis=0)
+        return np.sum((mean - rows.y) ** 2 / np.where(variance > 0, variance, np.inf), axis=1)
+
     def _predicted(self, X: Floats) -> tuple[Floats, Floats]:
         gaps, count = np.full((len(X), len(self._unit)), np.nan), len(self._unit)
         mean, variance = self._mixture.fill_variance(self._joined(X, gaps))
@@ -116,15 +132,15 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
 
     def _joined(self, X: Floats, y: Floats) -> Floats:
         """Put features beside targets. A first column of zeros gives every row something seen."""
-        X, targets = X[:, self._varying], (y - self._origin) / self._unit
+        targets = (y - self._origin) / self._unit
         linear = X @ self._slopes + self._intercepts
         return np.hstack([np.zeros((len(X), 1)), X, linear, targets])
 
     def _with_ridge(self, rows: Examples, wide: bool) -> Floats:
         """Join the rows. Wide ones get a ridge's predictions, which few directions could miss."""
-        X, whole = rows.X[:, self._varying], complete_rows(rows.X[:, self._varying])
+        X, whole = rows.X, complete_rows(rows.X)
         self._slopes, self._intercepts = np.empty((X.shape[1], 0)), np.empty(0)
-        if not (wide and X.size and whole.sum() >= _FEWEST_TESTED):
+        if not (wide and whole.sum() >= _FEWEST_TESTED):
             return self._joined(rows.X, rows.y)
         X, w, targets = X[whole], rows.weights[whole], (rows.y[whole] - self._origin) / self._unit
         size, count = w.sum() * X.var(axis=0).mean() or 1.0, targets.shape[1]
@@ -134,15 +150,16 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
             np.ravel(ridge.intercept_),
         )
         # A ridge fits its own rows too well, so the cells see what it makes of rows left out.
-        unseen = cross_val_predict(Ridge(ridge.alpha_), X, targets, params={"sample_weight": w})
+        with config_context(enable_metadata_routing=False):
+            unseen = cross_val_predict(Ridge(ridge.alpha_), X, targets, params={"sample_weight": w})
         joined = self._joined(rows.X, rows.y)
         joined[whole, -2 * count : -count] = unseen.reshape(-1, count)
         return joined
 
     def _learn(self, rows: Examples, spread: Spread) -> Learned:
-        self._varying, count = varying(rows.X), rows.y.shape[1]
+        count = rows.y.shape[1]
         # The targets vary as much as the features do, so the tree does not depend on their units.
-        features = np.nanvar(rows.X[:, self._varying], axis=0).sum() or 1.0
+        features = np.nanvar(rows.X[:, np.isfinite(rows.X).any(axis=0)], axis=0).sum() or 1.0
         self._origin, deviation = rows.y.mean(axis=0), rows.y.std(axis=0)
         self._unit = np.where(deviation > 0, deviation, 1.0) * np.sqrt(count / features)
 
@@ -152,7 +169,7 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
         def error(mixture: Mixture | Rescaled, joined: Array) -> Floats:
             return np.sum((mixture.fill(hidden(joined)) - joined)[:, -count:] ** 2, axis=1)
 
-        rank, n = self._rank(self._varying.sum() + count), len(rows.y)
+        rank, n = self._rank(rows.X.shape[1] + count), len(rows.y)
         n = min(max(n // 10, _FEWEST_TESTED), n // 5, _MOST_TESTED)
         joined, w = self._with_ridge(rows, wide=rank > 0), rows.weights
         if n < _FEWEST_TESTED:
