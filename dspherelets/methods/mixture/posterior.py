@@ -10,7 +10,7 @@ from dspherelets.arrays import Array, Floats, Ints, Variable, values_of, with_ga
 from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.mixture.density import predict
 from dspherelets.geometry.mixture.parameters import (
-    Mixture,
+    MixtureParameters,
     Priors,
     draw_rows,
     parameters_per_sphere,
@@ -76,7 +76,7 @@ class BlockPredictor:
     """Gives a block's per-row outputs, in the input's units."""
 
     features: Features
-    mixtures: list[Mixture]
+    mixtures: list[MixtureParameters]
 
     def __call__(self, rows: Rows) -> dict[str, Array]:
         X = self.features.prepare(rows.values)
@@ -123,7 +123,7 @@ class Posterior:
 
         save_tables(folder, self.header, self.groups, is_saved, overwrite=overwrite)
 
-    def mixtures(self, most: int = PREDICTIVE_DRAWS) -> list[Mixture]:
+    def mixtures(self, most: int = PREDICTIVE_DRAWS) -> list[MixtureParameters]:
         """Return evenly spaced draws."""
         total = self.draws.n_in_use.size
         indices = np.linspace(0, total - 1, min(most, total)).astype(int)
