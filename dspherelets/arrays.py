@@ -1,6 +1,6 @@
 """Names for the kinds of array that the layers hand to each other."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,9 @@ Box = tuple[slice, ...]
 #: spread(function, items) calls function on parts of items, perhaps in parallel, and joins each
 #: of the arrays that it returns.
 Spread = Callable[[Callable[[Array], tuple[Array, ...]], Array], tuple[Array, ...]]
+#: each(function, items, stage) calls function on every item, perhaps on other machines, and shows
+#: its progress if the stage has a name.
+Each = Callable[[Callable[[Any], Any], Sequence[Any], str | None], list[Any]]
 
 
 class Variable(NamedTuple):

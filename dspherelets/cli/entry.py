@@ -20,6 +20,9 @@ def run() -> None:
     """Run the command line, and end the process."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
+        # Other commands resume from what they leave. What an export leaves is only litter.
+        if sys.argv[1:2] == ["export"]:
+            signal.signal(signal.SIGTERM, _interrupt)
     try:
         _run_command()
     finally:

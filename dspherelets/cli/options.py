@@ -314,11 +314,14 @@ figure = click.option("--figure", metavar="FILE", help="Also draw the result, as
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 #: The fields of `RunOptions`, and what `session` takes.
-running = together(
+workers = together(
     click.option("--workers", type=int, metavar="N", help="Local threads.  [default: all cores]"),
     click.option("--processes", is_flag=True, help="Use local processes in place of threads."),
     click.option("--cluster", metavar="FILE", help="A cluster-config.yaml."),
     click.option("--scheduler", metavar="ADDRESS", help="A running Dask scheduler."),
+)
+running = together(
+    workers,
     click.option(
         "--memory-limit",
         metavar="SIZE",

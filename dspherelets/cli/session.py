@@ -10,13 +10,13 @@ from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.engine.job import RunOptions
 from dspherelets.keywords import split_keywords
 
-_CLUSTER = ("workers", "processes", "cluster", "scheduler")
+CLUSTER = ("workers", "processes", "cluster", "scheduler")
 _RUNNING = tuple(field.name for field in fields(RunOptions))
 
 
 def split_flags(given: Mapping[str, Any], *declarations: Any) -> list[Any]:
     """Share out, as `split_keywords` does, the options of a command that `session` leaves."""
-    rest = {name: value for name, value in given.items() if name not in (*_CLUSTER, *_RUNNING)}
+    rest = {name: value for name, value in given.items() if name not in (*CLUSTER, *_RUNNING)}
     return split_keywords(rest, *declarations)
 
 
@@ -24,7 +24,7 @@ def split_flags(given: Mapping[str, Any], *declarations: Any) -> list[Any]:
 def session(given: Mapping[str, Any], *, dry_run: bool = False) -> Iterator[RunOptions]:
     """Show progress and start the workers, as a command's options say."""
     running = RunOptions(**{name: given[name] for name in _RUNNING})
-    where = {name: given[name] for name in _CLUSTER}
+    where = {name: given[name] for name in CLUSTER}
     with (
         show_messages(),
         start_cluster(**where, memory_limit=running.memory_limit, dry_run=dry_run),

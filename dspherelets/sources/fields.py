@@ -139,6 +139,8 @@ class Contents:
         The variables that were asked for, and that other files of an archive must have.
     crs
         The coordinate system of points, if the input states one.
+    columns
+        All that a table has of numbers for each row, whether they are features or not.
     """
 
     features: list[Field]
@@ -156,6 +158,7 @@ class Contents:
     codes: tuple[str, ...] = ()
     lacks: frozenset[str] = frozenset()
     crs: str | None = None
+    columns: tuple[str, ...] = ()
 
     @property
     def sizes(self) -> dict[str, int]:

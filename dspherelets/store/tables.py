@@ -1,5 +1,6 @@
 """Groups of labelled arrays in a result, in the layout that xarray reads."""
 
+import asyncio
 import json
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
+from zarr.storage import WrapperStore
 
 from dspherelets.arrays import Variable
 from dspherelets.locations.paths import remote_errors
 from dspherelets.store.folder import Folder
-from dspherelets.store.header import damaged
+from dspherelets.store.header import check_same_job, damaged, read_header
 from dspherelets.store.integrity import whole_group
 
 Table = Mapping[str, Variable]
@@ -115,13 +117,32 @@ def as_dataset(table: Table) -> Any:
     )
 
 
+class _OfOneJob(WrapperStore[Any]):
+    """Refuses what it reads once another result has taken the place of the one that was opened."""
+
+    def __init__(self, store: Any, folder: Folder, job: str) -> None:
+        super().__init__(store)
+        self._folder, self._job = folder, job
+
+    def _with_store(self, store: Any) -> "_OfOneJob":
+        return _OfOneJob(store, self._folder, self._job)
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await super().get(key, prototype, byte_range)
+        # A new header is written before any new chunk, so it is looked at afterwards.
+        await asyncio.to_thread(check_same_job, self._folder, self._job)
+        return content
+
+
 def open_dataset(folder: Folder, name: str) -> Any:
     """Open a whole group lazily in xarray. Times that NumPy cannot represent stay numbers."""
     import xarray
 
     from dspherelets.sources.objects.xarray_objects import with_decoded_times
 
-    store: Any = whole_group(folder, name).zarr(name, read_only=True)
+    header = read_header(folder)
+    group = whole_group(folder, name, header).zarr(name, read_only=True)
+    store: Any = _OfOneJob(group, folder, header["job"])
     dataset = xarray.open_zarr(store, consolidated=False, decode_times=False)
     return dataset.assign_coords(
         {name: with_decoded_times(coord.variable) for name, coord in dataset.coords.items()}

@@ -15,9 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets.cli.export import export as export_command
+from dspherelets.engine.each import run_each
 from dspherelets.exceptions import InputError, SettingError, StoreError
+from dspherelets.store.exports import exporting
 from dspherelets.store.exports import rows as stored_rows
-from dspherelets.store.exports.exporting import export
 from tests.sources.clouds import CLASSES, XYZ, scan
 from tests.support import run
 
@@ -39,6 +40,10 @@ def scanned(tmp_path_factory):
     return folder / "fit.zarr"
 
 
+def export(store, output, **keywords):
+    return exporting.export(store, output, run_each, **keywords)
+
+
 def points(store):
     return xr.open_zarr(store, group="points", consolidated=False).load()
 
@@ -58,12 +63,11 @@ def test_a_table_has_a_column_for_each_number(scanned, read):
     assert "Wrote 300 rows" in result.stdout
     table, stored = read(path), points(scanned)
     assert list(table)[:4] == ["held_out", "leaf", "node", "residual"]
-    assert table.shape == (300, 4 + 3 + 3 * 2)
+    assert table.shape == (300, 4 + 3)
     assert table.held_out.dtype == bool
     assert_array_equal(table.held_out, stored.held_out)
     assert_allclose(table.residual, stored.residual, rtol=1e-12)
     assert_allclose(table.approximation_y, stored.approximation[:, 1], rtol=1e-15)
-    assert_allclose(table.coordinates_level1_0, stored["coordinates"][1, :, 0], rtol=1e-6)
 
 
 @pytest.fixture(scope="module", params=["standard", "360_day"])
@@ -109,7 +113,7 @@ def test_a_grid_comes_in_c_order_with_its_coordinates(gridded, monkeypatch, bloc
 
 def test_netcdf_holds_what_the_store_does(gridded, scanned):
     for store in (gridded, scanned):
-        export(store, "out.nc", overwrite=True)
+        export(store, "out.nc", outputs=list(points(store)), overwrite=True)
         written = xr.load_dataset("out.nc")
         xr.testing.assert_equal(written, points(store))
     assert written.held_out.dtype == bool
@@ -135,7 +139,7 @@ def test_names_stay_text_in_a_spreadsheet():
 def test_stores_of_the_first_release_are_exported(command):
     shutil.unpack_archive(RELEASED / f"{command}.zip", "old.zarr")
     export("old.zarr", "out.parquet")
-    export("old.zarr", "out.nc")
+    export("old.zarr", "out.nc", outputs=list(points("old.zarr")))
     table, stored = pd.read_parquet("out.parquet"), points("old.zarr")
     xr.testing.assert_equal(xr.load_dataset("out.nc"), stored)
     for name, values in stored.data_vars.items():

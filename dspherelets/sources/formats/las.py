@@ -35,7 +35,7 @@ class LasFile:
         self.system, self.path, self._withheld = system, path, withheld
         self.chunk_rows: int | None = None
         with self._opened() as file:
-            header = laspy.LasHeader.read_from(file)
+            header = _read_header(file)
             self.n_points, self._offset = header.point_count, header.offset_to_point_data
             self._format, self._scaling = header.point_format, (header.scales, header.offsets)
             # laspy leaves these out of the point format.
@@ -87,7 +87,7 @@ class LasFile:
     def header(self) -> Any:
         """Return laspy's header, with the extended records."""
         with self._opened() as file:
-            return laspy.LasHeader.read_from(file, read_evlrs=True)
+            return _read_header(file, read_evlrs=True)
 
     def points(self, rows: slice) -> Any:
         """Return laspy's record of some points."""
@@ -140,6 +140,21 @@ class LasFile:
     def load(self, rows: slice, names: list[str]) -> list[Array]:
         found = self.dimensions(self.points(rows), names)
         return [found[name] for name in names]
+
+
+def _read_header(file: IO[bytes], *, read_evlrs: bool = False) -> Any:
+    """Return the header, with the extra dimensions of all records. laspy takes only the first's."""
+    header = laspy.LasHeader.read_from(file, read_evlrs=read_evlrs)
+    first, *others = header.vlrs.get("ExtraBytesVlr") or [None]
+    if others:
+        form = laspy.PointFormat(header.point_format.id)
+        for dimension in (each for one in (first, *others) for each in one.type_of_extra_dims()):
+            form.add_extra_dimension(dimension)
+        if form.size == header.point_format.size:
+            first.extra_bytes_structs += [each for r in others for each in r.extra_bytes_structs]
+            header.point_format.dimensions[:] = form.dimensions
+            header.vlrs[:] = [r for r in header.vlrs if not any(r is other for other in others)]
+    return header
 
 
 def _system(records: dict[int, bytes]) -> str | None:

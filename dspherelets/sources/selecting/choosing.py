@@ -110,7 +110,8 @@ def choose_variables(
             {n: v for n, v in others.items() if n not in asked} or others, selection, notices
         )
     carried = {name: coord for name, coord in coords.items() if name not in names}
-    conditions = names_selected(selection, like)
+    conditions, dims = names_selected(selection, like), everything[names[0]].dims or ()
+    alike = (name for name, v in everything.items() if v.is_numeric and v.dims == dims)
     return Contents(
         [everything[name] for name in names],
         carried | {name: everything[name] for name in asked if name == label or name in conditions},
@@ -118,6 +119,7 @@ def choose_variables(
         variables=names,
         notices=notices,
         lacks=lacks,
+        columns=tuple(alike) if len(dims) == 1 else (),
     )
 
 

@@ -105,6 +105,7 @@ class Table(NamedTuple):
             sample_dims=("sample",),
             named=False,
             notices=notices,
+            columns=self._of_numbers() if self.named else (),
         )
         if self.named and self.columns[features[0]].kind != "lists":
             contents.coords["feature"] = Field("feature", np.array(names, object), ("feature",))
@@ -116,6 +117,11 @@ class Table(NamedTuple):
         if self.dates is not None:
             self._label_rows(contents, self.dates, {*features, *weights})
         return contents
+
+    def _of_numbers(self) -> tuple[str, ...]:
+        counts, kinds = Counter(c.name for c in self.columns), ("integers", "numbers", "flags")
+        sound = (c.name for c in self.columns if c.kind in kinds and not c.fault)
+        return tuple(name for name in sound if name and counts[name] == 1)
 
     def _label_rows(self, contents: Contents, dates: Sequence[int], used: set[int]) -> None:
         times = [place for place in dates if place in self.saved_index] or dates

@@ -1,5 +1,6 @@
-"""A result's per-row outputs, written as one file for other programs.
+"""A result's per-row outputs, written as files for other programs.
 
-`exporting` has the table of formats. `rows` reads the outputs as columns, `clouds` finds the point
-that each row belongs to, and a module for each format writes them a block at a time.
+`exporting` has the table of formats. `rows` reads the outputs as columns, and `tiles` shares them
+out among the input's files. `inputs` finds the input again, and `clouds` the point that each row
+belongs to. A module for each format writes them a block at a time.
 """

@@ -2,7 +2,9 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import product
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -22,6 +24,8 @@ from dspherelets.store.tables import naming_damage
 
 logger = logging.getLogger(__name__)
 
+#: A missing date or duration, among those that are stored as whole numbers.
+NOT_A_TIME = np.iinfo(np.int64).min
 _BLOCK_BYTES = 2**26
 # Allowed for each row beside its outputs: coordinates, and the input's own record of a point.
 _OTHER_BYTES = 128
@@ -35,9 +39,14 @@ class Series(NamedTuple):
     dtype: np.dtype[Any]
     attrs: dict[str, Any]
 
+    @property
+    def inner_names(self) -> list[str]:
+        """What tells the columns apart, such as the names of the features."""
+        return [column[len(self.name) + 1 :] for column in self.columns]
+
 
 class StoredRows:
-    """The per-row outputs of a finished result. None is known by name.
+    """The per-row outputs of a finished result.
 
     Attributes
     ----------
@@ -51,6 +60,8 @@ class StoredRows:
         What says which row it is: the coordinates on the sample dimensions.
     coords
         The names of all coordinates.
+    span
+        The box of rows that is written.
     """
 
     def __init__(self, folder: Folder, outputs: Sequence[str] | None = None) -> None:
@@ -77,16 +88,39 @@ class StoredRows:
         held = [name for name in names if name not in self.coords]
         # Outputs of one column come first, where a reader of the table sees them.
         self.held = {s.name: s for s in sorted(map(self._series, held), key=_width)}
-        self.outputs = [
-            self.output(name, "outputs") for name in dict.fromkeys(outputs or self.held)
-        ]
+        usual = [name for name in self.held if not self._only_rebuilds(name)]
+        self.outputs = [self.output(name, "outputs") for name in dict.fromkeys(outputs or usual)]
         indices = [dim for dim in self.dims if dim in self.arrays or len(self.dims) > 1]
         others = [name for name in auxiliary if {*self.dims_of(name)} <= {*self.dims}]
         self.labels = [self._series(name) for name in (*indices, *others)]
+        self.span, self._is_whole = tuple(slice(0, size) for size in layout.sample_shape), True
+
+    def _only_rebuilds(self, name: str) -> bool:
+        """Say whether an output is stored only so that approximations can be made from it."""
+        is_asked = name in (self.header["settings"].get("outputs") or ())
+        is_by_level = name == "coordinates" and LEVEL_DIM in self.dims_of(name)
+        return name == "offset" or (is_by_level and not is_asked)
+
+    def part(self, span: Box) -> "StoredRows":
+        """Return the same outputs for a box of the rows."""
+        rows = copy(self)
+        rows.span, rows._is_whole = span, span == self.span
+        return rows
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that are written."""
+        return math.prod(part.stop - part.start for part in self.span)
 
     def dims_of(self, name: str) -> tuple[str, ...]:
         """Return the dimensions of an array."""
         return self.arrays[name].metadata.dimension_names or ()
+
+    def span_of(self, name: str) -> Box:
+        """Return the part of an array that is written."""
+        parts = dict(zip(self.dims, self.span, strict=True))
+        sizes = zip(self.dims_of(name), self.arrays[name].shape, strict=True)
+        return tuple(parts.get(dim, slice(0, size)) for dim, size in sizes)
 
     def output(self, name: str, keyword: str) -> Series:
         """Return the output that a keyword names."""
@@ -132,8 +166,16 @@ class StoredRows:
             is_aligned = chunks[dim] < rows < size
             steps.append(max(min(rows - rows % chunks[dim] if is_aligned else rows, size), 1))
             rows //= size
-        boxes = list(tiles(shape, steps[::-1]))
-        return iter(boxes) if quiet else with_progress(boxes)
+        boxes = list(tiles(self.span, steps[::-1]))
+        return iter(boxes) if quiet else self.with_progress(boxes)
+
+    def with_progress(self, blocks: Sequence[Any]) -> Iterator[Any]:
+        """Yield blocks of work, and log how many are done unless other parts are written too."""
+        for done, block in enumerate(blocks, 1):
+            yield block
+            if self._is_whole:
+                progress = {"stage": "export", "done": done, "total": len(blocks)}
+                logger.info("export: %d of %d blocks", done, len(blocks), extra=progress)
 
     def _block_rows(self, chunk_rows: int) -> int:
         row_bytes = _OTHER_BYTES + sum(_width(s) * s.dtype.itemsize for s in self.outputs)
@@ -172,21 +214,21 @@ def _width(series: Series) -> int:
     return len(series.columns)
 
 
-def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
-    """Yield the boxes of a grid in C order."""
+def tiles(span: Box, steps: Sequence[int]) -> Iterator[Box]:
+    """Yield, in C order, what a box has of each tile of a grid that starts at 0."""
     sides = [
-        [slice(start, min(start + step, size)) for start in range(0, size, step)]
-        for size, step in zip(shape, steps, strict=True)
+        [
+            slice(max(start, part.start), min(start + step, part.stop))
+            for start in range(part.start - part.start % step, part.stop, step)
+        ]
+        for part, step in zip(span, steps, strict=True)
     ]
     return product(*sides)
 
 
-def with_progress(blocks: Sequence[Any]) -> Iterator[Any]:
-    """Yield blocks of work, and log how many are done."""
-    for done, block in enumerate(blocks, 1):
-        yield block
-        progress = {"stage": "export", "done": done, "total": len(blocks)}
-        logger.info("export: %d of %d blocks", done, len(blocks), extra=progress)
+def plain_name(name: str) -> str:
+    """Return a name as one word of ASCII."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name)
 
 
 def distinct(

@@ -15,7 +15,7 @@ import pyarrow.parquet
 
 from dspherelets.arrays import Array
 from dspherelets.notices import warn
-from dspherelets.store.exports.rows import Series, StoredRows, distinct
+from dspherelets.store.exports.rows import NOT_A_TIME, Series, StoredRows, distinct
 
 # A spreadsheet that splits at semicolons or tabs starts a cell there, whatever the quotes say.
 _FORMULA = r"""(^|[;\t\r\n])([\s"]*[=+@-])"""
@@ -60,7 +60,9 @@ def _column(values: Array) -> Any:
 
 
 def _inert(column: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run."""
+    """Spell out durations, and put an apostrophe before text that a spreadsheet would run."""
+    if pa.types.is_duration(column.type):
+        column = pa.array(column.to_pandas().astype("string"), pa.string())
     if column.type != pa.string():
         return column
     quoted = pc.replace_substring_regex(column, _FORMULA, r"\1'\2")
@@ -70,9 +72,14 @@ def _inert(column: Any) -> Any:
 def _decoder(rows: StoredRows, series: Series) -> Callable[[Array], Any]:
     """Return what makes a coordinate a column. A table has no place for the units of a time."""
     units = str(series.attrs.get("units"))
-    if not re.search(r"\ssince\s", units):
+    is_duration = str(series.attrs.get("dtype")).startswith("timedelta64")
+    if not is_duration and not re.search(r"\ssince\s", units):
         return _column
     import xarray
+
+    if is_duration:
+        decode = xarray.coders.CFTimedeltaCoder().decode
+        return lambda values: _column(decode(xarray.Variable("row", values, series.attrs)).values)
 
     def dates(values: Array, *, as_text: bool) -> Any:
         numbers, places = np.unique(values, return_inverse=True)
@@ -93,5 +100,6 @@ def _decoder(rows: StoredRows, series: Series) -> Callable[[Array], Any]:
     return _column
 
 
-def _ends(values: Array) -> tuple[Any, Any]:
-    return np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+def _ends(values: Array) -> tuple[Any, ...]:
+    known = values[values != NOT_A_TIME]
+    return (np.fmin.reduce(known), np.fmax.reduce(known)) if known.size else ()
