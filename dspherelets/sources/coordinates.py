@@ -16,8 +16,10 @@ import numpy as np
 
 from dspherelets.arrays import Array, Variable
 from dspherelets.sources.fields import Field
-from dspherelets.sources.packing import Packing, public_attrs
+from dspherelets.sources.packing import Packing, declared_marks, public_attrs
 
+#: A missing date or duration, among those that are kept as whole numbers.
+NOT_A_TIME = np.iinfo(np.int64).min
 _EAGER_VALUES = 2**16
 _TIME_UNITS = {
     "D": "days",
@@ -56,7 +58,7 @@ class Coordinate:
 
     def __init__(self, field: Field) -> None:
         self._field, self.shape, self.attrs = field, field.shape, public_attrs(field.attrs)
-        self._packing = Packing()
+        self._packing, self._gaps = Packing(), list[int]()
         stored = field.values.dtype
         if stored.kind in "mM":
             unit = np.datetime_data(stored)[0]
@@ -69,11 +71,17 @@ class Coordinate:
             self.dtype: np.dtype[Any] = np.dtype(np.int64)
         elif not field.is_numeric:
             self.dtype = np.dtype(object)
-        # Unless they are scaled, integers stay as stored: a float cannot hold every time.
         elif (packing := Packing.of(field)).is_scaled or stored.kind == "f":
             self._packing, self.dtype = packing, packing.decoded_type(stored)
+        elif (marks := declared_marks(packing, stored)) and stored.itemsize < 8:
+            self._packing, self.dtype = packing, np.dtype(np.float64)
         else:
-            self.dtype = stored.newbyteorder("=")
+            # Long integers stay as they are: a float cannot hold every time or identifier.
+            self.dtype = packing.meant_type(stored).newbyteorder("=")
+            if marks and is_time(self.attrs) and self.dtype.kind == "i":
+                self._gaps = marks
+            elif marks:
+                self.attrs["missing_value"] = marks[0]
 
     @property
     def ndim(self) -> int:
@@ -88,6 +96,8 @@ class Coordinate:
             return np.asarray(np.frompyfunc(_text, 1, 1)(stored.astype(object)), object)
         if stored.dtype.kind in "mM":
             stored = stored.astype(f"{stored.dtype.kind}8[{self._unit}]")
+        if self._gaps:
+            stored = np.where(np.isin(stored, self._gaps), NOT_A_TIME, stored)
         return self._packing.unpack(stored).astype(self.dtype, copy=False)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -103,6 +113,18 @@ def as_variable(field: Field) -> Variable:
     lazy = Coordinate(field)
     values = lazy if np.prod(field.shape) > _EAGER_VALUES else lazy[...]
     return Variable(field.dims or (), values, lazy.attrs)
+
+
+def grid_mappings(coords: Mapping[Any, Any]) -> set[str]:
+    """Return the names of the coordinates that only describe a coordinate system."""
+    keys = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
+    return {name for name, coord in coords.items() if keys & {*coord.attrs} and not coord.dims}
+
+
+def grid_mapping_attrs(coords: Mapping[Any, Any]) -> dict[str, str]:
+    """Return the attribute by which an output on these coordinates names their system."""
+    names = grid_mappings(coords)
+    return {"grid_mapping": names.pop()} if len(names) == 1 else {}
 
 
 def labels_of(field: Field) -> tuple[str, ...]:

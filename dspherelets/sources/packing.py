@@ -25,6 +25,9 @@ _DEFAULT_FILLS = {
 }
 # These name other variables of the input, which outputs do not carry.
 _REFERENCES = {"bounds", "climatology", "coordinates", "formula_terms", "grid_mapping"}
+_REFERENCES |= {"ancillary_variables", "cell_measures"}
+# These no longer hold of a selection, or of an approximation.
+_SUMMARIES = {"actual_range"}
 _ANY = (-math.inf, math.inf)
 _ANNDATA = {"encoding-type", "encoding-version"}
 
@@ -189,6 +192,11 @@ def with_default_fill(
     return {"_FillValue": fill, **attrs}
 
 
+def declared_marks(packing: Packing, stored: np.dtype[Any]) -> list[int]:
+    """Return the marks of gaps among integers, but for the one that NetCDF gives to all."""
+    return [int(mark) for mark in packing.missing if mark != _DEFAULT_FILLS.get(stored.str[1:])]
+
+
 def decoded_attrs(field: Field, encoding: Mapping[str, Any], *, netcdf: bool) -> dict[str, Any]:
     """Return attributes that mark what is still missing in values that xarray has decoded.
 
@@ -243,7 +251,7 @@ def _is_packed_limit(attribute: Any) -> bool:
 
 def public_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes that still hold after decoding, in a form that JSON takes."""
-    dropped = _PACKING | _REFERENCES | _ANNDATA
+    dropped = _PACKING | _REFERENCES | _SUMMARIES | _ANNDATA
     plain = {
         key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         for key, value in attrs.items()

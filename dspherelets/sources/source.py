@@ -10,7 +10,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Box, Floats, Variable
 from dspherelets.locations.paths import remote_errors
-from dspherelets.sources.coordinates import as_variable
+from dspherelets.sources.coordinates import as_variable, grid_mappings
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.inventory import (
     Inventory,
@@ -222,8 +222,11 @@ class Source:
         return str(np.ravel(self._file.take(box))[0])
 
     def coords(self) -> dict[str, Variable]:
-        """Return the input's coordinates on the dimensions of the output."""
-        return {name: as_variable(field) for name, field in self._coords.items()}
+        """Return the input's coordinates on the output's dimensions, and its own grid mapping."""
+        named = " ".join(str(field.attrs.get("grid_mapping", "")) for field in self._features)
+        used = set(named.replace(":", " ").split())
+        others = grid_mappings(self._coords) - used if used else set()
+        return {name: as_variable(c) for name, c in self._coords.items() if name not in others}
 
     def check_files(self) -> list[str]:
         """Refuse files that are visibly damaged, and return notices of absent ones."""

@@ -135,7 +135,7 @@ class _OfOneJob(WrapperStore[Any]):
 
 
 def open_dataset(folder: Folder, name: str) -> Any:
-    """Open a whole group lazily in xarray. Times that NumPy cannot represent stay numbers."""
+    """Open a whole group lazily in xarray. Times that it cannot decode stay numbers."""
     import xarray
 
     from dspherelets.sources.objects.xarray_objects import with_decoded_times

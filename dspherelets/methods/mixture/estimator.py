@@ -15,7 +15,7 @@ from dspherelets.exceptions import InputError
 from dspherelets.extras import require
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location, Options
-from dspherelets.methods.arguments import seed_from
+from dspherelets.methods.arguments import Examples, seed_from
 from dspherelets.methods.mixture.fitting import plan_mixture, run_mixture
 from dspherelets.methods.mixture.posterior import Posterior, point_columns
 from dspherelets.methods.mixture.settings import MixtureSettings
@@ -248,8 +248,8 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         """
         return self._apply("log_density", X)
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean log density of the complete rows. Higher is better.
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the weighted mean log density of the complete rows. Higher is better.
 
         Returns
         -------
@@ -260,7 +260,10 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         >>> bool(np.isclose(mixture.score(X), mixture.score_samples(X).mean()))
         True
         """
-        return float(np.nanmean(self._log_densities(X)))
+        densities = np.ravel(self._log_densities(X))
+        weights = Examples.of(densities, densities, sample_weight).weights
+        is_known = ~np.isnan(densities)
+        return float(np.average(densities[is_known], weights=weights[is_known]))
 
     def bic(self, X: Any) -> float:
         """Return the Bayesian information criterion on the complete rows. Lower is better.

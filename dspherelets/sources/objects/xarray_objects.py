@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ import xarray as xr
 from xarray.backends import AbstractDataStore
 
 from dspherelets.locations.paths import local_path, public_name
-from dspherelets.sources.coordinates import is_time
+from dspherelets.sources.coordinates import NOT_A_TIME, grid_mapping_attrs, is_time
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.formats.netcdf_classic import check_length
 from dspherelets.sources.inventory import local_file_token, token
@@ -66,7 +67,9 @@ def _location(data: Any, contents: Contents) -> str | None:
     Of a store that is not local, xarray records only the inner path, as if it were a local one.
     """
     behind = [name for field in contents.features for name in locations(field.values)]
-    source = next(iter(behind), data.encoding.get("source"))
+    parts = data.values() if isinstance(data, xr.Dataset) else ()
+    recorded = (part.encoding["source"] for part in (data, *parts) if "source" in part.encoding)
+    source = next(iter(behind), next(recorded, None))
     if not isinstance(source, str):
         return None
     if path := local_path(source):
@@ -172,7 +175,8 @@ def _split(dataset: Any, layout: Layout, joined: Any) -> Any:
 def _refilled(array: Any, variable: Any) -> Any:
     """Return new values under an array's labels, with none of its packing."""
     values = variable.transpose(*array.dims)
-    return xr.DataArray(values, array.coords, array.dims, array.name, public_attrs(array.attrs))
+    attrs = public_attrs(array.attrs) | grid_mapping_attrs(array.coords)
+    return xr.DataArray(values, array.coords, array.dims, array.name, attrs)
 
 
 def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -> Any:
@@ -188,8 +192,9 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
         # A lazy answer must not hold a label for every row.
         meta = np.empty((0,) * len(labels.shape), labels.dtype)
         lazy = dask.array.from_array(labels, 2**20, name=False, meta=meta, fancy=False)
-        # The readers of tables give dates in microseconds.
-        return xr.Variable(dims, lazy.astype("M8[us]") if is_time(attrs) else lazy)
+        # The readers of tables count dates in one of these, from 1970.
+        unit = "ns" if str(attrs.get("units")).startswith("nano") else "us"
+        return xr.Variable(dims, lazy.astype(f"M8[{unit}]") if is_time(attrs) else lazy)
 
     coords = {
         name: held(name, *coord)
@@ -198,7 +203,9 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
     }
     if per_row:
         return _by_sample(layout, values, coords, inner)
-    return xr.DataArray(xr.Variable(dims, values), coords, attrs=dict(layout.attrs))
+    return xr.DataArray(
+        xr.Variable(dims, values), coords, attrs={**layout.attrs, **grid_mapping_attrs(coords)}
+    )
 
 
 def with_labels_of(own: Any, array: Any, source: Source) -> Any:
@@ -214,11 +221,12 @@ def with_labels_of(own: Any, array: Any, source: Source) -> Any:
 
 def _by_sample(layout: Layout, values: Any, coords: Any, inner: str | None) -> Any:
     last = [unused_name(inner, {*layout.sample_dims, *coords})] if inner else []
-    return xr.DataArray(xr.Variable((*layout.sample_dims, *last), values), coords)
+    variable = xr.Variable((*layout.sample_dims, *last), values, grid_mapping_attrs(coords))
+    return xr.DataArray(variable, coords)
 
 
 def with_decoded_times(variable: Any) -> Any:
-    """Return a stored coordinate as dates or durations, if it holds ones that NumPy can."""
+    """Return a stored coordinate as the dates or durations that xarray would read, if it can."""
     try:
         if str(variable.attrs.get("dtype")).startswith("timedelta64"):
             # Older releases of xarray refuse a dtype that is in the encoding too.
@@ -226,7 +234,12 @@ def with_decoded_times(variable: Any) -> Any:
             return xr.coders.CFTimedeltaCoder().decode(bare).load()
         if "since" not in str(variable.attrs.get("units")).split():
             return variable
-        return xr.coders.CFDatetimeCoder(use_cftime=False).decode(variable).load()
+        with suppress(ValueError, OverflowError):
+            return xr.coders.CFDatetimeCoder(use_cftime=False).decode(variable).load()
+        # The dates of other calendars have no mark for a gap.
+        if variable.isnull().any() or (variable == NOT_A_TIME).any():
+            return variable
+        return xr.coders.CFDatetimeCoder(use_cftime=True).decode(variable).load()
     except (ValueError, OverflowError):
         return variable
 

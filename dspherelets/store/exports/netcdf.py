@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dspherelets.extras import require
-from dspherelets.store.exports.rows import NOT_A_TIME, StoredRows, distinct, tiles
+from dspherelets.sources.coordinates import NOT_A_TIME
+from dspherelets.store.exports.rows import StoredRows, distinct, tiles
 from dspherelets.store.points import LEVEL_DIM
 from dspherelets.store.single_files import without_folders
 
@@ -74,6 +75,7 @@ def _create(file: Any, rows: StoredRows, name: str, names: Mapping[str, str]) ->
     if mapping := attrs.get("grid_mapping"):
         attrs["grid_mapping"] = names.get(mapping, mapping)
     others = [c for c in rows.coords if c not in dims and {*rows.dims_of(c)} <= {*dims}]
+    others = [coord for coord in others if coord != mapping]
     if others and name not in rows.coords:
         attrs["coordinates"] = " ".join(names[coord] for coord in others)
     variable.setncatts(attrs)

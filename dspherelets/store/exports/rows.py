@@ -24,8 +24,6 @@ from dspherelets.store.tables import naming_damage
 
 logger = logging.getLogger(__name__)
 
-#: A missing date or duration, among those that are stored as whole numbers.
-NOT_A_TIME = np.iinfo(np.int64).min
 _BLOCK_BYTES = 2**26
 # Allowed for each row beside its outputs: coordinates, and the input's own record of a point.
 _OTHER_BYTES = 128

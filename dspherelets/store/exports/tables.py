@@ -15,7 +15,8 @@ import pyarrow.parquet
 
 from dspherelets.arrays import Array
 from dspherelets.notices import warn
-from dspherelets.store.exports.rows import NOT_A_TIME, Series, StoredRows, distinct
+from dspherelets.sources.coordinates import NOT_A_TIME
+from dspherelets.store.exports.rows import Series, StoredRows, distinct
 
 # A spreadsheet that splits at semicolons or tabs starts a cell there, whatever the quotes say.
 _FORMULA = r"""(^|[;\t\r\n])([\s"]*[=+@-])"""
@@ -74,7 +75,8 @@ def _decoder(rows: StoredRows, series: Series) -> Callable[[Array], Any]:
     units = str(series.attrs.get("units"))
     is_duration = str(series.attrs.get("dtype")).startswith("timedelta64")
     if not is_duration and not re.search(r"\ssince\s", units):
-        return _column
+        gap = series.attrs.get("missing_value")
+        return _column if gap is None else lambda values: pa.array(values, mask=values == gap)
     import xarray
 
     if is_duration:
