@@ -4,8 +4,6 @@ A reader's module is imported when it is first needed, and has one or more of th
 
 read_file(system, path, selection, like), read_object(data, selection, like)
     Describe the input as `Contents`, whose arrays read a box when they are indexed.
-list_files(system, path)
-    Return the paths of the files that make up a folder, which are then read and joined.
 like_object(data, source, values, *, per_row, inner)
     Give results back in the container of `data`, if the entry `gives` its own.
 """

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dspherelets.exceptions import InputError
 from dspherelets.sources import like_input
-from dspherelets.sources.archives.listing import MOST_OPEN
 from dspherelets.sources.formats import npy
+from dspherelets.sources.threads import MOST_OPEN
 from tests.sources.archive import (
     DAYS,
     FRAME,

@@ -58,6 +58,26 @@ def test_genes_are_matched_by_name_and_raw_counts_keep_their_own(tmp_path):
         assert raw.layout.feature_names() == GENES
 
 
+def test_genes_that_the_fit_did_not_use_are_ignored(tmp_path):
+    fit = opened(cells()[:, ["e", "a", "c"]].copy(), variables=["X"]).layout
+    for given in containers(cells(), tmp_path):
+        assert_array_equal(rows_of(opened(given, fit)), X[:, [4, 0, 2]])
+    with pytest.raises(InputError, match="lacks e"):
+        opened(cells()[:, :4].copy(), fit)
+
+
+def test_categories_that_are_numbers_stay_numbers(tmp_path):
+    data = cells()
+    data.obs["day"] = pd.Categorical(np.resize([1, 3, 7, 14, None], 40).tolist())
+    data.obs["dose"] = pd.array([None, *range(39)], "Int64")
+    stored = containers(data, tmp_path)
+    for given in [*stored, anndata.experimental.read_lazy(stored[-1])]:
+        source = opened(given, variables=["X"], select={"day": slice(1, 3)}, label="dose")
+        assert_array_equal(rows_of(source), X[np.arange(40) % 5 < 2])
+        assert_array_equal(source.coords()["day"].values, [1, 3] * 8)
+        assert_array_equal(source.coords()["dose"].values[:3], [np.nan, 0, 4])
+
+
 def test_the_columns_of_a_frame_in_obsm_are_matched_by_name(tmp_path):
     data = cells()
     frame = pd.DataFrame(X, data.obs_names, pd.Index(list("uvwxyz"), object))
@@ -108,7 +128,7 @@ def test_a_damaged_h5ad_file_is_refused(tmp_path):
     cells().write_h5ad(path)
     with h5py.File(path, "r+") as file:
         file["X/indices"][3] = 6
-    with pytest.raises(InputError, match="damaged indices"):
+    with pytest.raises(InputError, match="sparse matrix is damaged"):
         rows_of(opened(path, variables=["X"]))
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(InputError, match="damaged"):

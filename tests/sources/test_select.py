@@ -41,7 +41,7 @@ def seas(tmp_path_factory):
         ({"level": [500, 5]}, ["level=500,5"]),
         ({"level": 50}, ["level=50"]),
         ({"lat": slice(40, -10), "lon": [30, 10]}, ["lat=40:-10", "lon=30,10"]),
-        ({"lat": slice(0, None)}, ["lat=0:"]),
+        ({"lon": slice(20, None)}, ["lon=20:"]),
         ({"time": slice("2001-01-02", "2001-01-03")}, ["time=2001-01-02:2001-01-03"]),
         ({"time": np.datetime64("2001-01-03")}, ["time=2001-01-03T00:00"]),
         ({"time": "2001-01"}, ["time=2001-01"]),
@@ -231,3 +231,81 @@ def test_missing_value_of_packed_data_is_stored_or_unpacked(tmp_path):
 def test_a_missing_value_that_the_type_cannot_hold_marks_nothing():
     data = np.array([[255, 241], [0, 1]], np.uint8)
     assert_array_equal(rows_of(opened(data, missing_value=[-9999, 0.5, -1])), data)
+
+
+def kept(labels, condition, name="at", **attrs):
+    """Return the labels that a condition keeps, of a dimension and of a column alike."""
+    rows = np.ones((len(labels), 2))
+    along = xr.DataArray(rows, {name: (name, labels, attrs)}, (name, "feature"))
+    return opened(along, select={name: condition}).coords()[name].values.tolist()
+
+
+EAST, BOTH = np.arange(0, 360, 30.0), np.arange(-180, 180, 30.0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "condition", "expected"),
+    [
+        (EAST, slice(-60, 60), [0, 30, 60, 300, 330]),
+        (EAST, slice(300, 30), [0, 30, 300, 330]),
+        (BOTH, slice(120, 240), [-180, -150, -120, 120, 150]),
+        (BOTH, slice(150, -150), [-180, -150, 150]),
+        (BOTH, slice(0, 360), BOTH.tolist()),
+        (EAST, [-90, 30], [270, 30]),
+        (np.float32([0.1, 359.8, 359.9]), slice(-0.1, 0.1), np.float32([0.1, 359.9]).tolist()),
+        (np.append(EAST, 360), slice(0, 30), [0, 30]),
+    ],
+)
+def test_longitudes_name_places_in_either_convention(labels, condition, expected):
+    assert kept(labels, condition, units="degrees_east") == expected
+    assert kept(labels, condition, "lon") == expected
+
+
+def test_only_longitudes_wrap_also_in_a_table():
+    assert kept(EAST, slice(-60, 30), "lon", units="km") == [0, 30]
+    table = FRAME[:12].assign(longitude=EAST)
+    source = opened(table, variables=list("abcdef"), select=["longitude=-30:30"])
+    assert_array_equal(rows_of(source), X[[0, 1, 11]])
+
+
+def test_an_open_range_means_the_same_whichever_way_an_axis_runs():
+    for labels in ([60.0, 30, 0, -30], [-30.0, 0, 30, 60]):
+        assert sorted(kept(labels, slice(30, None))) == [30, 60]
+        assert sorted(kept(labels, slice(None, 0))) == [-30, 0]
+
+
+def test_labels_that_were_float32_meet_their_decimal_names():
+    labels = np.float32([10.1, 10.2, 10.3, 10.6, 10.7]).astype(float)
+    assert kept(labels, slice(10.2, 10.6)) == labels[1:4].tolist()
+    assert kept(labels, [10.7, 10.1]) == labels[[4, 0]].tolist()
+    assert kept([4000000.1, 4000000.25, 4000000.3], slice(0, 4000000.2)) == [4000000.1]
+
+
+def test_whole_numbers_are_years_only_on_an_axis_that_has_such_years():
+    hours, climatology = [366.0, 1096.5, 1827.0], {"units": "hour since 0000-01-01"}
+    assert kept(hours, slice(366, 1100), **climatology) == hours[:2]
+    assert kept(hours, slice(1000, 2000), **climatology) == hours[1:]
+    days, dated = [5, 400, 2001], {"units": "days since 2001-01-01"}
+    assert kept(days, slice(2001, 2002), **dated) == days[:2]
+    assert kept(days, slice(100, 2001), **dated) == days[1:]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "frame"])
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "Int64"])
+def test_neighbouring_64_bit_identifiers_are_told_apart(tmp_path, form, dtype):
+    table = FRAME.assign(cell=pd.array(2**60 + np.arange(120) % 3, dtype))
+    if dtype == "Int64":
+        table.loc[0, "cell"] = pd.NA
+    if form != "frame":
+        getattr(table, f"to_{form}")(path := tmp_path / f"a.{form}", index=False)
+        table = path
+    assert_array_equal(rows_of(opened(table, select=[f"cell={2**60 + 1}"])), X[1::3])
+    assert_array_equal(rows_of(opened(table, select={"cell": slice(2**60 + 2, None)})), X[2::3])
+    assert_array_equal(rows_of(opened(table)), X)
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_a_range_of_numbers_among_categories_is_not_compared_as_text(kind):
+    days = pd.Categorical(np.resize([1, 3, 7, 14, 28], 120).astype(kind))
+    source = opened(FRAME.assign(day=days), variables=list("abcdef"), select=["day=1:3"])
+    assert_array_equal(rows_of(source), X[np.arange(120) % 5 < 2])

@@ -67,10 +67,10 @@ REFUSED = {
     "has 'about 5' on line 7": with_line("about 5,1,1,x"),
     "has '#DIV/0!' on line 7": with_line("#DIV/0!,1,1,x"),
     "has 'cm' on line 2": with_line("cm,cm,cm,", at=0),
-    "has '1,234.5' on line 7": with_line('"1,234.5",1,1,x'),
+    "has '12,34.5' on line 7": with_line('"12,34.5",1,1,x'),
     "has '5 kg' on line 2": "a,b,c\n1,2,5 kg\n3,5,6 kg",
     "'1,200' on line 2 could mark decimals or thousands": "a;b\n1,200;3\n950;4",
-    "'1.200' on line 2 while the table also has '3,5'": "a;b\n1.200;3,5\n950;4",
+    "'1.200' on line 2 while the table also has '3,5'": "a;b\n1.200;3,5\n0.5;4",
     "Line 7 does not fit the table: it has 2 of 4": with_line("1,2"),
     "Line 7 does not fit the table: it has 5 of 4": with_line("1,5,2,3,x"),
     "Line 1 does not fit": "\n".join(["7,8", *BODY]),
@@ -230,11 +230,62 @@ def test_a_late_fraction_shows_that_a_column_is_no_index(tmp_path):
     [
         (LONG + "1;lots;3;x\n", "'lots' on line 6,002"),
         (LONG + "1;2,5;3;x\n", "'1.25' on line 2 while the table also has '2,5' on line 6,002"),
-        (LONG.replace(".", ",") + "1;2.000;3;x\n", "'2.000' on line 6,002"),
-        (LONG.replace(".", "") + "1;2.000;3;x\n1,5;2;3;x\n", "'2.000' on line 6,002"),
+        (LONG.replace(".", ",") + "1;2.00;3;x\n", "'2.00' on line 6,002"),
+        (LONG.replace(".", "") + "1;2.00;3;x\n1,5;2;3;x\n", "'2.00' on line 6,002"),
     ],
-    ids=["word", "comma", "thousands", "both"],
+    ids=["word", "comma", "point", "both"],
 )
 def test_a_fault_far_down_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         opened(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", " .", "'.", "\u00a0,"])
+@pytest.mark.parametrize("separator", ";,")
+def test_thousands_separators_are_read_where_the_table_shows_its_decimal_mark(
+    tmp_path, marks, separator
+):
+    rows = np.array([[950, 0.25], [1200, -1234.5], [-31500, 1234567.75]] * 4)
+    cells = [[f"{a:,.0f}", f"{b:,}"] for a, b in rows.tolist()]
+    frame = pd.DataFrame(cells, columns=["a", "b"])
+    frame = frame.map(lambda cell: cell.translate(str.maketrans(",.", marks)))
+    source = opened(saved(tmp_path, frame.to_csv(sep=separator, index=False)))
+    assert_array_equal(rows_of(source), rows)
+    assert "thousands separators" in " ".join(source.notices)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "frame"])
+def test_identifiers_and_codes_are_no_features_unless_named(tmp_path, form):
+    shuffled = np.arange(40) * 37 % 500
+    codes = {
+        "site": [f"{number:05d}" for number in shuffled],
+        "patient_id": shuffled,
+        "PassengerId": shuffled,
+        "zip": shuffled,
+        "subject": np.arange(1000, 1040),
+    }
+    measured = {"count": shuffled, "pixel": np.arange(40) % 25, "acid": shuffled}
+    given = table = pd.DataFrame(X, columns=list("abc")).assign(**codes, **measured)
+    if form != "frame":
+        getattr(table, f"to_{form}")(given := tmp_path / f"a.{form}", index=False)
+    assert opened(given).layout.feature_names() == [*"abc", *measured]
+    assert_array_equal(rows_of(opened(given, variables=["zip", "a"])), table[["zip", "a"]])
+    assert opened(given, label="site").coords()["site"].values.tolist() == codes["site"]
+    assert_array_equal(rows_of(opened(given, select={"site": 37}))[:, :3], X[1:2])
+
+
+def test_a_column_that_has_leading_zeros_in_one_file_is_a_code_in_all(tmp_path):
+    for name, area in {"1.csv": "02134", "2.csv": "94110"}.items():
+        saved(tmp_path, CLEAN.replace("rosé", area), name)
+    assert_array_equal(rows_of(opened(tmp_path)), np.vstack([X, X]))
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.pts", "40"), ("a.xyz", ""), ("a.pts.gz", "40")])
+def test_the_intensity_and_colours_of_a_scan_are_no_features(tmp_path, name, header):
+    rows = np.column_stack([X, curve(40)[:, 2:]])
+    np.savetxt(tmp_path / name, rows, fmt="%g", header=header, comments="")
+    source = opened(tmp_path / name)
+    assert_array_equal(rows_of(source), X)
+    assert "attributes of the points: column4, column5" in " ".join(source.notices)
+    assert_array_equal(rows_of(opened(tmp_path / name, source.layout)), X)
+    assert_array_equal(rows_of(opened(tmp_path / name, variables="column4")), rows[:, 3:4])

@@ -21,7 +21,6 @@ from dspherelets.sources.archives.agreeing import (
     same_values,
     with_common_units,
 )
-from dspherelets.sources.archives.listing import in_parallel
 from dspherelets.sources.archives.members import Member, Members
 from dspherelets.sources.archives.ordering import LONGEST_READ_WHOLE, spans_of, without_overlaps
 from dspherelets.sources.archives.repeats import copies_among
@@ -33,6 +32,7 @@ from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.arranging import unused_name
 from dspherelets.sources.selecting.choosing import choose_samples
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.threads import in_parallel
 from dspherelets.sources.views import conformed
 from dspherelets.sources.wording import listed
 

@@ -5,11 +5,8 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -18,12 +15,9 @@ from fsspec.utils import infer_compression
 from dspherelets.exceptions import InputError
 from dspherelets.sources import readers
 from dspherelets.sources.readers import Reader
+from dspherelets.sources.threads import in_parallel
 from dspherelets.sources.wording import listed
 
-T = TypeVar("T")
-
-#: The most files that are open at once.
-MOST_OPEN = 16
 _HIDDEN = re.compile(r"(^|/)[._]")
 _NOTES = re.compile(
     r"(^|/)(readme|licen[cs]e|copying|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?)"
@@ -36,15 +30,6 @@ _PLAIN_SUFFIXES = (".txt", ".dat", ".xyz", ".asc", ".part")
 
 #: Paths of files and stores, with the reader of each store.
 Found = dict[str, Reader | None]
-
-
-def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Map on threads, and give up at the first item that fails."""
-    pool = ThreadPoolExecutor(MOST_OPEN)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def natural(name: str) -> tuple[str, str]:

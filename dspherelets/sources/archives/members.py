@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import warnings
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
@@ -14,11 +15,12 @@ from fsspec.implementations.local import LocalFileSystem
 from dspherelets.exceptions import InputError
 from dspherelets.locations.paths import Options, filesystem, public_name, remote_errors
 from dspherelets.sources import readers
-from dspherelets.sources.archives.listing import in_folder, in_parallel, matching, natural
+from dspherelets.sources.archives.listing import in_folder, matching, natural
 from dspherelets.sources.fields import Contents, Field, NoRowsError
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.readers import Reader
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.threads import in_parallel
 from dspherelets.sources.wording import listed
 
 _SHORT_COORDINATE = 2**12
@@ -94,6 +96,7 @@ def members_of(data: Any, selection: Selection, like: Layout | None, options: Op
     if twice := [member.name for member in each if files[_identity(member)] is not member]:
         notices.append(f"Given more than once, and read once: {listed(twice, 4)}.")
     each = list(files.values())
+    _refuse_parts_of_tables(each)
     name = listed((m.name for m in each), 2) if only_paths else f"a list of {len(each):,} inputs"
     return Members(each, name, None, True, notices)
 
@@ -160,8 +163,6 @@ def _at_path(location: Any, options: Options) -> Members:
             if reader is None:
                 found = in_folder(system, path, notices)
                 is_table = any(readers.reader_of_suffix(p) is readers.PARQUET for p in found)
-            elif reader.marks and hasattr(reader.load(), "list_files"):
-                found, is_table = dict.fromkeys(reader.load().list_files(system, path)), True
             else:
                 member = Member(name, reader, path, system, bool(reader.marks))
                 return Members([member], name, name, False, notices)
@@ -173,7 +174,20 @@ def _at_path(location: Any, options: Options) -> Members:
         )
         for p, store in found.items()
     ]
+    _refuse_parts_of_tables(each)
     return Members(each, name, name, True, notices, is_table)
+
+
+def _refuse_parts_of_tables(members: list[Member]) -> None:
+    """The folders of a Delta table also hold the files of its earlier versions."""
+    files = [m for m in members if readers.reader_of_suffix(m.name) is readers.PARQUET and m.system]
+    tops = {re.sub(r"(/[^/]+=[^/]*)*/[^/]*$", "", member.data): member for member in files}
+    for top, member in tops.items():
+        if member.system.exists(f"{top}/_delta_log"):
+            raise InputError(
+                f"{member.name} is part of a Delta table, whose log says which files count. Give "
+                "the table's own folder, and choose a partition with `select`."
+            )
 
 
 def read_all(

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dspherelets.arrays import Array, Ints
-from dspherelets.sources.archives.listing import in_parallel
 from dspherelets.sources.archives.members import Member
 from dspherelets.sources.coordinates import Coordinate
 from dspherelets.sources.fields import Field
 from dspherelets.sources.packing import Packing
+from dspherelets.sources.threads import in_parallel
 from dspherelets.sources.views import conformed, taken
 
 _BYTES_AT_A_TIME = 2**16

@@ -1,22 +1,26 @@
-"""AnnData's layouts, old and new, in Zarr or HDF5.
+"""AnnData in Zarr or HDF5, whose elements anndata reads: matrices lazily, and columns on demand.
 
 Cells are samples, and `X`, a layer or an embedding holds their features.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from fsspec import AbstractFileSystem
 
-from dspherelets.arrays import Array, Box
+from dspherelets.arrays import Array
 from dspherelets.exceptions import InputError
-from dspherelets.sources.fields import Categorical, Contents, Field, Stored
-from dspherelets.sources.formats.hdf5 import Hdf5Values, opened
-from dspherelets.sources.formats.sparse import SparseValues
-from dspherelets.sources.inventory import Inventory, combined
+from dspherelets.extras import require
+from dspherelets.sources.fields import Contents, Field
+from dspherelets.sources.formats.hdf5 import Hdf5Values, library_lock, opened
+from dspherelets.sources.formats.series import labels_in
+from dspherelets.sources.formats.sparse import PARTS, SparseValues
 from dspherelets.sources.layout import Layout
+from dspherelets.sources.readers import reader_of_object
 from dspherelets.sources.selecting.choosing import choose_variables, lone_array, names_asked
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import not_found
@@ -47,7 +51,7 @@ def sparse_format(node: Any) -> str | None:
 
 def on_axes(field: Field, path: str) -> Field:
     """Name the dimensions of the matrix at `path` within an AnnData object."""
-    section = path.replace("raw.", "raw/").split("/")[0]
+    section = path.split("/")[0]
     if section not in ("X", "layers", "raw", "obs", "obsm") or len(field.shape) > 2:
         return field
     columns = "feature" if section == "obsm" else "var"
@@ -67,7 +71,7 @@ def choose_matrices(
     variables, coords = dict(matrices), dict[str, Field]()
     used = selection.variables or (like and like.variables) or ()
     # The raw counts keep the genes that were later filtered out, so they have their own names.
-    is_raw = used and all(name.startswith(("raw/", "raw.")) for name in used)
+    is_raw = used and all(name.startswith("raw/") for name in used)
     frames = {"obs": "obs", "var": "raw/var" if is_raw else "var"}
 
     def columns(name: Any, *dims: str) -> dict[str, Field]:
@@ -89,30 +93,46 @@ def choose_matrices(
     return choose_variables(variables, coords, selection, like)
 
 
+def frame_field(name: str, frame: Any) -> Field:
+    """Return a data frame in `obsm` as a matrix whose columns have names."""
+    is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    values = frame.to_numpy(float, na_value=np.nan) if is_numeric else frame.to_numpy(object)
+    return Field(name, values, attrs={COLUMNS: list(map(str, frame.columns))})
+
+
+@contextmanager
+def _sparse_at(opened_root: Callable[[], Any], path: str) -> Iterator[Any]:
+    with opened_root() as root:
+        node = root[path] if path else root
+        yield _library().sparse_dataset(node, should_cache_indptr=False)
+
+
+def _library() -> Any:
+    return require("anndata.io", "anndata")
+
+
 @dataclass
 class Annotated:
-    """A stored AnnData object, given its format's ways to describe an array and to load one."""
+    """A stored AnnData object, given its format's ways to describe an array and to open it anew."""
 
     root: Any
     field_of: Callable[[str | None, Any], Field]
-    load: Callable[[Any], Array]
+    opened_root: Callable[[], Any]
 
     def read(self, inside: str, selection: Selection, like: Layout | None) -> Contents:
         """Return the selected matrices or columns of the group at the path `inside`."""
         group = self.root[inside] if inside else self.root
         if sparse_format(group):
             return lone_array(self.matrix("the matrix", group), replace(selection, group=None))
-        raw = {"raw/X", "raw.X"} & set(selection.variables or (like and like.variables) or ())
-        found = [*self._matrices(group, () if inside else ("layers", "obsm"))]
-        found += [(n, self.matrix(n, self.root[n])) for n in raw if self.root.get(n) is not None]
-        matrices = {name: on_axes(f, f"{inside}/{name}".strip("/")) for name, f in found}
-        if not inside and not raw:
-            matrices.pop("raw.X", None)
+        wanted = selection.variables or (like and like.variables) or ()
+        nodes = dict(_matrices(group, () if inside else ("layers", "obsm")))
+        nodes |= {"raw/X": self.root["raw/X"]} if "raw/X" in wanted and "raw" in self.root else {}
+        # A data frame is loaded, so those that are not wanted are left alone.
+        names = wanted if wanted and set(wanted) <= nodes.keys() else nodes
+        matrices = {n: on_axes(self.matrix(n, nodes[n]), f"{inside}/{n}".strip("/")) for n in names}
 
         def frame(name: str) -> Any:
-            name = "raw/var" if inside == "raw" and name == "var" else name
-            node = self.root.get(name)
-            return self.root.get(name.replace("/", ".")) if node is None else node
+            return self.root.get("raw/var" if inside == "raw" and name == "var" else name)
 
         return choose_matrices(
             matrices,
@@ -123,16 +143,19 @@ class Annotated:
         )
 
     def matrix(self, name: str, node: Any) -> Field:
-        """Return a dense or sparse matrix."""
+        """Return a dense or sparse matrix, or a data frame."""
         if is_array(node):
             return self.field_of(name, node)
-        data, indices, indptr = (self.field_of(p, node[p]) for p in ("data", "indices", "indptr"))
-        shape = node.attrs["h5sparse_shape" if "h5sparse_shape" in node.attrs else "shape"]
-        by_column = sparse_format(node) == "csc"
+        if not sparse_format(node):
+            return frame_field(name, _library().read_elem(node))
+        data, *others = (self.field_of(part, node[part]) for part in PARTS)
+        path = node.name.removeprefix(self.root.name).strip("/")
         values = SparseValues(
-            data.values, indices.values, indptr.values, shape, by_column=by_column
+            partial(_sparse_at, self.opened_root, path),
+            _library().sparse_dataset(node),
+            [part.values for part in (data, *others)],
         )
-        if by_column:
+        if sparse_format(node) == "csc":
             notice = f"{name} is stored by column, so every block reads all of it. CSR is faster."
             return Field(name, values, notices=(notice,))
         # Enough rows that a chunk of entries is not decoded again for many small blocks.
@@ -140,101 +163,39 @@ class Annotated:
         per_chunk = min(rows * entries // max(data.shape[0], 1), 2**22 // max(width, 1))
         return Field(name, values, chunks=(max(1, min(rows, per_chunk)), width))
 
-    def _matrices(self, group: Any, sections: tuple[str, ...]) -> Iterator[tuple[str, Field]]:
-        if is_array(group):  # Before 0.7 the embeddings were the fields of one array of records.
-            for name in group.dtype.names or ():
-                yield name, Field(name, _Member(self._values(group), name))
-            return
-        for name in sorted(group.keys()):
-            node = group[name]
-            if name in sections:
-                for inner, field in self._matrices(node, ()):
-                    yield f"{name}/{inner}", replace(field, name=f"{name}/{inner}")
-            elif sparse_format(node) or (is_array(node) and not node.dtype.names):
-                yield name, self.matrix(name, node)
-            elif group.name.endswith("obsm") and len(node.attrs.get("column-order", ())):
-                names = list(map(_text, node.attrs["column-order"]))
-                columns = _Columns([self._column(node, each) for each in names])
-                yield name, Field(name, columns, attrs={COLUMNS: names})
-
     def _index(self, frame: Any) -> Any:
-        if frame is None:
-            return None
-        names = frame.dtype.names if is_array(frame) else [_attribute(frame, "_index") or "_index"]
-        return self._column(frame, names[0]) if names else None
+        name = "" if frame is None else _attribute(frame, "_index")
+        if name and is_array(frame[name]):
+            return self.field_of(None, frame[name]).values  # The names of cells stay in the file.
+        return self._column(frame, name)
 
     def _column(self, frame: Any, name: str) -> Any:
-        """Return a column of `obs` or `var`: plain, categorical, or with a mask for its gaps."""
-        if frame is None or not name:
+        if frame is None or not name or frame.get(name) is None:
             return None
-        if is_array(frame):
-            if name not in (frame.dtype.names or ()):
-                return None
-            values, kinds = _Member(self._values(frame), name), f"uns/{name}_categories"
-            return self._categorical(values, self.root.get(kinds))
-        if (node := frame.get(name)) is None:
-            return None
-        if is_array(node):
-            return self._categorical(self._values(node), frame.get(f"__categories/{name}"))
-        if _attribute(node, "encoding-type") == "categorical":
-            return self._categorical(self._values(node["codes"]), node["categories"])
-        return _Nullable(self._values(node["values"]), self._values(node["mask"]))
-
-    def _categorical(self, codes: Any, categories: Any) -> Any:
-        if categories is None:
-            return codes
-        names = self.load(categories if is_array(categories) else categories["values"])
-        # The code -1, for no category, finds the empty name at the end.
-        return Categorical(codes, np.array([*map(_text, names), ""], object))
-
-    def _values(self, node: Any) -> Any:
-        return self.field_of(None, node).values
+        # Before AnnData 0.8, a column could be read only with its frame.
+        if "encoding-type" not in frame[name].attrs:
+            return column_values(_library().read_elem(frame)[name])
+        return column_values(_library().read_elem(frame[name]))
 
 
-class _Member(Stored):
-    """One field of an array of records."""
+def column_values(column: Any) -> Array:
+    """Return a column of `obs` or `var` as numbers, also if they are categories, or as text."""
+    import pandas as pd
 
-    def __init__(self, records: Any, name: str) -> None:
-        self._records, self._name, kind = records, name, records.dtype[name]
-        self.shape, self.dtype = (*records.shape, *kind.shape), kind.base
-
-    def __getitem__(self, box: Box) -> Array:
-        return self._records[box[:1]][self._name][(slice(None), *box[1:])]
-
-    def inventory(self) -> Inventory:
-        return self._records.inventory()
+    return labels_in(pd.Series(column))
 
 
-class _Columns(Stored):
-    """The columns of a data frame, side by side."""
-
-    def __init__(self, columns: list[Any]) -> None:
-        self._columns, self.shape = columns, (columns[0].shape[0], len(columns))
-        is_numeric = all(isinstance(c, Stored) and c.dtype.kind in "biuf" for c in columns)
-        self.dtype = np.dtype(float if is_numeric else object)
-
-    def __getitem__(self, box: Box) -> Array:
-        parts = [column[box[:1]] for column in self._columns[box[1]]]
-        return np.stack(parts, axis=1, dtype=self.dtype)
-
-    def inventory(self) -> Inventory:
-        return combined([column.inventory() for column in self._columns])
-
-
-class _Nullable(Stored):
-    """A column with a mask. Its gaps become NaN, or empty text."""
-
-    def __init__(self, values: Any, mask: Any) -> None:
-        self._values, self._mask, self.shape = values, mask, values.shape
-        self.dtype = np.dtype(float if values.dtype.kind in "biuf" else object)
-
-    def __getitem__(self, box: Box) -> Array:
-        values = self._values[box].astype(self.dtype)
-        values[self._mask[box].astype(bool)] = np.nan if self.dtype.kind == "f" else ""
-        return values
-
-    def inventory(self) -> Inventory:
-        return combined([self._values.inventory(), self._mask.inventory()])
+def _matrices(group: Any, sections: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    for name in sorted(group.keys()):
+        node = group[name]
+        if name in sections:
+            yield from ((f"{name}/{inner}", each) for inner, each in _matrices(node, ()))
+        elif (
+            is_array(node)
+            or sparse_format(node)
+            or (group.name.endswith("obsm") and _is_frame(node))
+        ):
+            yield name, node
 
 
 def _is_frame(node: Any) -> bool:
@@ -242,10 +203,7 @@ def _is_frame(node: Any) -> bool:
 
 
 def _attribute(node: Any, key: str) -> str:
-    return _text(node.attrs.get(key, ""))
-
-
-def _text(value: Any) -> str:
+    value = node.attrs.get(key, "")
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
@@ -257,11 +215,24 @@ def read_file(
     with opened(system, path) as file:
         if not {"X", "obs"} & set(file):
             raise InputError("The input is HDF5, but not AnnData: it has neither X nor obs.")
+        is_old = any(is_array(file[name]) for name in ("obs", "var") if name in file)
+    if is_old:
+        return _read_old(system, path, selection, like)
+    with opened(system, path) as file:
         if group and (group not in file or is_array(file[group])):
             if selection.group:
                 raise not_found("group", group, [n for n in file if not is_array(file[n])], "group")
             group = ""
         return replace(annotated(system, path, file).read(group, selection, like), group=group)
+
+
+def _read_old(
+    system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
+) -> Contents:
+    """Read the layout before AnnData 0.7, which anndata opens only as a whole."""
+    with system.open(path, "rb") as file, library_lock():
+        data = require("anndata", "anndata").read_h5ad(file)
+    return reader_of_object(data).load().read_object(data, selection, like)
 
 
 def annotated(system: AbstractFileSystem, path: str, file: Any) -> Annotated:
@@ -270,4 +241,4 @@ def annotated(system: AbstractFileSystem, path: str, file: Any) -> Annotated:
     def field_of(name: str | None, dataset: Any) -> Field:
         return Field(name, Hdf5Values(system, path, dataset), chunks=dataset.chunks)
 
-    return Annotated(file, field_of, lambda dataset: dataset[...])
+    return Annotated(file, field_of, partial(opened, system, path))

@@ -1,8 +1,8 @@
 """A Parquet file, with columns of numbers or one column of lists or tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,9 @@ from fsspec import AbstractFileSystem
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.sources.fields import Contents, NoRowsError, Stored, StoredInFile
+from dspherelets.sources.fields import Contents, NoRowsError, Stored
 from dspherelets.sources.formats.text_numbers import text_column
+from dspherelets.sources.inventory import Inventory, inventory_of_file
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.columns import (
     SAMPLE_ROWS,
@@ -21,11 +22,24 @@ from dspherelets.sources.selecting.columns import (
     TableColumn,
     may_be_index,
 )
-from dspherelets.sources.selecting.roles import closing_summaries
+from dspherelets.sources.selecting.roles import LEAST_INEXACT, closing_summaries
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import first_line
 
 _BATCH_VALUES = 2**20
+_WIDE_INTEGERS = (pa.int64(), pa.uint64())
+
+
+class Rows(Protocol):
+    """The rows of one Parquet file or of several. `largest` counts those of a row group."""
+
+    schema: Any
+    n_rows: int
+    largest: int
+
+    def batches(self, names: list[str], rows: slice, size: int) -> Iterator[Any]: ...
+    def may_have_gaps(self, name: str) -> bool: ...
+    def inventory(self) -> Inventory: ...
 
 
 class RowGroups:
@@ -40,6 +54,17 @@ class RowGroups:
             raise NoRowsError("The Parquet table has no rows.")
         self._starts = np.cumsum([0, *counts])
         self.n_rows, self.largest = sum(counts), max(counts)
+
+    def may_have_gaps(self, name: str) -> bool:
+        """Say whether a column has nulls, or the file does not say."""
+        with self._opened() as file:
+            place = [column.path for column in file.schema].index(name)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            each = (group.column(place).statistics for group in groups if group.num_rows)
+            return any(found is None or found.null_count != 0 for found in each)
+
+    def inventory(self) -> Inventory:
+        return inventory_of_file(self.system, self.path)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -72,11 +97,10 @@ class RowGroups:
                     return
 
 
-class ParquetValues(StoredInFile):
+class ParquetValues(Stored):
     """Columns of numbers or one of lists as a matrix."""
 
-    def __init__(self, groups: RowGroups, names: list[str]) -> None:
-        super().__init__(groups.system, groups.path)
+    def __init__(self, groups: Rows, names: list[str]) -> None:
         self._groups, self._names = groups, names
         types = [groups.schema.field(name).type for name in names]
         self._width = self._list_length() if _is_list(types[0]) else len(names)
@@ -104,6 +128,9 @@ class ParquetValues(StoredInFile):
             filled += len(batch)
         return matrix[:, box[1]]
 
+    def inventory(self) -> Inventory:
+        return self._groups.inventory()
+
     def _numbers(self, column: Any) -> Array:
         return column.cast(pa.from_numpy_dtype(self.dtype), safe=False).to_numpy(False)
 
@@ -118,22 +145,26 @@ class ParquetValues(StoredInFile):
         part[lengths != 0] = self._numbers(column.flatten()).reshape(-1, self._width)
 
 
-class ParquetColumn(StoredInFile):
-    """One column as numbers, as times or else as text. If `exact`, it has integers and no gaps."""
+class ParquetColumn(Stored):
+    """One column as numbers, as times or else as text, which also holds long integers with gaps."""
 
-    def __init__(self, groups: RowGroups, name: str, *, exact: bool = False) -> None:
-        super().__init__(groups.system, groups.path)
+    def __init__(self, groups: Rows, name: str) -> None:
         self._groups, self._name, self.shape = groups, name, (groups.n_rows,)
         kind = groups.schema.field(name).type
         if _is_date(kind):
             self._type, self.dtype = pa.timestamp("us"), np.dtype("M8[us]")
-        elif _kind(kind) in ("text", "lists"):
+        elif kind in _WIDE_INTEGERS and not groups.may_have_gaps(name):
+            self._type, self.dtype = kind, np.dtype(kind.to_pandas_dtype())
+        elif _kind(kind) in ("text", "lists") or (
+            kind in _WIDE_INTEGERS and _is_long(self._head())
+        ):
             self._type, self.dtype = None, np.dtype(object)
-        elif exact:
-            self._type, self.dtype = pa.int64(), np.dtype(np.int64)
         else:
             self._type = pa.float32() if _is_narrow(_item_type(kind)) else pa.float64()
             self.dtype = np.dtype(self._type.to_pandas_dtype())
+
+    def _head(self) -> Any:
+        return next(self._groups.batches([self._name], slice(0, *self.shape), SAMPLE_ROWS))[0]
 
     def __getitem__(self, box: Box) -> Array:
         parts = [np.empty(0, self.dtype)]
@@ -146,53 +177,67 @@ class ParquetColumn(StoredInFile):
                 parts.append(column.cast(self._type, safe=False).to_numpy(False))
         return np.concatenate(parts)
 
+    def inventory(self) -> Inventory:
+        return self._groups.inventory()
+
+
+def _is_long(integers: Any) -> bool:
+    """Say whether floats would round any of them."""
+    return bool((abs(integers.drop_null().to_numpy().astype(float)) >= LEAST_INEXACT).any())
+
 
 def read_file(
     system: AbstractFileSystem, path: str, selection: Selection, like: Layout | None
 ) -> Contents:
     """Return the selected columns of a Parquet file."""
     groups, notices = RowGroups(system, path), list[str]()
-    schema = groups.schema
-    texts = [field.name for field in schema if _is_text(field.type)]
+    texts = [field.name for field in groups.schema if _is_text(field.type)]
     if texts and selection.n_files == 1:
         last = slice(max(groups.n_rows - SAMPLE_ROWS, 0), groups.n_rows)
-        if count := closing_summaries(ParquetColumn(groups, texts[0])[last,].tolist(), notices):
-            groups.n_rows -= count
-    columns = _columns(groups, texts)
+        groups.n_rows -= closing_summaries(ParquetColumn(groups, texts[0])[last,].tolist(), notices)
+    return table_of(groups).contents(selection, like, notices)
+
+
+def table_of(groups: Rows, codes: Collection[str] = ()) -> Table:
+    """Return rows as a table, in which the columns `codes` are no features unless named."""
+    schema = groups.schema
+    columns = _columns(groups, codes)
     # Dask's own index only counts the rows of each file.
     index = [p for p, c in enumerate(columns) if c.kind == "index" and "__null_dask" not in c.name]
     dates = [place for place, field in enumerate(schema) if _is_date(field.type)]
-    described = (schema.pandas_metadata or {}).get("columns", [])
-    whole = {each.get("field_name") for each in described if each.get("numpy_type") == "int64"}
 
     def read(places: Any) -> Stored:
         if isinstance(places, int):
-            name = schema.names[places]
-            return ParquetColumn(groups, name, exact=places in index and name in whole)
+            return ParquetColumn(groups, schema.names[places])
         return ParquetValues(groups, [schema.names[place] for place in places])
 
-    table = Table(columns, read, chunk_rows=groups.largest, dates=dates, saved_index=index)
-    return table.contents(selection, like, notices)
+    return Table(columns, read, chunk_rows=groups.largest, dates=dates, saved_index=index)
 
 
-def _columns(groups: RowGroups, texts: list[str]) -> list[TableColumn]:
+def _columns(groups: Rows, codes: Collection[str]) -> list[TableColumn]:
+    texts = [field.name for field in groups.schema if _is_text(field.type)]
     index = (groups.schema.pandas_metadata or {}).get("index_columns", [])
     # pandas saves whole numbers as floats if one is missing.
     counters = [
         f.name for f in groups.schema if may_be_index(f.name) and _kind(f.type) == "numbers"
     ]
-    wanted = texts + counters
+    wide = [f.name for f in groups.schema if f.type in _WIDE_INTEGERS]
+    wanted = texts + counters + wide
     sample: Any = wanted and next(groups.batches(wanted, slice(0, groups.n_rows), SAMPLE_ROWS))
 
     def column(name: str, kind: Any) -> TableColumn:
         if name in index:
             return TableColumn(name, "index")
+        if name in codes:
+            return TableColumn(name, "text" if _kind(kind) == "text" else "codes")
         if name in texts:
             return text_column(name, sample.column(name).drop_null().to_pylist())
         if name in counters:
             values = sample.column(name).cast(pa.float64()).to_numpy(False)
             return TableColumn(name, "numbers" if (values > np.floor(values)).any() else "integers")
-        return TableColumn(name, _kind(kind))
+        return TableColumn(
+            name, "codes" if name in wide and _is_long(sample[name]) else _kind(kind)
+        )
 
     return [column(field.name, field.type) for field in groups.schema]
 

@@ -1,5 +1,8 @@
-"""Compressed sparse matrices, made dense a block at a time."""
+"""Sparse matrices, made dense a block at a time."""
 
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,54 +14,46 @@ from dspherelets.sources.inventory import Inventory, combined, inventory_of
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.choosing import lone_array
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.wording import first_line
 
-_ENTRIES_AT_A_TIME = 2**20
+PARTS = ("data", "indices", "indptr")
+_ENTRIES_AT_A_TIME = 2**21
 
 
 class SparseValues(Stored):
-    """A CSR matrix, or a CSC matrix if `by_column`, given as its three arrays."""
+    """A CSR or CSC matrix of SciPy's or of anndata's, which `opened` gives, with its `PARTS`."""
 
-    def __init__(
-        self, data: Any, indices: Any, indptr: Any, shape: Any, *, by_column: bool = False
-    ) -> None:
-        self._data, self._indices, self._indptr, self._by_column = data, indices, indptr, by_column
-        self.shape, self.dtype = tuple(map(int, shape)), data.dtype
-        if indptr.shape != (self.shape[by_column] + 1,) or data.shape != indices.shape:
-            raise InputError(f"The parts of the sparse matrix do not fit its shape {self.shape}.")
+    def __init__(self, opened: Callable[[], Any], matrix: Any, parts: Sequence[Any]) -> None:
+        self._opened, self._parts, self._by_column = opened, parts, matrix.format == "csc"
+        self.shape, self.dtype = tuple(map(int, matrix.shape)), matrix.dtype
 
     def __getitem__(self, box: Box) -> Array:
+        # A stored matrix can be read in parts along one axis only, and those are kept small.
         major, minor = box[::-1] if self._by_column else box
-        bounds = self._indptr[(slice(major.start, major.stop + 1),)].astype(np.int64)
-        if (np.diff(bounds) < 0).any() or bounds[-1] > self._data.shape[0]:
-            raise _damaged("indptr")
-        width = minor.stop - minor.start
-        dense = np.zeros((len(bounds) - 1) * width, self.dtype)
-        for start in range(bounds[0], bounds[-1], _ENTRIES_AT_A_TIME):
-            stop = min(start + _ENTRIES_AT_A_TIME, int(bounds[-1]))
-            lines = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds.clip(start, stop)))
-            places = self._indices[(slice(start, stop),)].astype(np.int64)
-            if places.min() < 0 or places.max() >= self.shape[not self._by_column]:
-                raise _damaged("indices")
-            places -= minor.start
-            inside = (places >= 0) & (places < width)
-            entries = self._data[(slice(start, stop),)]
-            # An entry that is stored twice counts as the sum.
-            np.add.at(dense, (lines * width + places)[inside], entries[inside])
-        dense = dense.reshape(len(bounds) - 1, width)
+        step = _ENTRIES_AT_A_TIME * self.shape[self._by_column] // (self._parts[0].shape[0] + 1) + 1
+        dense = np.empty((major.stop - major.start, minor.stop - minor.start), self.dtype)
+        with self._opened() as matrix:
+            for start in range(0, len(dense), step):
+                span = slice(major.start + start, min(major.start + start + step, major.stop))
+                try:
+                    lines = matrix[:, span].T if self._by_column else matrix[span]
+                    lines.check_format()
+                except (ValueError, IndexError, RuntimeError) as error:
+                    raise InputError(
+                        f"The sparse matrix is damaged ({first_line(error)}). "
+                        "Restore it from a copy."
+                    ) from error
+                lines[:, minor].toarray(out=dense[start : start + step])
         return dense.T if self._by_column else dense
 
     def inventory(self) -> Inventory:
-        return combined([inventory_of(a) for a in (self._data, self._indices, self._indptr)])
-
-
-def _damaged(part: str) -> InputError:
-    return InputError(f"The sparse matrix has damaged {part}. Restore it from a copy.")
+        return combined(list(map(inventory_of, self._parts)))
 
 
 def sparse_values(matrix: Any) -> SparseValues:
     """Return the values of a SciPy sparse matrix of any format."""
     rows = (matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix).tocsr()
-    return SparseValues(rows.data, rows.indices, rows.indptr, rows.shape)
+    return SparseValues(partial(nullcontext, rows), rows, [getattr(rows, part) for part in PARTS])
 
 
 def read_object(matrix: Any, selection: Selection, like: Layout | None) -> Contents:

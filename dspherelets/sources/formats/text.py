@@ -1,5 +1,6 @@
 """CSV and other text tables. Text has no row ranges, so it is parsed once, when it is opened."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -25,10 +26,12 @@ from dspherelets.sources.formats.text_rows import (
 from dspherelets.sources.inventory import inventory_of_file
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.choosing import names_selected
-from dspherelets.sources.selecting.columns import Table
-from dspherelets.sources.selecting.roles import Totals
+from dspherelets.sources.selecting.columns import Table, TableColumn
+from dspherelets.sources.selecting.roles import Totals, is_stamp_name, is_time_name
 from dspherelets.sources.selecting.selection import Selection
+from dspherelets.sources.wording import listed
 
+_is_scan_name = re.compile(r"(?i)\.(pts|xyz(i|n|rgb)?)(\.(gz|bz2|xz))?($|\?)").search
 _SKIPPED = {
     "empty": "row{} of empty cells",
     "comment": "comment{} among the rows",
@@ -61,6 +64,9 @@ def read_file(
     notices += above
     if decimal_comma := next(filter(None, (tally.decimal_comma for tally in body.tallies)), ""):
         notices.append(f"Read commas as decimal marks, as in {decimal_comma}.")
+    if grouped := next(filter(None, (tally.first.get("thousands") for tally in body.tallies)), ""):
+        notices.append(f"Read thousands separators, as in {grouped}.")
+        decimal_comma = decimal_comma or (grouped if form.thousands == "." else "")
 
     def read(places: Any) -> Any:
         values = spool.columns(places, rows)
@@ -69,7 +75,24 @@ def read_file(
         return _Dates(values) if places in body.dates else values
 
     columns = [t.column(n, decimal_comma) for t, n in zip(body.tallies, form.names, strict=True)]
-    return Table(columns, read, form.named, dates=body.dates).contents(selection, like, notices)
+    for place in set(form.codes) & set(range(len(columns))):
+        if columns[place].kind == "integers":
+            columns[place] = columns[place]._replace(kind="codes")
+    table = Table(columns, read, form.named, dates=body.dates)
+    is_free = not selection.variables and (like is None or like.n_features == 3)
+    if _is_scan_name(path) and len(columns) > 3 and is_free:
+        table = table._replace(features=_position(columns, notices))
+    return table.contents(selection, like, notices)
+
+
+def _position(columns: list[TableColumn], notices: list[str]) -> tuple[str, ...]:
+    """Return the columns of a scan that say where a point is: x, y and z, or the first three."""
+    names = [column.name for column in columns if column.kind != "text"]
+    axes = [name for name in names if name.lower() in ("x", "y", "z")]
+    position = axes if len(axes) == 3 else names[:3]
+    if others := [column.name for column in columns if column.name not in position]:
+        notices.append(f"Left out as attributes of the points: {listed(others)}.")
+    return tuple(position)
 
 
 class _Dates:
@@ -91,12 +114,19 @@ class _BodyReader:
         self, form: TextLayout, selection: Selection, like: Layout | None, above: Iterable[Row]
     ) -> None:
         self.tallies = [CellCounts() for _ in form.names]
+        features = selection.variables or (like and like.variables) or ()
+
+        def is_number(place: int, name: str) -> bool:
+            """Floats would round long codes, but hold times well enough, and without a list."""
+            is_code = place in form.codes and not (is_stamp_name(name) or is_time_name(name))
+            return form.numeric[place] and (name in features or not is_code)
+
         #: For each column of labels, the number that stands for each in the parsed rows.
         self.labels: dict[int, dict[str, int]] = {
             place: {}
             for place, name in enumerate(form.names)
             if name == selection.label
-            or (name in names_selected(selection, like) and not form.numeric[place])
+            or (name in names_selected(selection, like) and not is_number(place, name))
         }
         #: The only column of dates, if there is one.
         self.dates = [place for place in form.dates if not form.numeric[place]]

@@ -1,7 +1,8 @@
 """Parse the body of a text table in blocks, several at once.
 
 The odd lines of a block, such as comments, are first taken out or rewritten as plain rows. Arrow
-then splits the block into cells, and each column of cells is read as numbers.
+then splits the block into cells, and each column of cells is read as numbers. That is twice as fast
+if Arrow converts the cells as it splits them, so it is asked to where a column began plainly.
 """
 
 import re
@@ -61,15 +62,28 @@ def read_blocks(
     size = min(max(BLOCK_BYTES, BLOCK_BYTES * len(form.names) // 256), 8 * BLOCK_BYTES)
     threads, number = min(pa.cpu_count(), _MOST_THREADS), form.start
     pending: deque[Future[ParsedBlock]] = deque()
+    first: Future[ParsedBlock] | None = None
     with ThreadPoolExecutor(threads) as pool:
         while text := start or file.read(size) + file.readline():
             block = _made_plain(text.removesuffix("\n") + "\n", number, form, file)
-            pending.append(pool.submit(_parse, block, form, labelled))
-            start, number = "", block.next_line
+            plain = _plain_columns(first.result().tallies, block) - {*labelled} if first else ()
+            pending.append(pool.submit(_parse, block, form, labelled, plain))
+            start, number, first = "", block.next_line, first or pending[0]
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def _plain_columns(tallies: list[CellCounts], block: _PlainBlock) -> set[int]:
+    """Return the columns whose text need not be seen again, given the tallies of the first rows."""
+    marks = {mark for tally in tallies if tally.numbers > tally.words for mark in tally.first}
+    # Only the text of "1.000" shows a point, which a table of decimal commas must not have.
+    if ("point" not in marks or "decimal comma" in marks) and b"." in block.data:
+        return set()
+    return {
+        p for p, tally in enumerate(tallies) if tally.numbers and tally.first.keys() <= {"point"}
+    }
 
 
 def _made_plain(text: str, number: int, form: TextLayout, file: TextIO) -> _PlainBlock:
@@ -116,20 +130,27 @@ def _tidied(data: bytes, form: TextLayout) -> bytes:
 
 def _may_be_odd(data: bytes, bounds: Ints, form: TextLayout) -> Array:
     """Say which lines have a comment mark, no digit, loose quotes or the wrong number of cells."""
-    buffers = pa.py_buffer(bounds), pa.py_buffer(data)
-    lines = pa.LargeStringArray.from_buffers(len(bounds) - 1, *buffers)
-    odd = matches(lines, r'^([\s\pZ"]*([#%!]|//)|\D*$)')
-    if b"#" in data or b"/" in data:
-        odd |= matches(lines, r"\s(#|//)")
-    codes = np.frombuffer(data, np.uint8)
-    separators = np.flatnonzero(codes == ord(form.separator))
+    codes, starts = np.frombuffer(data, np.uint8), bounds[:-1]
+    odd = np.zeros(len(starts), bool)
+    # A pattern is slow, so it is tried only where a line neither starts nor ends in a number.
+    edges = starts, np.minimum(starts + 1, bounds[1:] - 1), bounds[1:] - 2
+    doubtful = np.logical_and.reduce([codes[at] - ord("0") > 9 for at in edges])
+    doubtful |= any(mark in data for mark in b"#%!/")
+    lines = pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(bounds), pa.py_buffer(data))
+    odd[doubtful] = matches(lines.filter(doubtful), r'^[\s\pZ"]*([#%!]|//)|\s(#|//)|^\D*$')
+    is_separator = codes == ord(form.separator)
+    cells = np.add.reduceat(is_separator, starts, dtype=np.int32) + 1
     if _QUOTE in data:
-        cell = f'("[^"]*")+|[^"{form.separator}]*'
-        odd |= ~matches(lines, f"^({cell})([{form.separator}]({cell}))*\n$")
+        quotes = np.flatnonzero(codes == _QUOTE)
+        line = np.searchsorted(bounds, quotes, "right") - 1
+        odd |= np.bincount(line, minlength=len(odd)) % 2 == 1
         # The quotes of the other lines come in pairs, between which a separator is text.
-        quotes = np.flatnonzero((codes == _QUOTE) & np.repeat(~odd, np.diff(bounds)))
-        separators = separators[np.searchsorted(quotes, separators) % 2 == 0]
-    return odd | (np.diff(np.searchsorted(separators, bounds)) != len(form.names) - 1)
+        quotes, line = quotes[~odd[line]], line[~odd[line]][::2]
+        for beside in (codes[quotes[::2] - 1], codes[quotes[1::2] + 1]):
+            odd[line[~np.isin(beside, [_NEWLINE, _QUOTE, ord(form.separator)])]] = True
+        if len(quotes):
+            np.subtract.at(cells, line, np.add.reduceat(is_separator, quotes, dtype=np.int32)[::2])
+    return odd | (cells != len(form.names))
 
 
 def _sort_of(row: Row, form: TextLayout) -> str:
@@ -155,29 +176,40 @@ def _quoted(row: Row, form: TextLayout) -> bytes:
     return f"{line}\n".encode()
 
 
-def _parse(block: _PlainBlock, form: TextLayout, labelled: Collection[int]) -> ParsedBlock:
+def _split(block: _PlainBlock, form: TextLayout, nulls: list[str], plain: Collection[int]) -> Any:
+    """Return the cells of a block as text, and those of the `plain` columns as numbers."""
     names, data = list(map(str, range(len(form.names)))), block.data or b"\n"
-    table = pyarrow.csv.read_csv(
+    types = dict.fromkeys(names, pa.string()) | dict.fromkeys(map(str, plain), pa.float64())
+    return pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(delimiter=form.separator, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(delimiter=form.separator),
         pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""] if labelled else _NULLS,
-            strings_can_be_null=True,
+            check_utf8=False, column_types=types, null_values=nulls, strings_can_be_null=True
         ),
     )
+
+
+def _parse(
+    block: _PlainBlock, form: TextLayout, labelled: Collection[int], plain: Collection[int]
+) -> ParsedBlock:
+    nulls = [""] if labelled else _NULLS
+    try:
+        table = _split(block, form, nulls, plain)
+    except pa.ArrowInvalid:  # A cell is no plain number after all.
+        table = _split(block, form, nulls, ())
     values, summaries = np.empty(table.shape, order="F"), np.zeros(len(table), bool)
     tallies, labels = [], {}
     for place, column in enumerate(table.columns):
         cells = column.combine_chunks()
-        values[:, place], tally, found = read_cells(cells, block.lines)
+        thousands = form.thousands if form.numeric[place] else None
+        values[:, place], tally, found = read_cells(cells, block.lines, thousands)
         # A row of totals is labelled in the first column, even if that holds years.
         if place and "summary" in tally.first:
             tally.first.setdefault("stray", tally.first["summary"])
         tallies.append(tally)
-        summaries |= found
+        if "summary" in tally.first:
+            summaries |= found
         if place in labelled:
             labels[place] = pc.utf8_trim_whitespace(cells).fill_null("").dictionary_encode()
     return ParsedBlock(values, block.lines, tallies, summaries, labels, block.odd)

@@ -1,7 +1,7 @@
 """Where the data of a text table begin: after any titles, and a header if there is one."""
 
 import re
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import mode
 from typing import NamedTuple
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from dspherelets.exceptions import InputError
 from dspherelets.sources.formats.text_numbers import (
+    are_codes,
     count_numbers,
     is_iso_date,
     is_missing,
     is_number,
     read_cells,
+    thousands_mark,
 )
 from dspherelets.sources.formats.text_rows import MARK, Row, split_rows
 from dspherelets.sources.wording import listed
@@ -30,6 +32,8 @@ class TextLayout(NamedTuple):
     trailing: int = 0  # separators at the end of each row, beyond the columns
     count_line: Row | None = None  # a line above the data that should hold the number of rows
     dates: tuple[int, ...] = ()  # the columns that start with ISO dates
+    codes: tuple[int, ...] = ()  # those that start with codes, such as 007
+    thousands: str = ""  # the comma or the point, if the other is known to mark decimals
 
     def is_comment(self, cells: list[str]) -> bool:
         """Tell a comment from a row whose label is, say, #12."""
@@ -110,7 +114,15 @@ def read_header(top: list[str], separator: str, notices: list[str]) -> TextLayou
         start = after.lines.stop
     columns = zip(*(cells[: len(names)] for cells in sample), strict=True)
     dates = tuple(place for place, cells in enumerate(columns) if any(map(is_iso_date, cells)))
-    return TextLayout(separator, names, numeric, named, start, width - len(names), count, dates)
+    data = [row.cells for row in fitting if row.lines[0] >= start]
+    numbers = {
+        p: cells for p, cells in enumerate(zip(*data, strict=False)) if p < width and numeric[p]
+    }
+    codes = tuple(place for place, cells in numbers.items() if are_codes(cells))
+    thousands, trailing = thousands_mark(chain(*numbers.values())), width - len(names)
+    return TextLayout(
+        separator, names, numeric, named, start, trailing, count, dates, codes, thousands
+    )
 
 
 def _is_units(row: Row, header: Row, body: list[list[str]]) -> bool:

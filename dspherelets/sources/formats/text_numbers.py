@@ -1,7 +1,7 @@
 """Read a column of text as numbers, and refuse where that would be a guess."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dspherelets.arrays import Array, Floats
 from dspherelets.sources.selecting.columns import Kind, TableColumn
-from dspherelets.sources.selecting.roles import SUMMARY_WORDS
+from dspherelets.sources.selecting.roles import LEAST_INEXACT, SUMMARY_WORDS
 
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?", "."]
 
@@ -30,8 +30,11 @@ _MARKS = {
     "decimal comma": r",(\d\d?(\D|$)|\d{4}|\d{3}[eEdD])|(\b0|\d{4}),\d",
 }
 _RESPELLED = {",": ".", "−": "-", "D": "e", "d": "e"}
+# These part thousands in any table. A comma or a point does so only if the other marks decimals.
+_GAPS = " '’\u00a0\u202f\u2009"
+_GROUPS = r"[-+−]?[1-9]\d?\d?([{}]\d\d\d)+"
 
-is_number = re.compile(_NUMBER).fullmatch
+is_number = re.compile(rf"{_NUMBER}|{_GROUPS.format(',.' + _GAPS)}([.,]\d+)?").fullmatch
 is_iso_date = re.compile(_ISO_DATE).match
 
 
@@ -52,6 +55,42 @@ def read_dates(cells: Any) -> Floats | None:
 def count_numbers(cells: Iterable[str]) -> int:
     """Return how many of the cells are plain numbers."""
     return sum(1 for cell in cells if is_number(cell))
+
+
+def thousands_mark(cells: Iterable[str]) -> str:
+    """Return the comma or the point, if some cells show that the other marks decimals.
+
+    >>> [thousands_mark(cells) for cells in (["1,200", "3.5"], ["1.234,5"], ["1,200", "1.200"])]
+    [',', '.', '']
+    """
+    text, found = "\n".join(cells), ""
+    for mark, decimal in (",.", ".,"):
+        plain = rf"[-+−]?(\d*[{decimal}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{decimal}]\d+)"
+        with_decimals = _GROUPS.format(mark + _GAPS) + rf"[{decimal}]\d+"
+        millions = _GROUPS.format(mark) + rf"[{mark}]\d\d\d"
+        found += mark if re.search(f"(?m)^({plain}|{with_decimals}|{millions})$", text) else ""
+    return found if len(found) == 1 else ""
+
+
+def _without_thousands(cells: Any, mark: str) -> tuple[Any, int]:
+    """Return an Arrow array of texts without thousands separators, and the first that had any."""
+    text = bytes(cells.buffers()[2] or b"")
+    if not (marks := "".join(each for each in mark + _GAPS if each.encode() in text)):
+        return cells, -1
+    decimal = ".,".replace(mark, "")
+    grouped = matches(cells, rf"^\s*{_GROUPS.format(marks)}([{decimal}]\d+)?\s*$")
+    if not grouped.any():
+        return cells, -1
+    bare = pc.replace_substring_regex(cells, f"[{marks}]", "")
+    return pc.if_else(grouped, bare, cells), int(grouped.argmax())
+
+
+def are_codes(cells: Sequence[str]) -> bool:
+    """Say whether all cells are digits, and a float would lose leading zeros or last digits."""
+    if not all(cell.isdecimal() or is_missing(cell) for cell in cells):
+        return False
+    digits = filter(str.isdecimal, cells)
+    return any(cell[0] == "0" != cell or LEAST_INEXACT <= float(cell) < 2**64 for cell in digits)
 
 
 def is_missing(cell: str) -> bool:
@@ -109,17 +148,25 @@ class ParsedCells(NamedTuple):
     summaries: Array | bool = False
 
 
-def read_cells(cells: Any, lines: Any) -> ParsedCells:
-    """Read a list or an Arrow array of texts, which stand on the given lines."""
-    cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+def read_cells(cells: Any, lines: Any, thousands: str | None = None) -> ParsedCells:
+    """Read a list or an Arrow array of cells, which stand on the given lines.
+
+    `thousands` is what `thousands_mark` found, or None if no separator is to be taken out.
+    """
+    given = cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
     tally = CellCounts()
-    summaries: Any = False
-    text = bytes(cells.buffers()[2] or b"")
+    if cells.type == pa.float64():
+        return _counted(cells.to_numpy(zero_copy_only=False), tally, False)
 
     def note(sort: str, row: int) -> None:
         if row >= 0:
-            tally.first[sort] = f"{cells[row].as_py().strip()[:40]!r} on line {lines[row]:,}"
+            tally.first[sort] = f"{given[row].as_py().strip()[:40]!r} on line {lines[row]:,}"
 
+    if thousands is not None:
+        cells, first = _without_thousands(cells, thousands)
+        note("thousands", first)
+    text = bytes(cells.buffers()[2] or b"")
+    summaries: Any = False
     for sort, mark in _MARKS.items():
         sign = b"." if sort == "point" else b","
         if sign in text and re.search(re.escape(sign) + rb"\d", text):
@@ -130,7 +177,11 @@ def read_cells(cells: Any, lines: Any) -> ParsedCells:
         values, strays, summaries = _sort_out(pc.utf8_trim_whitespace(cells), tally)
         for sort, found in (("stray", strays), ("summary", summaries)):
             note(sort, int(found.argmax()) if found.any() else -1)
-    tally.numbers += len(values) - int(np.isnan(values).sum())
+    return _counted(values, tally, summaries)
+
+
+def _counted(values: Floats, tally: CellCounts, summaries: Any) -> ParsedCells:
+    tally.numbers += len(values) - np.count_nonzero(np.isnan(values))
     tally.has_fractions = bool((values > np.floor(values)).any())
     return ParsedCells(values, tally, summaries)
 
@@ -184,7 +235,7 @@ def text_column(name: str, sample: Iterable[Any]) -> TableColumn:
     """Return a column that is stored as text, with a fault if a sample of it is mostly numbers."""
     cells = [str(cell) for cell in sample]
     tally = read_cells(cells, range(len(cells))).tally
-    if not tally.numbers or tally.numbers < tally.words:
+    if not tally.numbers or tally.numbers < tally.words or are_codes(cells):
         return TableColumn(name, "text")
     example = next((cell for cell in cells if re.search(r"\d", cell)), cells[0])
     return TableColumn(name, "text", f"it is stored as text, such as {example!r}. Convert it")
@@ -194,4 +245,5 @@ def categories(labels: list[str]) -> Array:
     """Return distinct labels as numbers if they all are, and else as text."""
     values, tally, summaries = read_cells(labels, range(len(labels)))
     _, kind, fault = tally.column("", tally.decimal_comma)
-    return np.array(labels, object) if fault or kind == "text" or np.any(summaries) else values
+    is_text = fault or kind == "text" or np.any(summaries) or are_codes(labels)
+    return np.array(labels, object) if is_text else values

@@ -5,8 +5,9 @@ A store may be plain, or follow the conventions of xarray, AnnData or OME.
 
 import warnings
 import zipfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,8 @@ def _read_store(store: Any, selection: Selection, like: Layout | None, path: str
     owner = node if anndata.sparse_format(node) else next(filter(anndata.is_root, parents), None)
     if owner is not None:
         inside = node.path.removeprefix(owner.path).strip("/")
-        contents = anndata.Annotated(owner, field_of, lambda a: a[:]).read(inside, selection, like)
+        annotated = anndata.Annotated(owner, field_of, partial(nullcontext, owner))
+        contents = annotated.read(inside, selection, like)
     elif image := _image(node):
         contents = _read_image(node, image, selection, like)
     else:

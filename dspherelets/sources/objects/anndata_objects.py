@@ -9,7 +9,13 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dspherelets.locations.paths import public_name
 from dspherelets.sources.fields import Contents, Field
-from dspherelets.sources.formats.anndata import COLUMNS, annotated, choose_matrices, on_axes
+from dspherelets.sources.formats.anndata import (
+    annotated,
+    choose_matrices,
+    column_values,
+    frame_field,
+    on_axes,
+)
 from dspherelets.sources.formats.hdf5 import opened
 from dspherelets.sources.formats.sparse import sparse_values
 from dspherelets.sources.layout import Layout
@@ -36,7 +42,7 @@ def read_object(data: Any, selection: Selection, like: Layout | None) -> Content
     contents = choose_matrices(
         matrices,
         lambda frame: np.asarray(frames[frame].index, object),
-        lambda frame, name: _column(frames[frame][name]) if name in frames[frame] else None,
+        lambda frame, name: column_values(frames[frame][name]) if name in frames[frame] else None,
         selection,
         like,
     )
@@ -55,9 +61,7 @@ def _matrix(data: Any, name: str) -> Field:
     if hasattr(matrix, "tocsr"):
         return Field(name, sparse_values(matrix))
     if isinstance(matrix, pd.DataFrame):
-        is_numeric = all(map(pd.api.types.is_numeric_dtype, matrix.dtypes))
-        values = matrix.to_numpy(float, na_value=np.nan) if is_numeric else matrix.to_numpy(object)
-        return Field(name, values, attrs={COLUMNS: list(map(str, matrix.columns))})
+        return frame_field(name, matrix)
     return array_field(name, matrix)
 
 
@@ -74,10 +78,3 @@ def _backed(data: Any, name: str) -> Field:
             places = range(size)[index] if isinstance(index, slice) else np.arange(size)[index]
             field = taken(field, {dim: size}, places, dim)
     return field
-
-
-def _column(series: Any) -> Any:
-    if pd.api.types.is_numeric_dtype(series.dtype):
-        is_plain = isinstance(series.dtype, np.dtype)
-        return np.asarray(series) if is_plain else series.to_numpy(float, na_value=np.nan)
-    return np.array(["" if pd.isna(value) else str(value) for value in np.asarray(series)], object)

@@ -14,6 +14,7 @@ from dask.task_spec import Alias
 from dspherelets.arrays import Array
 from dspherelets.exceptions import InputError
 from dspherelets.sources.fields import Contents, Field
+from dspherelets.sources.formats.series import fits_floats, labels_in
 from dspherelets.sources.formats.text_numbers import text_column
 from dspherelets.sources.inventory import token
 from dspherelets.sources.layout import Layout
@@ -41,7 +42,8 @@ def read_object(frame: Any, selection: Selection, like: Layout | None) -> Conten
 
     def read(places: Any) -> Any:
         if isinstance(places, int):
-            return array(_to_vector, places, columns[places].kind != "text")
+            as_numbers = columns[places].kind == "numbers" or fits_floats(head.iloc[:, places])
+            return array(_to_vector, places, as_numbers)
         is_list = columns[places[0]].kind == "lists"
         width = len(_flat(head.iloc[:, places[0]].dropna().iloc[0])) if is_list else None
         values = array(_to_matrix, places, _float_type(head.dtypes.iloc[places]), width)
@@ -67,6 +69,8 @@ def _summaries(rows: Any, columns: list[TableColumn], notices: list[str]) -> int
 
 
 def _column(name: str, series: Any) -> TableColumn:
+    if series.dtype.kind in "iu" and not fits_floats(series):
+        return TableColumn(name, "codes")
     if series.dtype.kind in "biu":
         return TableColumn(name, "flags" if series.dtype.kind == "b" else "integers")
     if series.dtype.kind == "f":
@@ -116,15 +120,11 @@ def _to_matrix(frame: Any, places: list[int], dtype: Any, width: int | None) -> 
     return matrix
 
 
-def _to_vector(frame: Any, place: int, is_numeric: bool) -> Array:
-    series = frame.iloc[:, place]
-    if series.dtype.kind == "M":
-        return (series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("M8[us]")
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return series.to_numpy()
-    if is_numeric:
-        return _to_matrix(frame, [place], np.float64, None)[:, 0]
-    return series.astype("string").fillna("").astype(object).to_numpy()
+def _to_vector(frame: Any, place: int, as_numbers: bool) -> Array:
+    try:
+        return labels_in(frame.iloc[:, place], as_numbers)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Not every cell of the frame is a number: {error}") from error
 
 
 def _row_labels(index: Any) -> dict[str, Field]:

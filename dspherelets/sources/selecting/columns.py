@@ -19,6 +19,8 @@ from dspherelets.sources.selecting.choosing import (
     wanted_names,
 )
 from dspherelets.sources.selecting.roles import (
+    counts_rows,
+    is_code_name,
     is_flag_name,
     is_stamp_name,
     is_time_name,
@@ -34,9 +36,11 @@ _UNNAMED_INDEX = re.compile(
 )
 _INDEX_NAMES = {"#", "index", "level_0", "id", "row", "rowid", "row_id", "rownames", "row.names"}
 _is_total = re.compile(r"(?i)(.+[\W_])?(totals?|sum|summe|gesamt)([\W_].*)?|all").fullmatch
-_LEFT_OUT = {"text": "not numbers", "index": "a row index", "empty": "empty"}
+_NUMBERS = ("integers", "numbers", "codes")
+_CODES = "identifiers or codes"
+_LEFT_OUT = {"text": "not numbers", "index": "a row index", "codes": _CODES, "empty": "empty"}
 
-Kind = Literal["integers", "numbers", "flags", "lists", "index", "text", "empty"]
+Kind = Literal["integers", "numbers", "flags", "lists", "index", "codes", "text", "empty"]
 
 
 class TableColumn(NamedTuple):
@@ -48,8 +52,8 @@ class TableColumn(NamedTuple):
 
 
 def may_be_index(name: str) -> bool:
-    """Say whether the name makes a column of whole numbers an index or a flag."""
-    return name.lower() in _INDEX_NAMES or bool(is_flag_name(name))
+    """Say whether the name makes a column of whole numbers an index, a code or a flag."""
+    return name.lower() in _INDEX_NAMES or bool(is_flag_name(name) or is_code_name(name))
 
 
 class Table(NamedTuple):
@@ -90,7 +94,11 @@ class Table(NamedTuple):
         for name in select.keys() - {*places, "sample", "feature", "file"}:
             raise not_found("column", name, places, "`select`")
         names = wanted_names(selection, like, places, "column") or self.features
-        features = [places[name] for name in names] or self._obvious(selection, like, notices)
+        reasons = {} if names else self._reasons(selection, like)
+        features = [places[name] for name in names] or [p for p in reasons if not reasons[p]]
+        for reason in dict.fromkeys([*_LEFT_OUT.values(), *filter(None, reasons.values())]):
+            if left_out := [self._shown(place) for place in reasons if reasons[place] == reason]:
+                notices.append(f"Left out as {reason}: {listed(left_out)}.")
         weights = [places[name] for name in [selection.weights_name] if name is not None]
         self._check(features, weights)
 
@@ -106,6 +114,7 @@ class Table(NamedTuple):
             named=False,
             notices=notices,
             columns=self._of_numbers() if self.named else (),
+            codes=tuple(self.columns[p].name for p in reasons if reasons[p] == _CODES),
         )
         if self.named and self.columns[features[0]].kind != "lists":
             contents.coords["feature"] = Field("feature", np.array(names, object), ("feature",))
@@ -141,10 +150,11 @@ class Table(NamedTuple):
 
     def _is_clock(self, place: int) -> bool:
         name, kind, fault = self.columns[place]
-        is_named = (is_stamp_name(name) or is_time_name(name)) and kind in ("integers", "numbers")
+        is_named = (is_stamp_name(name) or is_time_name(name)) and kind in _NUMBERS
         return bool(is_named) and not fault and self._derived(place, [place]) == "times"
 
-    def _obvious(self, selection: Selection, like: Layout | None, notices: list[str]) -> list[int]:
+    def _reasons(self, selection: Selection, like: Layout | None) -> dict[int, str | None]:
+        """Return why each column is no feature, or None if it is one."""
         roles = (selection.weights_name, selection.label, *selection.coords_named)
         places = [place for place, column in enumerate(self.columns) if column.name not in roles]
         # A range crops a feature, but values pick out a class.
@@ -164,20 +174,21 @@ class Table(NamedTuple):
                 f"The table has no column of numbers; its columns are {listed(names)}."
             )
         if not like or like.n_features != len(chosen):
-            derived = {place: self._derived(place, chosen) for place in chosen}
-            measured = [place for place in chosen if not derived[place]]
+            derived = dict.fromkeys(self._identifiers(chosen), _CODES) | {
+                place: reason for place in chosen if (reason := self._derived(place, chosen))
+            }
+            measured = [place for place in chosen if place not in derived]
             if len(measured) > 1 or any(self.columns[p].kind == "lists" for p in measured):
-                reasons, chosen = reasons | derived, measured
-        for reason in dict.fromkeys([*_LEFT_OUT.values(), *filter(None, reasons.values())]):
-            if names := [self._shown(place) for place in places if reasons[place] == reason]:
-                notices.append(f"Left out as {reason}: {listed(names)}.")
-        return chosen
+                reasons |= derived
+        return reasons
 
     def _unfit(self, place: int) -> str | None:
         name, kind, fault = self.columns[place]
         is_unnamed = _UNNAMED_INDEX.fullmatch(name) and (name or place == 0)
         if is_unnamed or (name.lower() in _INDEX_NAMES and (kind == "integers" or fault)):
             return _LEFT_OUT["index"]
+        if fault and is_code_name(name):
+            return _CODES
         # A column that seems to be numbers is never left out unasked.
         return None if fault else _LEFT_OUT.get(kind)
 
@@ -198,6 +209,21 @@ class Table(NamedTuple):
         if _is_total(name) and _sums_neighbors(self._sample(plain), plain.index(place)):
             return "totals"
         return None
+
+    def _identifiers(self, chosen: list[int]) -> list[int]:
+        """Return the columns of whole numbers that name or count the rows."""
+        whole = [place for place in chosen if self.columns[place][1:] == ("integers", None)]
+        found = []
+        for place, head in zip(whole, self._sample(whole).T if whole else (), strict=True):
+            name = self.columns[place].name
+            if is_code_name(name):
+                found.append(place)
+            elif counts_rows(name, head):
+                # The columns of a grid's points also count, but start anew.
+                values = self.read([place])
+                last = np.asarray(values[values.shape[0] - 1 : values.shape[0], 0:1]).item()
+                found += [place] if last - head[0] >= values.shape[0] - 1 else []
+        return found
 
     def _sample(self, places: list[int]) -> Floats:
         values = self.read(places)

@@ -1,7 +1,7 @@
 """Cut an input to what `select` keeps. Nothing is read but the coordinates that it names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Box
 from dspherelets.exceptions import InputError
-from dspherelets.sources.coordinates import Coordinate, is_date, is_time, labels_of
+from dspherelets.sources.coordinates import Coordinate, is_date, is_text, is_time, labels_of
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.layout import Layout
 from dspherelets.sources.selecting.arranging import unused_name
@@ -88,7 +88,23 @@ def cut(
         merged = unused_name("_".join(grid), {*sizes, *contents.coords}) if len(grid) > 1 else None
         cuts.append(Subset(grid, index, None if drop else merged or next(iter(grid))))
         contents = _applied(contents, cuts[-1])
+    for subset in _fitted_names(contents, like) if like and contents.named else ():
+        cuts.append(subset)
+        contents = _applied(contents, subset)
     return contents, cuts, chosen | {"select": chosen["select"] or None}
+
+
+def _fitted_names(contents: Contents, like: Layout) -> Iterator[Subset]:
+    """Yield the cuts that leave out named features, such as genes, which the fit did not use."""
+    sizes = contents.feature_sizes
+    for dim, size in sizes.items():
+        is_only = len(sizes) == len(like.feature_dims) == len(contents.features) == 1
+        fitted = like.labels.get(like.feature_dims[0] if is_only else dim, ())
+        coord = contents.coords.get(dim)
+        if coord and coord.dims == (dim,) and len(fitted) < size and is_text(fitted):
+            names = labels_of(coord)
+            if set(fitted) <= set(names):
+                yield Subset({dim: size}, np.flatnonzero(np.isin(names, fitted)), dim)
 
 
 def _names_a_part(name: str, coord: Field | None, contents: Contents) -> bool:

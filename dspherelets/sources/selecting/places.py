@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from bisect import bisect_left, bisect_right
 from contextlib import suppress
 from fractions import Fraction
@@ -14,35 +15,83 @@ from dspherelets.exceptions import InputError
 from dspherelets.sources.coordinates import Coordinate, TimeAxis, is_date, is_time, labels_of
 from dspherelets.sources.fields import Field
 from dspherelets.sources.selecting.conditions import Condition, Label, shown
+from dspherelets.sources.selecting.roles import LEAST_INEXACT, is_stamp_name, is_time_name
 from dspherelets.sources.wording import listed
 
 _VALUES_AT_A_TIME = 2**20
+_VALUES_SEEN = 2**16
 _MOST_BITS_KEPT = 2**27
 _TRUTH = {"true": 1, "false": 0}
+_TURN = 360
+_is_east = re.compile(r"(?i)degrees?[_ ]?e(ast)?").fullmatch
+_is_longitude_name = re.compile(r"(?i)(.*_)?lon(gitude)?").fullmatch
 
 
 class _Criterion:
     """Says which values of a coordinate lie in a range, or equal one of some labels."""
 
-    def __init__(self, name: str, coord: Coordinate, condition: Condition, falling: bool) -> None:
+    def __init__(self, name: str, field: Field, condition: Condition) -> None:
+        coord = Coordinate(field)
         self._name, self._attrs, self._dtype = name, coord.attrs, coord.dtype
-        self.spans: list[tuple[Any, Any]] = []
-        if not isinstance(condition, slice):
-            labels = condition if isinstance(condition, tuple) else (condition,)
-            self.spans = [self._span(label) for label in labels]
-            return
-        ends = [
-            None if end is None else self._span(end) for end in (condition.start, condition.stop)
-        ]
-        backwards = bool(ends[0] and ends[1] and ends[0][0] > ends[1][1])
-        if backwards and not falling:
-            raise InputError(f"The range {shown(name, condition)} in `select` runs backwards.")
-        low, high = ends[::-1] if backwards or (falling and None in ends) else ends
-        self.spans = [(low and low[0], high and high[1])]
+        self._seen, is_dim = _ends_of(field), field.dims == (name,)
+        is_range = isinstance(condition, slice)
+        labels = _labels_in(condition)
+        self.by_date = is_time(coord.attrs) and self._are_dates(labels)
+        #: Numbers are compared with the numbers that text spells, so that 3 comes before 14.
+        self._by_value = not any(isinstance(label, str | bool) for label in labels)
+        self._turns: tuple[int, ...] = (0,)
+        if _is_longitude(name, coord) and not (is_range and len(labels) < 2):
+            self._turns = (0, -_TURN, _TURN)
+        if isinstance(condition, slice):
+            ends = [self._range(condition, falling=is_dim and _is_falling(self._seen))]
+        else:
+            ends = [(label, label) for label in labels]
+        #: For each label, or for the range, the least and greatest values that it stands for.
+        self.spans = [self._spans(low, high, is_dim=is_dim) for low, high in ends]
+
+    def _are_dates(self, labels: list[Label]) -> bool:
+        """Whole numbers are years if all can be, and the axis has years of four digits."""
+        if any(isinstance(label, str) and is_date(label) for label in labels):
+            return True
+        with suppress(ValueError):
+            if self._seen.max(initial=0) < TimeAxis.of(self._attrs).period("1000")[0]:
+                return False
+        return all(is_date(str(label)) for label in labels)
+
+    def _range(self, condition: slice, *, falling: bool) -> tuple[Any, Any]:
+        """Return the lower and the upper end of a range."""
+        low, high = condition.start, condition.stop
+        if low is None or high is None or self._span(low)[0] <= self._span(high)[1]:
+            return low, high
+        if falling:
+            return high, low
+        if len(self._turns) > 1:
+            return low, round(float(high) + _TURN, 10)  # Eastwards, across the seam.
+        raise InputError(f"The range {shown(self._name, condition)} in `select` runs backwards.")
+
+    def _spans(self, low: Any, high: Any, *, is_dim: bool) -> list[tuple[Any, Any]]:
+        def span(turn: int) -> tuple[Any, Any]:
+            first, last = (
+                None if end is None else self._span(round(float(end) + turn, 10) if turn else end)
+                for end in (low, high)
+            )
+            return first and first[0], last and last[1]
+
+        # A grid that repeats its first longitude at its end must not give that place twice.
+        least, most = span(0)
+        if (
+            len(self._turns) > 1
+            and is_dim
+            and self._seen.min() <= least <= most <= self._seen.max()
+        ):
+            return [(least, most)]
+        return list(map(span, self._turns))
 
     def _span(self, label: Label) -> tuple[Any, Any]:
         """Return the least and the greatest value that a label stands for."""
         text = str(label)
+        if self._dtype.kind == "O" and self._by_value:
+            return label, label
         if self._dtype.kind == "O":
             # Dates that are kept as text sort as dates do, and a month stands for all its days.
             is_day = is_date(text) and "-" in text
@@ -50,7 +99,7 @@ class _Criterion:
                 (text.replace("T", " "), text.replace("T", " ") + "~") if is_day else (text, text)
             )
         try:
-            if is_time(self._attrs) and is_date(text):
+            if self.by_date and is_date(text):
                 return self._period(TimeAxis.of(self._attrs), text)
             number = _TRUTH.get(text.lower(), label)
             number = float(number) if isinstance(number, str) else number
@@ -61,10 +110,23 @@ class _Criterion:
             raise InputError(
                 f"`select` cannot read {text!r} as {kind}, for {self._name!r}."
             ) from None
-        if self._dtype.kind != "f" or math.isinf(number):
+        return self._around(number) if self._dtype.kind == "f" else (number, number)
+
+    def _around(self, number: float) -> tuple[float, float]:
+        """Single precision has no 0.1, and three steps of 0.1 do not make 0.3."""
+        if math.isinf(number):
             return number, number
-        # Single precision has no 0.1, and three steps of 0.1 do not make 0.3.
+        is_clock = is_stamp_name(self._name) or is_time_name(self._name) or is_time(self._attrs)
+        is_long = min(abs(number), abs(self._seen).max(initial=0)) >= LEAST_INEXACT
+        if isinstance(number, int) and is_long and not is_clock:
+            raise InputError(
+                f"`select` cannot tell {number} from its neighbours, since {self._name!r} is read "
+                "as floating-point numbers. Store it as integers or as text."
+            )
+        with np.errstate(over="ignore"):
+            single, was_single = np.float32(number), (np.float32(self._seen) == self._seen).all()
         near = float(self._dtype.type(number))
+        near = float(single) if was_single and float(str(single)) == number else near
         slack = 0 if near.is_integer() else 1e-13 * abs(near)
         return near - slack, near + slack
 
@@ -77,22 +139,64 @@ class _Criterion:
         low, high = (self._dtype.type(end - slack) for end in (start, stop))
         return low, max(low, np.nextafter(high, -np.inf))
 
-    def within(self, values: Array, low: Any, high: Any) -> Array:
-        """Say which values lie in one of the spans."""
-        if self._dtype.kind == "O" and str(high or low).endswith("~"):
-            values = np.char.replace(values.astype(str), "T", " ")
+    def within(self, values: Array, spans: list[tuple[Any, Any]]) -> Array:
+        """Say which values lie in any of the spans."""
+        if self._dtype.kind == "O" and self._by_value:
+            values = np.frompyfunc(_value, 1, 1)(values)
         values = values.astype(np.int8) if values.dtype.kind == "b" else values
-        above = values >= low if low is not None else values == values
-        return above & (values <= high) if high is not None else above
+        passing = np.zeros(values.shape, bool)
+        for low, high in spans:
+            is_day = self._dtype.kind == "O" and str(high or low).endswith("~")
+            own = np.char.replace(values.astype(str), "T", " ") if is_day else values
+            with np.errstate(invalid="ignore"):
+                above = own >= low if low is not None else own == own
+                passing |= above & (own <= high) if high is not None else above
+        return passing
 
     def __call__(self, values: Array) -> Array:
-        labels = {low for low, high in self.spans if low is not None and low == high}
-        if self._dtype.kind == "O" and len(labels) == len(self.spans):
+        spans = [span for each in self.spans for span in each]
+        labels = {low for low, high in spans if low is not None and low == high}
+        if self._dtype.kind == "O" and len(labels) == len(spans):
+            values = np.frompyfunc(_value, 1, 1)(values) if self._by_value else values
             return np.asarray(np.frompyfunc(labels.__contains__, 1, 1)(values), bool)
-        passing = np.zeros(values.shape, bool)
-        for span in self.spans:
-            passing |= self.within(values, *span)
-        return passing
+        return self.within(values, spans)
+
+
+def _labels_in(condition: Condition) -> list[Label]:
+    if isinstance(condition, slice):
+        return [end for end in (condition.start, condition.stop) if end is not None]
+    return list(condition) if isinstance(condition, tuple) else [condition]
+
+
+def _value(text: str) -> float:
+    """Return the number that text spells, exactly if it is whole, a date's year, or else NaN."""
+    text = text[:4] if is_date(text) else text
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return math.nan
+
+
+def _ends_of(field: Field) -> Array:
+    """Return the numbers at the start of a coordinate, and its last ones."""
+    coord = Coordinate(field)
+    if coord.dtype.kind == "O":
+        return np.empty(0)
+    size, rows = (*field.shape, 1)[0], max(_VALUES_SEEN // math.prod(field.shape[1:]), 1)
+    boxes = [slice(0, rows), slice(size - 1, size)] if size > rows else [...]
+    values = np.concatenate([coord[box] for box in boxes], axis=None)
+    return values[values == values]
+
+
+def _is_falling(values: Array) -> bool:
+    return len(values) > 1 and bool((values[1:] <= values[:-1]).all() and values[-1] < values[0])
+
+
+def _is_longitude(name: str, coord: Coordinate) -> bool:
+    units = str(coord.attrs.get("units", "degrees"))
+    is_named = _is_longitude_name(name) or _is_longitude_name(coord.attrs.get("standard_name", ""))
+    is_angle = _is_east(units) or (is_named and units.lower().startswith("deg"))
+    return coord.dtype.kind != "O" and bool(is_angle)
 
 
 class _PassingPlaces:
@@ -146,8 +250,7 @@ def places_along(name: str, field: Field, condition: Condition) -> tuple[Any, bo
     """
     coord, size = Coordinate(field), math.prod(field.shape)
     is_dim, is_range = field.dims == (name,), isinstance(condition, slice)
-    falling = is_dim and size > 1 and coord.dtype.kind != "O" and _is_falling(coord)
-    test = _Criterion(name, coord, condition, falling)
+    test = _Criterion(name, field, condition)
     index: Any
     if not field.shape:
         index = range(int(test(coord[...].reshape(1))[0]))
@@ -165,7 +268,7 @@ def places_along(name: str, field: Field, condition: Condition) -> tuple[Any, bo
         index = range(first, last + 1)
     if isinstance(condition, slice) and condition.step:
         index = index[:][:: condition.step]
-    is_period = is_time(coord.attrs) and is_date(str(condition)) and str(condition).count("-") < 2
+    is_period = test.by_date and is_date(str(condition)) and str(condition).count("-") < 2
     is_scalar = not isinstance(condition, slice | tuple) and not is_period
     return index, is_dim and is_scalar and len(index) == 1
 
@@ -188,11 +291,6 @@ def places_by_position(name: str, size: int, condition: Any) -> tuple[Any, bool]
     return index, False
 
 
-def _is_falling(coord: Coordinate) -> bool:
-    head, size = coord[slice(0, _VALUES_AT_A_TIME)], coord.shape[0]
-    return bool((head[1:] <= head[:-1]).all() and coord[slice(size - 1, size)][0] < head[0])
-
-
 def _by_label(name: str, field: Field, condition: Condition, test: _Criterion) -> Ints:
     values = Coordinate(field)[...]
     if isinstance(condition, slice):
@@ -207,8 +305,8 @@ def _by_label(name: str, field: Field, condition: Condition, test: _Criterion) -
     # Narrowed first, since thousands of labels may be sought among a million.
     some = np.flatnonzero(test(values))
     values = values[some]
-    found = [some[test.within(values, *span)] for span in test.spans]
-    labels = condition if isinstance(condition, tuple) else (condition,)
+    found = [some[test.within(values, spans)] for spans in test.spans]
+    labels = _labels_in(condition)
     if absent := [label for label, each in zip(labels, found, strict=True) if not len(each)]:
         raise InputError(
             f"`select` asks for {shown(name, tuple(absent))}, but {_has(name, field)}."

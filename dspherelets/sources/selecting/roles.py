@@ -17,11 +17,18 @@ is_stamp_name = re.compile(
 ).fullmatch
 is_time_name = re.compile(rf"(?i)time{_UNIT}").fullmatch
 is_flag_name = re.compile(r"(?i)(.+[\W_])?(flags?|qc)|(flag|qc)[\W_].+").fullmatch
+is_code_name = re.compile(
+    r"(?i:(.+[\W_])?(u?u?id|identifier|(zip|post|bar)?code|zip|fips)|(id|code)[\W_].+)"
+    r"|.*[a-z](Id|ID|Code)"
+).fullmatch
+#: From here on a float cannot tell a whole number from the next.
+LEAST_INEXACT = 2**53
 
 # By these the CF conventions mark flags, identifiers, and the counts and indices of ragged arrays.
 _MARKS = {"flag_values", "flag_masks", "flag_meanings", "cf_role"}
 _MARKS |= {"instance_dimension", "sample_dimension", "compress"}
 _TIMES_SEEN = 1000
+_FEWEST_COUNTED = 20
 
 SUMMARY_WORDS = [
     *("total", "totals", "grand total", "subtotal", "sub-total", "sum", "all", "overall", "Σ", "∑"),
@@ -41,7 +48,10 @@ def descriptions(variables: Mapping[str, Field]) -> list[str]:
     return [
         name
         for name, field in variables.items()
-        if name in ancillary or _is_flag(name, field) or _is_time(name, field)
+        if name in ancillary
+        or _is_flag(name, field)
+        or _is_time(name, field)
+        or _is_code(name, field)
     ]
 
 
@@ -54,6 +64,21 @@ def _is_flag(name: str, field: Field) -> bool:
         re.fullmatch(r"(.*[ _])?(status|quality)_flag", _text(field, "standard_name"))
         or (is_flag_name(name) and (kind in "iu" or not name.lower().startswith("qc")))
     )
+
+
+def _is_code(name: str, field: Field) -> bool:
+    """A quantity has units, and an identifier is a whole number, also where gaps made it float."""
+    if _text(field, "units") not in ("", "1") or len(field.shape) > 1:
+        return False
+    if is_code_name(name):
+        return not (_start(field) % 1 > 0).any()
+    return field.values.dtype.kind in "iu" and counts_rows(name, _start(field))
+
+
+def counts_rows(name: str, values: Floats) -> bool:
+    """Say whether whole numbers go up by one from row to row. An axis in space may do so too."""
+    is_axis = name.lower() in ("x", "y", "z")
+    return len(values) >= _FEWEST_COUNTED and not is_axis and bool((np.diff(values) == 1).all())
 
 
 def _is_time(name: str, field: Field) -> bool:
