@@ -128,7 +128,7 @@ class Table(NamedTuple):
         return contents
 
     def _of_numbers(self) -> tuple[str, ...]:
-        counts, kinds = Counter(c.name for c in self.columns), ("integers", "numbers", "flags")
+        counts, kinds = Counter(c.name for c in self.columns), (*_NUMBERS, "flags")
         sound = (c.name for c in self.columns if c.kind in kinds and not c.fault)
         return tuple(name for name in sound if name and counts[name] == 1)
 
