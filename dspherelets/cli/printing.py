@@ -111,5 +111,6 @@ def print_outline(outline: Mapping[str, Any], *, as_json: bool) -> None:
             "worker memory": format_bytes(outline["worker_memory"]),
             "driver memory": format_bytes(outline["driver_memory"]),
             "output size": f"{format_bytes(outline['output_size'])} before compression",
+            "scratch space": f"at most {format_bytes(outline['scratch_size'])}",
         }
     )

@@ -46,6 +46,11 @@ class Grid:
         spans = zip(map(int, index), self.block_shape, self.shape, strict=True)
         return tuple(slice(i * size, min((i + 1) * size, n)) for i, size, n in spans)
 
+    def block_of(self, positions: Ints) -> Ints:
+        """Return the block of the rows at these places in C order."""
+        index = zip(np.unravel_index(positions, self.shape), self.block_shape, strict=True)
+        return np.asarray(np.ravel_multi_index([at // size for at, size in index], self.counts))
+
     def rows_before(self, block: int) -> int:
         """Return the number of rows in all earlier blocks."""
         if block >= len(self):
@@ -66,6 +71,7 @@ class Rows:
     box: Box
     sample_shape: Shape
     index: Any = None  # what the scan's indexer made of these rows
+    places: Ints | None = None  # in place of the box, for rows from all over the input
 
     def __len__(self) -> int:
         return len(self.values)
@@ -73,10 +79,21 @@ class Rows:
     @cached_property
     def positions(self) -> Ints:
         """Each row's place among all rows of the input, in C order."""
+        if self.places is not None:
+            return self.places
         positions = np.arange(self.box[0].start, self.box[0].stop)
         for part, size in zip(self.box[1:], self.sample_shape[1:], strict=True):
             positions = np.add.outer(positions * size, np.arange(part.start, part.stop)).ravel()
         return positions
+
+    def take(self, at: Ints | slice) -> "Rows":
+        """Return some of the rows."""
+        weights = None if self.weights is None else self.weights[at]
+        return Rows(self.values[at], weights, (), self.sample_shape, places=self.positions[at])
+
+    def parts(self, rows: int) -> Iterator["Rows"]:
+        """Yield these rows, so many at a time."""
+        return (self.take(slice(start, start + rows)) for start in range(0, len(self), rows))
 
     def slabs(self, shape: Shape) -> Iterator["Rows"]:
         """Yield these rows in boxes of `shape`, each of which must be a run of consecutive rows."""

@@ -107,6 +107,7 @@ class Job:
     passes: Sequence[str]
     columns: Columns = field(default_factory=dict)
     other_output_bytes: int = 0
+    scratch_bytes: int = 0  # at most, in the result's folder while the job runs
     also_reads: str | None = None  # a location that must survive --overwrite, like the input
     plan: Plan = field(init=False)
     folder: Folder | None = field(init=False, default=None)
@@ -151,6 +152,7 @@ class Job:
             "worker_memory": plan.worker_bytes,
             "driver_memory": plan.driver_bytes,
             "output_size": self.output_bytes,
+            "scratch_size": self.scratch_bytes if self.folder else 0,
         }
 
     @contextmanager
@@ -221,9 +223,8 @@ class Job:
     def _note_large_output(self) -> None:
         layout, size = self.source.layout, self.output_bytes - self.other_output_bytes
         times = size / max(layout.n_rows * layout.n_features * self.source.dtype.itemsize, 1)
-        if self.settings.get("points") is True and "coordinates" in self.columns and times > 2:
-            logger.log(
-                logging.WARNING if size > _LARGE_OUTPUT else logging.INFO,
+        if self.settings.get("points") is True and times > 2 and size > _LARGE_OUTPUT:
+            logger.warning(
                 "The per-row outputs take %s before compression, %.0f times the input. "
                 '`points="compact"` writes much less.',
                 *(format_bytes(size), times),

@@ -1,7 +1,7 @@
 """Passes that give values for each row: into a store, into memory, or as a lazy Dask array."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,10 +18,14 @@ from dspherelets.engine.workers import find_workers, serial_blas
 from dspherelets.sources import Layout, Source
 from dspherelets.sources.origins import Reads
 from dspherelets.store.checkpoints import Checkpoints
+from dspherelets.store.folder import Folder
 from dspherelets.store.output import Output
-from dspherelets.store.points import Column, Columns, PointWriter
+from dspherelets.store.points import GROUP, Column, Columns, PointWriter, create_points
 
 logger = logging.getLogger(__name__)
+
+#: The folder, among a job's checkpoints, of outputs that are on their way to their chunks.
+SCRATCH = "outputs"
 
 #: Gives each column's values for a block.
 RowFunction = Callable[[Rows], Mapping[str, Any]]
@@ -58,17 +62,27 @@ class _Writing:
         return first + second
 
 
-def write_rows(scan: Scan, output: Output, function: CountingFunction, columns: Columns) -> Any:
-    """Write the group `points` in the pass called "write", and return the summed counts."""
+def start_points(scan: Scan, output: Output, columns: Columns) -> None:
+    """Make the group `points`, unless an earlier run has begun to fill the same chunks."""
     source, plan = scan.source, scan.plan
     shapes = (plan.grid.block_shape, plan.chunk_shape)
+
+    def create(folder: Folder) -> None:
+        create_points(folder, source.layout, source.coords(), plan.chunk_shape, columns)
+
     # Each chunk must belong to one task, so other blocks than before need other chunks.
     if output.checkpoints.load("points") != shapes:
         output.checkpoints.discard("points")
         scan.forget("write")
-        output.create_points(source.layout, source.coords(), plan.chunk_shape, columns)
+        output.folder.remove(f"{output.checkpoints.prefix}/{SCRATCH}")
+        output.create_unwritten(GROUP, create, columns)
         output.checkpoints.save("points", shapes)
-    writer = PointWriter(output.claim, source.layout, columns)
+
+
+def write_rows(scan: Scan, output: Output, function: CountingFunction, columns: Columns) -> Any:
+    """Write the group `points` in the pass called "write", and return the summed counts."""
+    start_points(scan, output, columns)
+    writer = PointWriter(output.claim, scan.source.layout, columns)
     return scan.by_output_chunks().reduce("write", _Writing(function, writer))
 
 
@@ -175,3 +189,22 @@ def _lazy_columns(
 def _arranged(outputs: _Outputs, wanted: tuple[str, Column, Layout], _: Reads) -> Array:
     (box, values), (name, column, layout) = outputs, wanted
     return column.arrange(values[name], layout, box)[1]
+
+
+def lazy_parts(
+    first: Array, sizes: Sequence[int], read: Callable[[int], Array], origins: set[str]
+) -> Any:
+    """Return a Dask array of `first` and, after it, `read(k)` for parts of these sizes."""
+    import dask.array
+
+    parts = [k for k, size in enumerate(sizes) if size]
+    chunks = ((len(first), *(int(sizes[k]) for k in parts)), *first.shape[1:])
+    shared, meta = tasks.opaque((first, read, parts)), first[(slice(0),) * first.ndim]
+    chunks = tuple(size if axis == 0 else (size,) for axis, size in enumerate(chunks))
+    return dask.array.map_blocks(_part, shared, Reads(origins), chunks=chunks, meta=meta)
+
+
+def _part(shared: Any, _: Reads, block_id: tuple[int, ...] = ()) -> Array:
+    (first, read, parts), block = shared, block_id[0]
+    with serial_blas():
+        return read(parts[block - 1]) if block else first

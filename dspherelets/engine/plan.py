@@ -49,6 +49,7 @@ class Demand(NamedTuple):
     driver: int = 0  # for the driver's work between passes
     block_rows: int = _SLAB_ROWS  # the most rows in a block, unless a chunk or the next has more
     together: int = 0  # rows that should be worked on at once, if memory allows
+    branch: int = 0  # for a task that fits a branch, or makes its outputs
     remedy: str = ""  # the settings that would lower all this
 
 
@@ -177,6 +178,7 @@ def _plan_for(
     sums = (2 * workers.threads + workers.separate * range_tasks.bit_length()) * demand.sums
     held = max(demand.model * (1 + workers.separate) + sums, 2 * demand.sample)
     worker = min(workers.threads, len(grid)) * task + held
+    worker = max(worker, workers.threads * demand.branch + demand.model * (1 + workers.separate))
     driver = demand.driver + 3 * demand.sums
     if not workers.separate:
         worker = driver = max(worker, driver)

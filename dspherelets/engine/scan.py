@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from functools import partial, reduce
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import dask
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 S = TypeVar("S")
 
 _RETRIES = 2
+# For each thread, the tasks of `each` that are in one graph.
+_WAVE = 32
 # What a pass's sums are solved for is saved moments later, so large ones are not worth writing.
 _LARGEST_LAST_SUMS = 2**24
 
@@ -65,8 +68,11 @@ class Scan:
         scan._slab_shape, scan._kept_indices = self.plan.chunk_shape, {}
         return scan
 
-    def reduce(self, name: str | None, fold: Fold[S]) -> S:
-        """Run a pass. One with a name shows progress, is timed, and resumes after a kill."""
+    def reduce(self, name: str | None, fold: Fold[S], *, keep_sums: bool = False) -> S:
+        """Run a pass. One with a name shows progress, is timed, and resumes after a kill.
+
+        Its last sums are saved only if they are small, unless it is told to keep them.
+        """
         grid, node = self.plan.grid, self._node(fold)
         if name is None:
             return reduce(fold.merge, (self._run(node, part, None) for part in self.ranges(0)))
@@ -78,10 +84,50 @@ class Scan:
                 sums = part if sums is None else fold.merge(sums, part)
                 del part
                 stop = batches[-1].stop
-                most = _LARGEST_LAST_SUMS if stop == len(grid) else math.inf
+                most = _LARGEST_LAST_SUMS if stop == len(grid) and not keep_sums else math.inf
                 self.checkpoints.save(f"{name}.sums", (grid.block_shape, stop, sums), most)
         assert sums is not None
         return sums
+
+    def each(
+        self,
+        name: str,
+        function: Callable[..., S],
+        items: Iterable[Iterable[Any]],
+        rows: Iterable[int],
+    ) -> Iterator[S]:
+        """Yield `function(*item)` for each item in order, from tasks that have so many `rows`.
+
+        Such tasks read no input, so whatever was kept of it is let go.
+        """
+        self._kept_blocks.clear()
+        self._kept_indices.clear()
+        sizes, node = [int(size) for size in rows], self._node(function)
+        progress, waiting = Progress(name, 0, sum(sizes)), zip(items, sizes, strict=True)
+        while wave := list(islice(waiting, _WAVE * self.plan.workers.total_threads)):
+            calls = [delayed(tasks.call)(node, tasks.opaque(item)) for item, _ in wave]
+            with self.checkpoints.clock(name):
+                results = self._run_all(calls, [size for _, size in wave], progress)
+            yield from results
+
+    def _run_all(self, calls: list[Delayed], rows: list[int], progress: Progress) -> list[Any]:
+        if self._client:
+            from distributed import as_completed
+
+            futures = self._client.compute(calls, retries=_RETRIES)
+            sizes = dict(zip(futures, rows, strict=True))
+            for future, _ in as_completed(futures, loop=self._client.loop, with_results=True):
+                progress.advance(sizes[future])
+            return self._client.gather(futures)
+        advance = tasks.opaque(lambda size, _: progress.advance(size))
+        ticks = [advance(size, call) for size, call in zip(rows, calls, strict=True)]
+        return self._run_here([*calls, *ticks], len(calls))[: len(calls)]
+
+    def _run_here(self, wanted: list[Delayed], count: int) -> list[Any]:
+        """Compute on this process's threads, of which `count` tasks can use no more."""
+        threads = min(self.plan.workers.threads, count)
+        get = dask.local.get_sync if threads == 1 else dask.threaded.get
+        return list(dask.compute(*wanted, scheduler=get, num_workers=threads))
 
     def forget(self, name: str) -> None:
         """Make a named pass start from its first block again."""
@@ -143,9 +189,7 @@ class Scan:
         if self._client:
             result, kept = self._run_on_cluster(wanted, partials, batches, progress)
         else:
-            threads = min(self.plan.workers.threads, len(batches))
-            get = dask.local.get_sync if threads == 1 else dask.threaded.get
-            result, *values = dask.compute(*wanted, scheduler=get, num_workers=threads)
+            result, *values = self._run_here(wanted, len(batches))
             kept = [tasks.opaque(value) for value in values]
         self._kept_blocks.update(zip(blocks, kept[: len(blocks)], strict=True))
         self._kept_indices.update(zip(indices, kept[len(blocks) :], strict=True))

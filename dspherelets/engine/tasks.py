@@ -8,6 +8,7 @@ from itertools import chain
 from operator import methodcaller
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import cloudpickle
 from dask.delayed import Delayed, delayed
 
 from dspherelets.engine.blocks import Grid, Rows, Shape
@@ -110,6 +111,12 @@ def _slabs(batch: Iterable[Rows], shape: Shape) -> Iterator[Rows]:
     return chain.from_iterable(map(methodcaller("slabs", shape), batch))
 
 
+def call(function: Callable[..., S], arguments: Iterable[Any]) -> S:
+    """Run one of the tasks of `Scan.each`."""
+    with serial_blas():
+        return function(*arguments)
+
+
 def merge_pair(fold: Fold[S], first: S, second: S) -> S:
     """Merge two partial sums."""
     return fold.merge(first, second)
@@ -141,7 +148,7 @@ def shipped(value: Any, checkpoints: Checkpoints) -> Delayed:
     what says how to put them together, which is code, stays in the graph.
     """
     buffers: list[pickle.PickleBuffer] = []
-    skeleton = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    skeleton = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
     raw = [buffer.raw() for buffer in buffers]
     sizes = [len(part) for part in raw]
     if checkpoints.claim is None or sum(sizes) <= _LARGEST_IN_GRAPH:

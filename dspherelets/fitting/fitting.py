@@ -6,24 +6,28 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dspherelets import defaults
+from dspherelets.engine.grouping import Grouped, scratch_bytes
 from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting import sizing, tabulating
+from dspherelets.fitting.branches.running import BranchWork, add_branches, plan_branches
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Trial
-from dspherelets.fitting.trunk import fit_trunks, passes_for
+from dspherelets.fitting.trunk import Trunk, fit_trunks, passes_for
+from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
 from dspherelets.model.cuts import warn_if_unmet
 from dspherelets.model.holdouts import holdout_rule
 from dspherelets.model.model import Model
 from dspherelets.model.region import Region
-from dspherelets.model.row_output import Outputs, Query
+from dspherelets.model.row_output import Outputs, Query, TreeShape
 from dspherelets.model.writing import write_points
+from dspherelets.notices import warn
 from dspherelets.sources import Selection, Source, open_source
 from dspherelets.store.fits.parts import Fit
 from dspherelets.store.fits.record import Record
-from dspherelets.store.fits.storage import read_fit, write_fit
+from dspherelets.store.fits.storage import at_home, read_fit, write_fit
 from dspherelets.store.points import Columns, output_row_bytes
 
 #: Fields of the declarations that are no keywords of a fit.
@@ -58,7 +62,8 @@ def fit(
     Other Parameters
     ----------------
     max_depth : int, optional
-        The last level, at most 20. By default the deepest that the rows can fill, at most 12.
+        The last level, at most 64. By default each node splits until its rows run out or its
+        error reaches a floor, within a model of 2.5 times the input or 256 MB.
     min_samples_leaf : int, optional
         The fewest training rows in a leaf. By default 4 (d + 2), or fewer for tiny inputs.
     split : {"two-means", "pca", "cube", "metis", "cover-tree"}
@@ -101,7 +106,7 @@ def fit(
         Levels whose approximation is also written in full, at n × p values each.
     outputs : list of str, optional
         Further per-row outputs: "filled", "denoised", "log_density", "p_value", "normal",
-        "principal_curvatures", "signed_distance" and "held_out".
+        "principal_curvatures", "signed_distance", "held_out" and "coordinates".
     noise : float, optional
         For the output "denoised", as in `Model.denoise`.
     memory_limit : int or str, optional
@@ -150,9 +155,12 @@ def plan_fit(
         raise SettingError(
             "`outputs` are written to a `store`. Give one, or call the model's methods."
         )
-    depth, passes = trial.sizes.max_depth, passes_for(trial)
-    outputs = {} if store is None else settings.stored_outputs(depth)
-    columns = columns_for(outputs, source, trial.manifold_dim, depth, settings.dense_levels(depth))
+    shape, passes = (
+        TreeShape(trial.manifold_dim, trial.n_features, trial.likely_depth),
+        passes_for(trial),
+    )
+    outputs = {} if store is None else settings.stored_outputs(shape)
+    columns = columns_for(outputs, source, shape, settings.dense_levels(shape.depth))
     record = {name: value for name, value in vars(settings).items() if name != "fold"}
     job = Job(
         "fit",
@@ -164,15 +172,16 @@ def plan_fit(
         passes=[*passes, "write"] if columns else passes,
         columns=columns,
         other_output_bytes=sizing.model_bytes(trial),
+        scratch_bytes=scratch_bytes(source, columns) * trial.sizes.may_branch,
     )
     return PlannedFit(job, trial)
 
 
 def columns_for(
-    outputs: Outputs, source: Source, manifold_dim: int, depth: int, dense: Sequence[int]
+    outputs: Outputs, source: Source, shape: TreeShape, dense: Sequence[int]
 ) -> Columns:
     """Return the form of the per-row outputs, before there is a model to make them."""
-    return {n: one.column(source.dtype, manifold_dim, depth, dense) for n, one in outputs.items()}
+    return {n: one.column(source.dtype, shape, dense) for n, one in outputs.items()}
 
 
 def run_fit(plan: PlannedFit) -> Fit:
@@ -188,20 +197,40 @@ def run_fit(plan: PlannedFit) -> Fit:
             asked = settings.levels if isinstance(settings.levels, list) else []
             depth, names = max([settings.max_depth or 0, *asked]), job.source.layout.feature_names()
             fit = tabulating.make_fit(trunk, work.header, names, settings.cut.given, depth)
+            branches = plan_branches(trunk, fit.trunk, plan.trial)
+            fit, grouped = with_branches(job, work, fit, trunk, branches, settings)
             del trunk
-        return publish(work, fit, settings)
+        stopped = settings.max_depth is None and fit.record.findings.verdict == "too-shallow"
+        if stopped and settings.split not in HYPERPLANE_SPLITS:
+            warn(
+                f"The split {settings.split} stops at the trunk, and grows no branches. "
+                "Another `split` goes as deep as the rows bear out."
+            )
+        return publish(work, fit, settings, grouped)
 
 
-def publish(work: StartedJob, fit: Fit, settings: Settings) -> Fit:
+def with_branches(
+    job: Job, work: StartedJob, fit: Fit, trunk: Trunk, plan: BranchWork | None, settings: Settings
+) -> tuple[Fit, Grouped | None]:
+    """Return a trunk's fit with the branches that are planned, and the rows by branch."""
+    if plan is None:
+        return fit, None
+    outputs = settings.stored_outputs(TreeShape.of(fit)) if work.output else {}
+    disk = job.output_bytes + job.scratch_bytes
+    return add_branches(work.scan, fit, trunk, plan, work.output, outputs, disk_bytes=disk)
+
+
+def publish(work: StartedJob, fit: Fit, settings: Settings, grouped: Grouped | None) -> Fit:
     """Write the tables and the per-row outputs if the job has a store, and finish it."""
-    region, inputs, depth = Region(fit), fit.record.inputs, fit.errors.depth
+    region, inputs, shape = Region(fit), fit.record.inputs, TreeShape.of(fit)
     warn_if_unmet(region, settings.cut, defaults.KIND)
     if output := work.output:
         output.checkpoints.stage("tables", partial(write_fit, output, fit))
-        if outputs := settings.stored_outputs(depth):
+        if outputs := settings.stored_outputs(shape):
             holdout = holdout_rule(vars(settings), inputs[-1].layout, len(inputs) - 1)
-            dense = settings.dense_levels(depth)
+            dense = settings.dense_levels(shape.depth)
             query = Query(region, noise=settings.noise, dense=dense, holdout=holdout)
-            write_points(work.scan, output, query, outputs)
+            write_points(work.scan, output, query, outputs, grouped)
     found = {name: value for name, value in fit.record.header.items() if name not in work.header}
-    return replace(fit, record=Record(work.finish(found)), folder=output.folder if output else None)
+    fit = replace(fit, record=Record(work.finish(found)))
+    return at_home(fit, output.folder if output else None)

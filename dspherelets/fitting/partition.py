@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dspherelets import defaults
+from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting.cautions import (
@@ -13,15 +15,24 @@ from dspherelets.fitting.cautions import (
     warn_of_repeated_rows,
     warn_of_unlike_scales,
 )
+from dspherelets.fitting.in_memory import fit_blocks
+from dspherelets.fitting.node_values import nodes_of
 from dspherelets.fitting.passes import Screening
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Sizes, Trial, choose_sizes
+from dspherelets.fitting.stages import Start
 from dspherelets.fitting.stray_rows import Strays
-from dspherelets.fitting.survey import Surveyed, run_survey
+from dspherelets.fitting.survey import Surveyed, run_survey, shown_sample_size
 from dspherelets.geometry.cells.moments import Anchors, place_anchors, sketch_rank
+from dspherelets.geometry.choices.judging import judge, unfinished_leaves
 from dspherelets.geometry.density.filler import Fillers, fit_fillers
-from dspherelets.geometry.tree.growth import grow_tree
+from dspherelets.geometry.kernels.groups import group_rows
+from dspherelets.geometry.pieces.family import GroupedRows
+from dspherelets.geometry.pieces.registry import FAMILIES
+from dspherelets.geometry.rows.features import read_only
+from dspherelets.geometry.tree.growth import SplitRule, extend_tree, grow_tree
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
 from dspherelets.notices import warn
 from dspherelets.store.fits.parts import KeptRows
 from dspherelets.store.fits.record import Counts
@@ -30,7 +41,6 @@ logger = logging.getLogger(__name__)
 
 _DIMENSION_SAMPLE = 2**16
 _KEPT_FILLS_BYTES = 2**25
-_SHOWN_ROWS, _SHOWN_VALUES = 4096, 2**21
 
 
 class Overview(NamedTuple):
@@ -61,11 +71,7 @@ class Partition(NamedTuple):
     tree: Tree
     anchors: Anchors
     dimension_range: Sequence[int] | None = None  # what the estimate allows, if d was estimated
-
-
-def shown_sample_size(n_features: int) -> int:
-    """Return the most training rows that a result keeps."""
-    return min(_SHOWN_ROWS, _SHOWN_VALUES // n_features)
+    rule: SplitRule | None = None  # by which the tree can go on, if it can
 
 
 def survey_and_grow(scan: Scan, trials: Sequence[Trial]) -> tuple[Overview, list[Partition]]:
@@ -131,12 +137,40 @@ def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
             f"`levels` asks for level {settings.levels[-1]}, but the default depth for this input "
             f"is {sizes.max_depth}. Raise `max_depth`."
         )
-    sample = surveyed.rows(sizes.sample)[1]
-    tree = grow_tree(
-        sample, settings.split, sizes.max_depth, sizes.smallest, settings.random_state, scan.spread
-    )
-    anchors = place_anchors(tree, sample, sketch_rank(p, d, len(tree.leaves())), scan.spread)
-    return Partition(d, sizes._replace(sample=len(sample)), tree, anchors, allowed)
+    sample, spread, rule = surveyed.rows(sizes.sample)[1], scan.spread, None
+    sizes, seed = sizes._replace(sample=len(sample)), settings.random_state
+    tree = grow_tree(sample, settings.split, sizes.trunk_depth, sizes.smallest, seed, spread)
+    if settings.split in HYPERPLANE_SPLITS:
+        rule = SplitRule.of(settings.split, sizes.smallest, sample)
+    if rule and sizes.is_whole and sizes.max_depth > sizes.trunk_depth:
+        # The sample has every row, so the trunk can go as deep as branches would.
+        unfinished = np.ones(len(tree.parent), bool)
+        if settings.max_depth is None:
+            unfinished = _unfinished(tree, sample, surveyed.sample.weights, d, sizes, spread)
+        depth = sizes.max_depth if unfinished.any() else sizes.trunk_depth
+        sizes = sizes._replace(max_depth=depth, trunk_depth=depth)
+        tree = extend_tree(tree, sample, rule, lambda a, j, _: unfinished[a] & (j < depth), spread)[
+            0
+        ]
+    elif rule and sizes.max_depth > sizes.trunk_depth:
+        heavy, depth = sizes.heavy * len(sample) / surveyed.counts.used, sizes.max_depth
+        tree = extend_tree(tree, sample, rule, lambda _, j, n: (n > heavy) & (j < depth), spread)[0]
+    anchors = place_anchors(tree, sample, sketch_rank(p, d, len(tree.leaves())), spread)
+    return Partition(d, sizes, tree, anchors, allowed, rule)
+
+
+def _unfinished(
+    tree: Tree, X: Array, weights: Floats, d: int, sizes: Sizes, spread: Spread
+) -> Array:
+    """Fit the sample, and mark the leaves whose error is above any floor."""
+    leaf = tree.route(X)
+    if np.bincount(leaf).max() < 2 * sizes.smallest:
+        return np.zeros(len(tree.parent), bool)
+    rows = GroupedRows(X, read_only(weights), group_rows(leaf, np.zeros(len(X), np.int8)))
+    anchors = place_anchors(tree, X, sketch_rank(X.shape[1], d, len(tree.leaves())), spread)
+    nodes = nodes_of(fit_blocks(Start(tree, anchors, d), lambda: [rows], FAMILIES[:1], 1, spread))
+    found = judge(nodes, defaults.KIND, sizes.trunk_depth, sizes.min_samples_leaf)
+    return unfinished_leaves(nodes, defaults.KIND, found, sizes.smallest)
 
 
 def _estimated_dim(surveyed: Surveyed) -> tuple[int, tuple[int, int]]:

@@ -7,14 +7,17 @@ from typing import Any
 from dspherelets import checks, defaults
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.geometry.pieces.family import Family
+from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.pieces.registry import FAMILIES, families_for, kinds_of
+from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
 from dspherelets.model.cuts import Cut
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
-from dspherelets.model.row_output import Outputs
+from dspherelets.model.row_output import Outputs, TreeShape
 from dspherelets.model.surface_outputs import check_outputs, surface_kind
 
 SPLITS = ("two-means", "pca", "cube", "metis", "cover-tree")
-MAX_DEPTH = 20
+# These splits have no branches, so their whole tree is in memory.
+_DEEPEST_LANDMARKS = 20
 MAX_FEATURES = 2**16
 
 
@@ -45,11 +48,12 @@ class Settings:
 
     def __post_init__(self) -> None:
         self.manifold_dim = checks.whole_or_auto("manifold_dim", self.manifold_dim)
+        self.split = checks.choice("split", self.split, SPLITS)
         if self.max_depth is not None:
-            self.max_depth = checks.whole("max_depth", self.max_depth, 0, MAX_DEPTH)
+            deepest = MAX_DEPTH if self.split in HYPERPLANE_SPLITS else _DEEPEST_LANDMARKS
+            self.max_depth = checks.whole("max_depth", self.max_depth, 0, deepest)
         if self.min_samples_leaf is not None:
             self.min_samples_leaf = checks.whole("min_samples_leaf", self.min_samples_leaf, 1)
-        self.split = checks.choice("split", self.split, SPLITS)
         self.kinds = self._checked_kinds()
         self.holdout = checks.number("holdout", self.holdout, 0, 1)
         self.holdout_span = checks.whole("holdout_span", self.holdout_span, 1)
@@ -107,9 +111,9 @@ class Settings:
         """Return the levels whose approximation is written in full."""
         return range(depth + 1) if self.levels == "all" else self.levels or []
 
-    def stored_outputs(self, depth: int) -> Outputs:
+    def stored_outputs(self, shape: TreeShape) -> Outputs:
         """Return the per-row outputs to write."""
-        return stored_outputs(self.points, self.outputs, self.dense_levels(depth))
+        return stored_outputs(self.points, self.outputs, self.dense_levels(shape.depth), shape)
 
     def check_shape(self, n_rows: int, n_features: int, rows_are: str = "rows") -> None:
         """Refuse data of a size that cannot be fitted."""

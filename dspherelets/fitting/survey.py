@@ -23,6 +23,7 @@ from dspherelets.store.fits.record import Counts
 _LARGEST = 1e30
 _LARGEST_TO_STANDARDIZE = 1e150
 _HELD_ROWS, _HELD_VALUES = 8192, 2**21
+_SHOWN_ROWS, _SHOWN_VALUES = 4096, 2**21
 # Shares of the largest weight: what float32 rounding can leave below 0, and what stands for 0.
 _ROUNDED_WEIGHT, _NO_WEIGHT = 1e-6, 1e-12
 
@@ -78,6 +79,11 @@ class _Surveying:
 
     def merge(self, first: Survey, second: Survey) -> Survey:
         return first.merge(second, self.bound, fill=self.fill, in_place=False)
+
+
+def shown_sample_size(n_features: int) -> int:
+    """Return the most training rows that a result keeps."""
+    return min(_SHOWN_ROWS, _SHOWN_VALUES // n_features)
 
 
 def held_sample_size(n_rows: int, n_features: int) -> int:

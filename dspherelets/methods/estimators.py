@@ -10,8 +10,8 @@ from dspherelets import checks, defaults
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.extras import require
 from dspherelets.fitting.fitting import fit
-from dspherelets.fitting.settings import MAX_DEPTH
 from dspherelets.fitting.update.updating import added
+from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.methods.arguments import Examples, seed_from
 from dspherelets.model.cuts import Cut

@@ -8,9 +8,9 @@ import numpy as np
 
 from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
-from dspherelets.fitting import tabulating
-from dspherelets.fitting.trunk import Trunk
+from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.pieces.scores import ratio
+from dspherelets.store.fits.parts import Fit
 from dspherelets.store.tables import Table
 
 
@@ -21,6 +21,7 @@ class FoldResult(NamedTuple):
     recommended_level: Ints
     noise: Floats
     test_weight: Floats
+    depth: Ints
     pieces: Ints  # by level
     diameter: Floats
     frame_train_mse: Floats
@@ -37,14 +38,19 @@ def stacked(several: Sequence[FoldResult]) -> FoldResult:
     return FoldResult._make(map(np.array, zip(*several, strict=True)))
 
 
-def fold_result(trunk: Trunk, depth: int) -> FoldResult:
-    """Return what a study keeps of a fit."""
-    nodes = tabulating.nodes_of(trunk.fitted)
-    found = tabulating.findings_of(trunk, nodes, {})
-    errors = tabulating.errors_of(trunk, found, depth)
+def fold_result(fit: Fit) -> FoldResult:
+    """Return what a study keeps of a fit. Trees differ in depth, so the levels are padded."""
+    found, errors, nodes = fit.record.findings, fit.errors, fit.trunk
+    levels = np.minimum(np.arange(MAX_DEPTH + 1), errors.depth)
     noise = np.nan if found.noise is None else found.noise
-    overall = found.verdict, found.recommended_level, noise, nodes.stats.test_weight[0]
-    by_level = (getattr(errors, name) for name in FoldResult._fields[len(overall) :])
+    overall = (
+        found.verdict,
+        found.recommended_level,
+        noise,
+        nodes.stats.test_weight[0],
+        errors.depth,
+    )
+    by_level = (getattr(errors, name)[levels] for name in FoldResult._fields[len(overall) :])
     return FoldResult._make([*overall, *by_level])
 
 
@@ -57,9 +63,13 @@ def study_table(
     """Label each fold's findings, and add the cross-validated errors."""
     found, dims = stacked(folds), ("manifold_dim", "split", "fold", "level", "kind")
     shape = (len(folds), len(manifold_dims), len(splits))
+    levels = np.arange(found.depth.max() + 1)
+    by_level = {name: values for name, values in found._asdict().items() if values.ndim > 2}
+    found = found._replace(**{name: values[:, :, levels] for name, values in by_level.items()})
     columns = {
         name: np.moveaxis(values.reshape(*shape, *values.shape[2:]), 0, 2)
         for name, values in found._asdict().items()
+        if name != "depth"
     }
     columns["verdict"] = columns["verdict"].astype(object)
     table = {name: Variable(dims[: values.ndim], values) for name, values in columns.items()}
@@ -72,7 +82,7 @@ def study_table(
         np.array(manifold_dims),
         np.array(splits, dtype=object),
         np.arange(len(folds)),
-        np.arange(found.pieces.shape[-1]),
+        levels,
         np.array(kinds, dtype=object),
     ]
     return table | {dim: Variable((dim,), values) for dim, values in zip(dims, labels, strict=True)}

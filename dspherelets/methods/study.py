@@ -8,12 +8,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dspherelets import checks, defaults
-from dspherelets.engine.job import Job, RunOptions, selection_record
+from dspherelets.engine.grouping import scratch_bytes
+from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting import sizing
+from dspherelets.fitting.branches.running import add_branches, plan_branches
 from dspherelets.fitting.settings import SPLITS, Settings
 from dspherelets.fitting.sizing import Trial
+from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.trunk import fit_trunks, passes_for
 from dspherelets.geometry.pieces.registry import kinds_of
 from dspherelets.keywords import split_keywords
@@ -46,7 +49,8 @@ def study(
 ) -> "xarray.Dataset":
     """Cross-validate a fit for every pair of dimension and split.
 
-    Each fold takes at most four passes over the input, however many pairs there are.
+    Each fold takes at most four passes over the input, however many pairs there are, and one
+    more for each pair whose tree has branches.
 
     Parameters
     ----------
@@ -145,7 +149,9 @@ def plan_study(
     shared = {name: value for name, value in asdict(design.shared).items() if name not in _FIT_ONLY}
     record = shared | compared | selection_record(source, selection)
     passes = passes_for(trials[0]) * design.folds
-    return Job("study", source, store, record, sizing.fit_demand(trials), options, passes)
+    scratch = scratch_bytes(source, {}) * any(trial.sizes.may_branch for trial in trials)
+    demand = sizing.fit_demand(trials)
+    return Job("study", source, store, record, demand, options, passes, scratch_bytes=scratch)
 
 
 def run_study(job: Job, design: Design) -> tuple[Header, Table]:
@@ -157,7 +163,7 @@ def run_study(job: Job, design: Design) -> tuple[Header, Table]:
         stage, folds = work.scan.checkpoints.stage, []
         for fold in range(design.folds):
             with not_repeating(work.warnings):
-                folds.append(stage(f"fold-{fold}", partial(_run_fold, work.scan, design, fold)))
+                folds.append(stage(f"fold-{fold}", partial(_run_fold, job, work, design, fold)))
         table = study_table(
             folds, design.manifold_dim, design.split, kinds_of(design.shared.families)
         )
@@ -166,12 +172,23 @@ def run_study(job: Job, design: Design) -> tuple[Header, Table]:
         return work.finish({}), table
 
 
-def _run_fold(scan: Scan, design: Design, fold: int) -> FoldResult:
+def _run_fold(job: Job, work: StartedJob, design: Design, fold: int) -> FoldResult:
     logger.info("Fold %d of %d", fold + 1, design.folds)
-    # Every fold's passes have the same names, so each fold has its own checkpoints.
+    scan, results = _with_own_checkpoints(work.scan, f"fold-{fold}"), []
+    trials, names = design.trials(fold, scan.source), scan.source.layout.feature_names()
+    depth = design.shared.max_depth or max(trial.sizes.trunk_depth for trial in trials)
+    for k, (trial, trunk) in enumerate(zip(trials, fit_trunks(scan, trials), strict=True)):
+        fit = make_fit(trunk, work.header, names, {}, depth)
+        if branches := plan_branches(trunk, fit.trunk, trial):
+            own, disk = _with_own_checkpoints(scan, f"trial-{k}"), job.scratch_bytes
+            fit, grouped = add_branches(own, fit, trunk, branches, keep=False, disk_bytes=disk)
+            grouped.spill.remove()
+        results.append(fold_result(fit))
+    return stacked(results)
+
+
+def _with_own_checkpoints(scan: Scan, name: str) -> Scan:
+    """The stages of every fold and trial have the same names."""
     outer, scan = scan.checkpoints, copy(scan)
-    scan.checkpoints = Checkpoints(outer.claim, f"{outer.prefix}/fold-{fold}")
-    trials = design.trials(fold, scan.source)
-    depth = max(trial.sizes.max_depth for trial in trials)
-    # Trees differ in depth, so each table is carried on to the greatest that any can have.
-    return stacked([fold_result(trunk, depth) for trunk in fit_trunks(scan, trials)])
+    scan.checkpoints = Checkpoints(outer.claim, f"{outer.prefix}/{name}")
+    return scan

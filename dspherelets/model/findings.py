@@ -33,11 +33,14 @@ def advice(record: Record) -> str:
             f"{record.release}, which stops too early on real data. "
             'Fit again, or cut with `pieces="auto"`.'
         )
+    leaves = max(record.counts.training / found.min_samples_leaf, 1)
     return explain(
         found.verdict,
         level=found.recommended_level,
         noise=found.noise,
         max_depth=found.max_depth,
+        # Splits are uneven, so the last ones come a few levels after the typical leaf.
+        full_depth=max(round(math.log2(leaves)) + 2, found.max_depth + 1),
         manifold_dim=found.manifold_dim,
         n_features=found.n_features,
         large_leaves=found.min_samples_leaf > 4 * (found.manifold_dim + 2),

@@ -17,12 +17,14 @@ from dspherelets.geometry.pieces import rates
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location, Options
 from dspherelets.model import findings, outputs, surface_outputs
-from dspherelets.model.cuts import Cut, nodes_of, warn_if_unmet
+from dspherelets.model.all_nodes import all_nodes
+from dspherelets.model.answering import maker_for, regions_holding
+from dspherelets.model.cuts import Cut, covering_numbers, warn_if_unmet, whole_cut
 from dspherelets.model.like_input import map_labelled, map_like_input, open_like, stacked
 from dspherelets.model.matching import FIT_ONLY, selection_for
 from dspherelets.model.rebuilding import rebuild
 from dspherelets.model.region import Region, checked_kind
-from dspherelets.model.row_output import OutputMaker, Outputs, Query
+from dspherelets.model.row_output import Outputs, Query
 from dspherelets.sources import Selection
 from dspherelets.store.fits import storage
 from dspherelets.store.fits.parts import Fit
@@ -174,12 +176,21 @@ class Model:
     def nodes(self) -> "xarray.Dataset":
         """The tree, the pieces and their errors, by `node`.
 
+        Where the tree has branches, the values are lazy.
+
         Examples
         --------
         >>> ring.nodes.radius.sel(node=0, kind="best").round(2).item()
         1.0
         """
-        return as_dataset(storage.table_of(self._fit, "nodes"))
+        table = storage.table_of(self._fit, "nodes")
+        if self._fit.branches is None:
+            return as_dataset(table)
+        import pandas as pd
+
+        grafter = self._trunk.grafter
+        numbers = pd.RangeIndex(grafter.first[-1])  # It takes no memory.
+        return as_dataset(all_nodes(table, grafter)).assign_coords(node=numbers)
 
     @cached_property
     def curve(self) -> "xarray.Dataset":
@@ -233,7 +244,7 @@ class Model:
         array([3, 4, 5, 6])
         """
         query = self._query(keywords, without=(*_OF_ROWS, "search"))
-        return nodes_of(self._trunk, query.cut, query.kind)
+        return whole_cut(self._trunk, query.cut, query.kind)[0]
 
     def project(self, X: Any, **keywords: Any) -> Any:
         """Return each row's nearest point on the piece of its cell.
@@ -417,14 +428,16 @@ class Model:
         kind = self._query(keywords, without=(*_OF_ROWS, "search")).kind
         nodes, t = np.asarray(node), np.asarray(t, dtype=np.float64)
         d, count = self.manifold_dim, len(self._fit.trunk.tree.parent)
+        count += self._fit.branches.starts[-1] if self._fit.branches else 0
         if t.shape != (*nodes.shape, d):
             raise InputError(f"t has the shape {t.shape}, but must have {(*nodes.shape, d)}.")
         if nodes.size and (
             nodes.dtype.kind not in "iu" or nodes.min() < -1 or nodes.max() >= count
         ):
             raise InputError(f"node must hold whole numbers from -1 to {count - 1:,}.")
-        pieces = self._trunk.pieces_of(kind)
-        rows = pieces.decode(t.reshape(-1, d), nodes.astype(np.int64).ravel())
+        t, rows = t.reshape(-1, d), np.empty((nodes.size, len(self._fit.features.scale)))
+        for region, at, own in regions_holding(self._trunk, nodes.astype(np.int64).ravel()):
+            rows[at] = region.pieces_of(kind).decode(t[at], own)
         return self._fit.features.restore(rows).reshape(*nodes.shape, len(self._fit.features.used))
 
     def details(self, X: Any, **keywords: Any) -> Any:
@@ -441,9 +454,8 @@ class Model:
         >>> details.shape, np.allclose(details.sum(axis=0), ring.project([[3.0, 4.0]], level=2))
         ((3, 1, 2), True)
         """
-        query, tree = self._query(keywords), self._fit.trunk.tree
-        deepest = tree.level[nodes_of(self._trunk, query.cut, query.kind)].max()
-        last = max(deepest, query.cut.level or 0)
+        query = self._query(keywords)
+        last = query.cut.level or whole_cut(self._trunk, query.cut, query.kind)[1]
         levels = {str(level): outputs.detail_of(level) for level in range(last + 1)}
         return stacked(self._made(X, levels, query, keywords), "level")
 
@@ -523,8 +535,7 @@ class Model:
         >>> ring.covering_numbers([0.5, 0.001])
         array([ 1., inf])
         """
-        largest = self._fit.trunk.by_kind("max_error", checked_kind(self._fit, kind))
-        return rates.covering_numbers(self._fit.trunk.tree.parent, largest, epsilons)
+        return covering_numbers(self._trunk, np.asarray(epsilons, float), kind)
 
     def save(
         self, store: Location, *, overwrite: bool = False, storage_options: Options = None
@@ -576,7 +587,7 @@ class Model:
         record = self._fit.record
         layout, selection = record.inputs[0].layout, selection_for(record, given)
         source = open_like(layout, X, selection, how.storage_options)
-        maker = OutputMaker(query, chosen, np.float64)
+        maker = maker_for(query, chosen, np.float64)
         return mapped(X, source, maker, maker.columns)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,16 +12,16 @@ from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.model import density_outputs, surface_outputs
 from dspherelets.model.projector import PlacedRows
-from dspherelets.model.row_output import FEATURES, Outputs, RowOutput
+from dspherelets.model.row_output import FEATURES, Needs, Outputs, RowOutput, TreeShape
 from dspherelets.store.points import LEVEL_DIM
 
 
 def _leaf(block: PlacedRows, _: None) -> Array:
-    return block.leaf
+    return block.projector.numbers(block.leaf)
 
 
 def _node(block: PlacedRows, _: None) -> Array:
-    return block.node
+    return block.projector.numbers(block.node)
 
 
 def _approximation(block: PlacedRows, _: None) -> Array:
@@ -30,6 +30,10 @@ def _approximation(block: PlacedRows, _: None) -> Array:
 
 def _residual(block: PlacedRows, _: None) -> Array:
     return block.nearest[1]
+
+
+def _offset(block: PlacedRows, _: None) -> Array:
+    return block.X - block.projector.features.prepare(block.nearest[0])
 
 
 def _coordinates_by_level(block: PlacedRows, part: tuple[NodePieces, int]) -> Array:
@@ -64,30 +68,39 @@ def _held_out(block: PlacedRows, holdout: Holdout | None) -> Array:
 
 #: Always part of `points`.
 USUAL: Outputs = {
-    "leaf": RowOutput("leaf of the tree", _leaf, dtype=np.int32),
-    "node": RowOutput("node of the cut", _node, dtype=np.int32),
-    "approximation": RowOutput("", _approximation, FEATURES),
-    "residual": RowOutput("distance from the approximation", _residual),
-    "coordinates": RowOutput(
-        "place on the best piece",
-        _coordinates_by_level,
-        f"{LEVEL_DIM} manifold_axis",
-        np.float32,
-        lambda query: (query.region.pieces_of(defaults.KIND), query.region.fit.errors.depth),
-    ),
+    "leaf": RowOutput("leaf of the tree", _leaf, dtype=np.int32, needs=Needs.PATH),
+    "node": RowOutput("node of the cut", _node, dtype=np.int32, needs=Needs.CUT),
+    "approximation": RowOutput("", _approximation, FEATURES, needs=Needs.CUT),
+    "residual": RowOutput("distance from the approximation", _residual, needs=Needs.CUT),
 }
+#: Either gives the approximation at every level, and `points` has the smaller.
+_OFFSET = RowOutput(
+    "from the approximation to the row", _offset, "fitted_feature", np.float32, needs=Needs.CUT
+)
+_COORDINATES = RowOutput(
+    "place on the best piece",
+    _coordinates_by_level,
+    f"{LEVEL_DIM} manifold_axis",
+    np.float32,
+    lambda query: (query.region.pieces_of(defaults.KIND), query.region.fit.errors.depth),
+    Needs.PATH,
+)
 #: In their place with points="compact".
 COMPACT: Outputs = {
     "node": USUAL["node"],
     "residual": USUAL["residual"]._replace(dtype=np.float32),
     "coordinates": RowOutput(
-        "place on the node's piece", _coordinates, "manifold_axis", np.float32
+        "place on the node's piece", _coordinates, "manifold_axis", np.float32, needs=Needs.CUT
     ),
 }
 #: Added by the keyword `levels`.
 DENSE: Outputs = {
     "approximations": RowOutput(
-        "", _approximations, f"{LEVEL_DIM} {FEATURES}", part=lambda query: query.dense
+        "",
+        _approximations,
+        f"{LEVEL_DIM} {FEATURES}",
+        part=lambda query: query.dense,
+        needs=Needs.PATH,
     )
 }
 #: Added by name, with the keyword `outputs`.
@@ -95,8 +108,14 @@ OPTIONAL: Outputs = {
     **density_outputs.OUTPUTS,
     **surface_outputs.OUTPUTS,
     "held_out": RowOutput(
-        "whether the row was kept out of the fit", _held_out, "", bool, lambda query: query.holdout
+        "whether the row was kept out of the fit",
+        _held_out,
+        "",
+        bool,
+        lambda query: query.holdout,
+        Needs.CUT,
     ),
+    "coordinates": _COORDINATES,
 }
 #: The same as `node`, as NumPy's own integers.
 WIDE_NODE = USUAL["node"]._replace(dtype=np.int64)
@@ -104,7 +123,7 @@ WIDE_NODE = USUAL["node"]._replace(dtype=np.int64)
 
 def detail_of(level: int) -> RowOutput:
     """Return the output that one level adds to the projection."""
-    return RowOutput("", _detail, FEATURES, part=lambda _: level)
+    return RowOutput("", _detail, FEATURES, part=lambda _: level, needs=Needs.CUT)
 
 
 def checked_outputs(names: Any) -> list[str] | None:
@@ -121,8 +140,14 @@ def checked_noise(noise: Any, names: Sequence[str] | None) -> float | None:
 
 
 def stored_outputs(
-    points: bool | str, extra: Sequence[str] | None, dense: Sequence[int]
+    points: bool | str, extra: Sequence[str] | None, dense: Sequence[int], shape: TreeShape
 ) -> Outputs:
     """Return the contents of the group `points`."""
-    usual = COMPACT if points == "compact" else USUAL if points else {}
-    return {**usual, **(DENSE if dense else {}), **{name: OPTIONAL[name] for name in extra or ()}}
+    asked, (d, p, depth) = {name: OPTIONAL[name] for name in extra or ()}, shape
+    if points == "compact" and "coordinates" in asked:
+        raise SettingError('`points="compact"` has coordinates of its own. Leave out that output.')
+    usual = dict(COMPACT if points == "compact" else USUAL if points else {})
+    if points is True:
+        by_offset = p < d * (depth + 1) and "coordinates" not in asked
+        usual |= {"offset": _OFFSET} if by_offset else {"coordinates": _COORDINATES}
+    return {**usual, **(DENSE if dense else {}), **asked}

@@ -4,18 +4,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dspherelets import defaults
+from dspherelets.engine.grouping import scratch_bytes
 from dspherelets.engine.job import Job, RunOptions, selection_record
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.locations.paths import Location, public_name
+from dspherelets.model.answering import branch_demand
 from dspherelets.model.cuts import Cut
 from dspherelets.model.holdouts import holdout_rule
 from dspherelets.model.matching import open_for_job, selection_for
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.model.recognising import has_rows_of, signatures_of
 from dspherelets.model.region import Region
-from dspherelets.model.row_output import OutputMaker, Outputs, Query
+from dspherelets.model.row_output import OutputMaker, Outputs, Query, TreeShape
 from dspherelets.model.writing import write_points
 from dspherelets.notices import warn
 from dspherelets.sources import Selection, Source
@@ -63,7 +65,7 @@ def plan_projection(
     fit = read_fit(Folder(model_store, options.result_options))
     selection = selection_for(fit.record, selection)
     source = open_for_job(fit.record, data, selection, options.storage_options)
-    outputs = stored_outputs(settings.points, settings.outputs, ())
+    outputs = stored_outputs(settings.points, settings.outputs, (), TreeShape.of(fit))
     holdout = _own_holdout(fit, source) if "held_out" in outputs else None
     query = Query(Region(fit), cut, settings.kind, settings.search, settings.noise, holdout=holdout)
     columns = OutputMaker(query, outputs, source.dtype).columns
@@ -71,6 +73,7 @@ def plan_projection(
         row=16 * source.layout.n_features,
         output_row=output_row_bytes(source.layout, columns),
         model=2 * fit.trunk.frames.basis.nbytes,
+        branch=branch_demand(fit),
     )
     name = public_name(model_store)
     record = {
@@ -81,7 +84,16 @@ def plan_projection(
         **selection_record(source, selection),
     }
     job = Job(
-        "project", source, store, record, demand, options, ["write"], columns, also_reads=name
+        "project",
+        source,
+        store,
+        record,
+        demand,
+        options,
+        ["write"],
+        columns,
+        scratch_bytes=scratch_bytes(source, columns) if fit.branches else 0,
+        also_reads=name,
     )
     return Projection(job, query, outputs)
 

@@ -25,10 +25,15 @@ class Projector(NamedTuple):
     cover: Ints  # (nodes,)
     searches: bool = False  # whether a row may take a neighbouring cell's piece
     filler: Mixture | Rescaled | None = None  # gives a place to rows with gaps
+    number: Ints | None = None  # each node's in the whole tree, if that is more than `tree`
 
     def nodes(self, leaf: Ints) -> Ints:
         """Return each leaf's node in the cut, and -1 for -1."""
         return np.append(self.cover, -1)[leaf]
+
+    def numbers(self, node: Ints) -> Ints:
+        """Return the nodes' numbers in the whole tree, and -1 for -1."""
+        return node if self.number is None else np.append(self.number, -1)[node]
 
     def ancestors(self, node: Ints, level: int) -> Ints:
         """Return each node's ancestor at a level: itself if it lies no deeper, and -1 for -1."""
@@ -69,7 +74,7 @@ class PlacedRows:
     @cached_property
     def node(self) -> Ints:
         """The node in the cut whose piece stands for each row."""
-        _, tree, pieces, cover, searches, _ = self.projector
+        _, tree, pieces, cover, searches, *_ = self.projector
         node = self.projector.nodes(self.leaf)
         if searches:
             least = self._project(node, np.float64)[1]

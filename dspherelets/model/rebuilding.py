@@ -1,17 +1,22 @@
-"""The approximation of the fitted rows, from their stored coordinates and without the input."""
+"""The approximation of the fitted rows, from their stored outputs and without the input."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from dspherelets.arrays import Box, Floats
+from dspherelets.arrays import Array, Box, Floats, Ints
 from dspherelets.engine.blocks import Grid
 from dspherelets.engine.per_row import lazy_boxes
 from dspherelets.exceptions import SettingError, StoreError
-from dspherelets.model.cuts import Cut, nodes_of
+from dspherelets.geometry.rows.features import read_only
+from dspherelets.model.answering import regions_holding
+from dspherelets.model.cuts import Cut, nodes_of, whole_cut
 from dspherelets.model.projector import Projector
 from dspherelets.model.row_output import Query
+from dspherelets.sources import Layout
 from dspherelets.store.folder import Folder
 from dspherelets.store.points import GROUP, Column, PointReader, name_in
 from dspherelets.store.tables import open_dataset
@@ -19,23 +24,45 @@ from dspherelets.store.tables import open_dataset
 
 @dataclass(frozen=True)
 class _Rebuilder:
-    projector: Projector
+    query: Query
     read: PointReader
-    compact: bool
+    layout: Layout
+    index: str  # the stored output that names each row's node: its leaf, or its node in the cut
 
     def __call__(self, box: Box) -> Floats:
-        features, tree, pieces, *_ = self.projector
-        if self.compact:
-            node, t = self.read("node", box)[:, 0].astype(np.int64), self.read("coordinates", box)
-        else:
-            node = self.projector.nodes(self.read("leaf", box)[:, 0])
-            t = np.zeros((len(node), pieces.frames.basis.shape[1] - 1))
-            for level in np.unique(tree.level[node[node >= 0]]):
-                here = tree.level[node] == level
-                t[here] = self.read("coordinates", box, int(level))[here]
-        if np.isnan(t[node >= 0]).any():
+        trunk = self.query.region
+        number = self.read(self.index, box)[:, 0].astype(np.int64)
+        rows = np.empty((len(number), len(trunk.fit.features.scale)))
+        stored = cache(partial(self._stored, box))
+        for region, at, node in regions_holding(trunk, number):
+            projector = replace(self.query, region=region).projector()
+            if self.index == "leaf":
+                node = projector.nodes(node)
+            rows[at] = self._on_pieces(projector, node, at, stored)
+        if np.isnan(rows[number >= 0]).any():
             raise StoreError("The store is damaged: some of its coordinates are missing.")
-        return features.restore(pieces.decode(t, node))
+        return trunk.fit.features.restore(rows)
+
+    def _on_pieces(
+        self, projector: Projector, node: Ints, at: Ints, stored: Callable[..., Array]
+    ) -> Floats:
+        pieces, level = projector.pieces, projector.tree.level[node]
+        if self.query.region.fit.record.has_output("offset"):
+            return pieces.project(read_only(stored("offset")[at]), node)[0]
+        if self.index == "node":
+            return pieces.decode(stored("coordinates")[at], node)
+        t = np.zeros((len(node), pieces.frames.basis.shape[1] - 1))
+        for j in np.unique(level[node >= 0]).tolist():
+            t[level == j] = stored("coordinates", j)[at[level == j]]
+        return pieces.decode(t, node)
+
+    def _stored(self, box: Box, name: str, *level: int) -> Array:
+        """Return a box's coordinates, or the rows that its offsets lead to."""
+        values = self.read(name, box, *level)
+        if name != "offset":
+            return values
+        nearest = self.read.features("approximation", box, self.layout).astype(float)
+        return self.query.region.fit.features.prepare(nearest) + values
 
 
 def rebuild(query: Query, folder: Folder) -> Any:
@@ -43,17 +70,19 @@ def rebuild(query: Query, folder: Folder) -> Any:
     record = query.region.fit.record
     layout = record.inputs[-1].layout
     compact = record.settings["points"] == "compact"
-    asked, stored = (nodes_of(query.region, cut, query.kind) for cut in (query.cut, Cut()))
-    if compact and not np.array_equal(asked, stored):
+    cuts = (whole_cut(query.region, cut, query.kind)[0] for cut in (query.cut, Cut()))
+    if compact and query.cut.given and not np.array_equal(next(cuts), next(cuts)):
         raise SettingError(
             'With `points="compact"` only the default cut is stored. Leave the cut out, '
             "or call project on the data."
         )
     assert record.job is not None
     index = "node" if compact else "leaf"
-    read = PointReader(folder, record.job, index, "coordinates")
+    nodes_of(query.region, query.cut, query.kind)  # A wrong cut is refused now, and not lazily.
+    names = ("approximation", "offset") if record.has_output("offset") else ("coordinates",)
+    read = PointReader(folder, record.job, index, *names)
     grid = Grid(layout.sample_shape, read.chunk_shape(index))
-    rebuilder = _Rebuilder(query.projector(), read, compact)
+    rebuilder = _Rebuilder(query, read, layout, index)
     column = Column(np.float64, features=True)
     values = lazy_boxes(layout, grid, rebuilder, column, {folder.name})
     points = open_dataset(folder, GROUP)

@@ -1,22 +1,51 @@
 """The nodes that are in memory to answer for some rows, and what is worked out from them."""
 
-from functools import cached_property
+from functools import cached_property, partial
+
+import numpy as np
 
 from dspherelets import checks
+from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import SettingError, StoreError
 from dspherelets.geometry.density.distribution import Density
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
-from dspherelets.store.fits.parts import Fit
+from dspherelets.model.caching import Recent
+from dspherelets.model.grafting import Grafter
+from dspherelets.store.fits.parts import Branch, Fit
+
+_KEPT_REGIONS = 4
+# With fewer held-out rows than these, a branch cannot choose or calibrate a distribution.
+_FEWEST_HELD_OUT = 200
 
 
 class Region:
-    """A fit's nodes, with the rows that it keeps of them."""
+    """A fit's trunk, with the rows that it keeps. Without branches that is the whole tree."""
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, self.nodes, self.sample = fit, fit.trunk, fit.sample.observed
+        self.fit, self.nodes, self.trunk = fit, fit.trunk, self
+        #: Each node's number in the whole tree.
+        self.number = np.arange(len(fit.trunk.tree.parent))
+        #: Gives the region of a branch, and is told whether its neighbours are wanted too.
+        self.branch = Recent(partial(BranchRegion, self), _KEPT_REGIONS)
+
+    @property
+    def sample(self) -> Array:
+        """Uniformly drawn training rows of those that the region answers for."""
+        return self.fit.sample.observed
+
+    @cached_property
+    def grafter(self) -> Grafter:
+        """What joins the trunk with the branches, of which there must be some."""
+        assert self.fit.branches is not None
+        return Grafter(self.fit, self.fit.branches)
+
+    def places_of(self, number: Ints) -> Ints:
+        """Return the places among `nodes` of some of its nodes' numbers, and -1 for -1."""
+        order = np.argsort(self.number, kind="stable")
+        return np.where(number < 0, -1, order[np.searchsorted(self.number, number, sorter=order)])
 
     def pieces_of(self, kind: str) -> NodePieces:
         """Return each node's piece of one kind."""
@@ -40,7 +69,42 @@ class Region:
         """What fills a row's gaps before it is placed, if the fit filled gaps."""
         if self.fit.record.settings["missing"] != "fill":
             return None
-        return self.fit.fillers.likeliest if self.fit.fillers else self.density.mixture
+        return self.fit.fillers.likeliest if self.fit.fillers else self.trunk.density.mixture
+
+
+class BranchRegion(Region):
+    """One branch and the way to it. If it is `wide`, it has the cells around it too."""
+
+    def __init__(self, trunk: Region, branch: int, wide: bool) -> None:
+        grafter = trunk.grafter
+        self.fit, self.trunk, self._branch = trunk.fit, trunk, branch
+        self._grafted = grafter.with_neighbors(branch) if wide else grafter.alone(branch)
+        self.nodes, self.number = self._grafted.nodes(trunk.nodes.kinds), self._grafted.number
+
+    @property
+    def own(self) -> Array:
+        """Which nodes are the branch's own, below the trunk."""
+        return self.trunk.grafter.holding(self.number) == self._branch
+
+    @cached_property
+    def _kept(self) -> Branch:
+        return self.trunk.grafter.branches.pages[self._branch]
+
+    @property
+    def sample(self) -> Array:
+        """Uniformly drawn training rows of the branch."""
+        return self._kept.sample.observed
+
+    @cached_property
+    def density(self) -> Density:
+        """The distribution of the branch's rows. The region must be wide."""
+        fit, nodes, held_out = self.fit, self.nodes, self._kept.held_out.observed
+        assert fit.moments is not None and fit.held_out is not None
+        if len(held_out) < min(_FEWEST_HELD_OUT, len(fit.held_out.observed)):
+            return self.trunk.density
+        moments = self._grafted.moments(sketched=bool(fit.moments.factor.size))
+        rows, noise = (held_out, self.sample), fit.record.findings.noise
+        return Density(nodes.tree, moments, nodes.manifold_dim, *rows, fit.fillers, noise)
 
 
 def checked_kind(fit: Fit, kind: str) -> str:

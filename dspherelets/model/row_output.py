@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dspherelets import checks, defaults
 from dspherelets.engine.blocks import Rows
@@ -11,9 +14,32 @@ from dspherelets.geometry.tree.cuts import covering
 from dspherelets.model.cuts import Cut, nodes_of
 from dspherelets.model.projector import PlacedRows, Projector
 from dspherelets.model.region import Region
+from dspherelets.store.fits.parts import Fit
 from dspherelets.store.points import LEVEL_DIM, Column
 
 FEATURES = "features"  # Stands for the input's own feature dimensions.
+
+
+class TreeShape(NamedTuple):
+    """The sizes of a model that decide the form of its outputs."""
+
+    manifold_dim: int
+    n_features: int  # that are fitted
+    depth: int
+
+    @classmethod
+    def of(cls, fit: Fit) -> "TreeShape":
+        """Return the sizes of a fit."""
+        return cls(fit.trunk.manifold_dim, len(fit.features.scale), fit.errors.depth)
+
+
+class Needs(IntEnum):
+    """How much of a tree with branches an output needs. Each includes those before it."""
+
+    CUT = 0  # a row's own path, down to the cut
+    PATH = 1  # that path, down to its leaf
+    NEIGHBORS = 2  # the cells around it
+    ROWS_WITH_GAPS = 3  # those of a row with gaps too, even if the fit left such rows out
 
 
 @dataclass
@@ -35,7 +61,9 @@ class Query:
         cover = covering(tree.parent, tree.level, nodes_of(region, self.cut, self.kind))
         searches = checks.choice("search", self.search, ("routed", "nearest")) == "nearest"
         pieces = region.pieces_of(self.kind)
-        return Projector(region.fit.features, tree, pieces, cover, searches, region.filler)
+        return Projector(
+            region.fit.features, tree, pieces, cover, searches, region.filler, region.number
+        )
 
 
 class RowOutput(NamedTuple):
@@ -46,10 +74,12 @@ class RowOutput(NamedTuple):
     dims: str = ""  # beside the samples'
     dtype: Any = None  # by default the float type that is asked for
     part: Callable[[Query], Any] = lambda _: None
+    needs: Needs = Needs.ROWS_WITH_GAPS
 
-    def column(self, dtype: Any, manifold_dim: int, depth: int, dense: Sequence[int]) -> Column:
-        """Return the output's form for a model of this dimension and depth."""
-        dims, sizes = self.dims.split(), {"manifold_axis": manifold_dim, "axis": manifold_dim + 1}
+    def column(self, dtype: Any, shape: TreeShape, dense: Sequence[int]) -> Column:
+        """Return the output's form for a model of these sizes."""
+        (d, p, depth), dims = shape, self.dims.split()
+        sizes = {"manifold_axis": d, "axis": d + 1, "fitted_feature": p}
         attrs: dict[str, Any] = {"long_name": self.meaning} if self.meaning else {}
         if dims == [LEVEL_DIM, FEATURES]:
             attrs["stored_levels"] = list(dense)
@@ -68,9 +98,11 @@ class OutputMaker:
         fit, self._dtype, self._projector = query.region.fit, dtype, query.projector()
         self._makers = {name: (one.make, one.part(query)) for name, one in outputs.items()}
         self.columns = {
-            name: one.column(dtype, fit.trunk.manifold_dim, fit.errors.depth, query.dense)
-            for name, one in outputs.items()
+            name: one.column(dtype, TreeShape.of(fit), query.dense) for name, one in outputs.items()
         }
+        if fit.branches and fit.branches.starts[-1] + len(fit.trunk.tree.parent) >= 2**31:
+            narrow = {n: c for n, c in self.columns.items() if c.dtype == np.int32}
+            self.columns |= {n: c._replace(dtype=np.int64) for n, c in narrow.items()}
 
     def place(self, rows: Rows) -> PlacedRows:
         """Return a block as the outputs see it."""

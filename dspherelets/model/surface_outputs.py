@@ -12,7 +12,7 @@ from dspherelets.exceptions import SettingError
 from dspherelets.geometry.surfaces.quantities import QUANTITIES, lacking
 from dspherelets.model.cuts import nodes_of
 from dspherelets.model.projector import PlacedRows
-from dspherelets.model.row_output import FEATURES, Outputs, Query, RowOutput
+from dspherelets.model.row_output import FEATURES, Needs, Outputs, Query, RowOutput
 from dspherelets.notices import warn
 
 _CURVED = "quadratic"
@@ -79,6 +79,7 @@ def _output(name: str, kind: str | None = None, axis: int | None = None) -> RowO
         partial(_measured, name, axis),
         FEATURES if "feature" in dims else " ".join(dims),
         part=partial(_request, name, kind),
+        needs=Needs.NEIGHBORS,
     )
 
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dspherelets.arrays import Ints
 from dspherelets.engine.blocks import Rows
+from dspherelets.engine.grouping import Grouped, group_by_branch, write_grouped
 from dspherelets.engine.per_row import write_rows
 from dspherelets.engine.scan import Scan
+from dspherelets.model.answering import BranchingMaker, maker_for
 from dspherelets.model.row_output import OutputMaker, Outputs, Query
 from dspherelets.notices import warn
 from dspherelets.store.output import Output
@@ -28,11 +31,26 @@ class _CountingMisses:
         return self.maker.make(block), np.array([np.sum(block.leaf < 0), far])
 
 
-def write_points(scan: Scan, output: Output, query: Query, outputs: Outputs) -> int:
-    """Write the group `points`, and return how many rows could not be placed."""
-    maker = OutputMaker(query, outputs, scan.source.dtype)
-    bound = query.cut.or_default(query.region.fit.record.findings, query.kind).max_error
-    unplaced, far = write_rows(scan, output, _CountingMisses(maker, bound), maker.columns)
+def _counting(maker: BranchingMaker, bound: float | None, branch: int) -> _CountingMisses:
+    return _CountingMisses(maker.of_branch(branch), bound)
+
+
+def write_points(
+    scan: Scan, output: Output, query: Query, outputs: Outputs, grouped: Grouped | None = None
+) -> int:
+    """Write the group `points`, and return how many rows could not be placed.
+
+    Rows in any order would have each block read every branch, so they are `grouped` by branch.
+    """
+    fit, maker = query.region.fit, maker_for(query, outputs, scan.source.dtype)
+    bound = query.cut.or_default(fit.record.findings, query.kind).max_error
+    if isinstance(maker, BranchingMaker):
+        due = fit.trunk.stats.rows[query.region.grafter.branches.roots]
+        grouped = grouped or group_by_branch(scan, maker.locate, due)
+        counts = write_grouped(grouped, output, partial(_counting, maker, bound), maker.columns)
+    else:
+        counts = write_rows(scan, output, _CountingMisses(maker, bound), maker.columns)
+    unplaced, far = counts
     if far:
         total = scan.source.layout.n_rows
         warn(

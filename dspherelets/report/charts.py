@@ -7,12 +7,16 @@ import numpy as np
 
 from dspherelets import checks, defaults
 from dspherelets.arrays import Floats
-from dspherelets.geometry.rows.features import complete_rows, read_only
+from dspherelets.engine.blocks import Rows
+from dspherelets.geometry.pieces.levels import sum_by_level
+from dspherelets.model.answering import maker_for
 from dspherelets.model.findings import baseline
 from dspherelets.model.model import Model, trunk_of
+from dspherelets.model.outputs import USUAL
 from dspherelets.model.row_output import Query
 from dspherelets.report import style
 from dspherelets.report.findings import measured_error, units
+from dspherelets.store.fits.parts import Fit
 
 if TYPE_CHECKING:
     import xarray
@@ -25,6 +29,7 @@ _ABSCISSAS = {
     "diameter": "cell diameter α",
 }
 _MOST_NAMED = 24
+_PROJECTION = {"approximation": USUAL["approximation"]}
 _GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 1}
 
 
@@ -164,9 +169,7 @@ def plot_spectra(model: Model, ax: "Axes | None" = None) -> "Axes":
     3
     """
     ax, d, levels = style.axes(ax), model.manifold_dim, model.errors.level.values
-    spectrum, weight = model.nodes.spectrum.values, model.nodes.weight.values
-    cuts = (model.cut(level=level) for level in levels)
-    means = np.array([np.average(spectrum[cut], axis=0, weights=weight[cut]) for cut in cuts])
+    means = _mean_spectra(trunk_of(model).fit)[levels]
     groups = {
         "along the pieces": (range(d), "#0072B2"),
         "across the pieces": (range(d, d + 1), "#D55E00"),
@@ -180,6 +183,15 @@ def plot_spectra(model: Model, ax: "Axes | None" = None) -> "Axes":
     ax.set_yscale(_scale(means))
     style.whole_ticks(ax.xaxis)
     return style.finish_chart(ax, "level", f"eigenvalues of the cells{units(model)}")
+
+
+def _mean_spectra(fit: Fit) -> Floats:
+    tree, stats = fit.trunk.tree, fit.trunk.stats
+    ends, below = tree.children()[1] == 0, np.zeros(())
+    if fit.branches:
+        ends[fit.branches.forks.node], below = False, fit.branches.totals.levels.spectrum
+    own = sum_by_level(stats.spectrum * stats.weight[:, None], tree.level, np.ones_like(ends), ends)
+    return (own + below) / stats.weight[0]
 
 
 def plot_features(model: Model, ax: "Axes | None" = None) -> "Axes":
@@ -228,11 +240,9 @@ def _by_feature(model: Model) -> tuple[str, Floats, Floats]:
     held_out = () if trunk.fit.held_out is None else trunk.fit.held_out.observed
     which = "held-out" if len(held_out) else "training"
     observed = np.asarray(held_out if len(held_out) else model.sample.observed, float)
-    projector = Query(trunk).projector()
-    filler = projector.filler
-    X = read_only(filler.fill(observed, plausibly=True) if filler else observed)
-    node = projector.nodes(np.where(complete_rows(X), projector.tree.route(X), -1))
-    gap = np.ma.masked_invalid(observed - projector.pieces.project(X, node)[0])
+    features, maker = trunk.fit.features, maker_for(Query(trunk), _PROJECTION, np.float64)
+    rows = Rows(features.restore(observed), None, (slice(0, len(observed)),), (len(observed),))
+    gap = np.ma.masked_invalid(observed - features.prepare(maker(rows)["approximation"]))
     spread, error = np.ma.masked_invalid(observed).std(axis=0), np.ma.sqrt((gap**2).mean(axis=0))
     return which, spread.filled(np.nan), error.filled(np.nan)
 

@@ -3,6 +3,7 @@
 A place on a piece is given by the d coordinates of `Model.encode`, so any kind can be drawn.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.features import read_only
-from dspherelets.geometry.tree.cuts import covering
+from dspherelets.model.answering import regions_under
 from dspherelets.model.model import Model, trunk_of
+from dspherelets.model.region import Region
 from dspherelets.report.view import View
 
 #: Of a larger cut, only the pieces that hold a sampled row are drawn.
@@ -23,10 +25,13 @@ _FACETS = 9000
 _REACH = 1.85
 
 
-def sampled_nodes(model: Model, cut: Ints) -> Ints:
-    """Return the node of the cut that holds each sampled row."""
-    nodes = model.nodes
-    return covering(nodes.parent_node.values, nodes.level.values, cut)[model.sample.leaf.values]
+def by_sampled_row(model: Model, cut: Ints, by_node: Callable[[Region], Floats]) -> Floats:
+    """Return, for each sampled row, a value of the cut's node that holds it."""
+    trunk = trunk_of(model)
+    values = np.empty(len(trunk.sample))
+    for region, at, node in regions_under(trunk, trunk.sample, cut):
+        values[at] = by_node(region)[node]
+    return values
 
 
 class Patch(NamedTuple):
@@ -77,24 +82,31 @@ def _convex_border(places: Floats, reach: Floats, count: int) -> Floats:
 
 def patches(model: Model, cut: Ints, kind: str, view: View) -> list[Patch]:
     """Return the patches of a cut."""
-    pieces, held = trunk_of(model).pieces_of(kind), sampled_nodes(model, cut)
-    drawn, d = cut if len(cut) <= _MOST_PIECES else np.unique(held), model.manifold_dim
-    places = pieces.encode(read_only(model.sample.observed.values.astype(float)), held)
-    spread = (_REACH if d > 1 else np.sqrt(3)) * np.sqrt(model.nodes.spectrum.values[drawn, :d])
-    # The spectrum describes the patch only where the piece runs along the frame's first axes.
-    ends = pieces.frames.mean[drawn] + spread[:, :1] * pieces.frames.basis[drawn, 0]
-    reach = spread * (pieces.project(read_only(ends), drawn)[1] < 0.3 * spread[:, 0])[:, None]
-    each = zip(drawn, reach, strict=True)
-    return [Patch(pieces, node, view, places[held == node], own) for node, own in each]
+    trunk, d, found = trunk_of(model), model.manifold_dim, []
+    for region, at, held in regions_under(trunk, trunk.sample, cut):
+        drawn = np.unique(held)
+        if region is trunk and len(cut) <= _MOST_PIECES:
+            drawn = cut[cut < len(trunk.number)]
+        pieces = region.pieces_of(kind)
+        places = pieces.encode(read_only(trunk.sample[at].astype(float)), held)
+        spread = (_REACH if d > 1 else np.sqrt(3)) * np.sqrt(region.nodes.stats.spectrum[drawn, :d])
+        # The spectrum describes the patch only where the piece runs along the frame's first axes.
+        ends = pieces.frames.mean[drawn] + spread[:, :1] * pieces.frames.basis[drawn, 0]
+        reach = spread * (pieces.project(read_only(ends), drawn)[1] < 0.3 * spread[:, 0])[:, None]
+        # A patch keeps only the pieces that are drawn, and not its whole region.
+        few = pieces.take(drawn)
+        each = enumerate(zip(drawn, reach, strict=True))
+        found += [Patch(few, k, view, places[held == node], own) for k, (node, own) in each]
+    return found
 
 
-def curvatures(model: Model, kind: str) -> Floats:
+def curvatures(region: Region, kind: str) -> Floats:
     """Return each node's 1 / radius, or for other pieces how much their axes bend, as an RMS."""
-    stored = model.nodes.curvature.sel(kind=kind).values
+    stored = region.nodes.pieces["curvature"][:, region.nodes.kinds.index(kind)]
     if not np.isnan(stored).any():
         return stored
-    pieces, nodes, d = trunk_of(model).pieces_of(kind), np.arange(len(stored)), model.manifold_dim
-    step = 0.05 * model.nodes.diameter.values[:, None]
+    pieces, nodes, d = region.pieces_of(kind), np.arange(len(stored)), region.nodes.manifold_dim
+    step = 0.05 * region.nodes.stats.diameter[:, None]
     twice = 2 * pieces.decode(np.zeros((len(nodes), d)), nodes)
     bends = [
         sum(pieces.decode(side * step * axis, nodes) for side in (1, -1)) - twice

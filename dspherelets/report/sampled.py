@@ -11,7 +11,7 @@ from dspherelets.exceptions import SettingError
 from dspherelets.model.model import Model, trunk_of
 from dspherelets.report import style
 from dspherelets.report.findings import counted
-from dspherelets.report.patches import curvatures, sampled_nodes
+from dspherelets.report.patches import by_sampled_row, curvatures
 from dspherelets.report.view import View
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ def plot_residual(
     'residual, 10 pieces'
     """
     cut = model.cut(level=level, tolerance=tolerance, pieces=pieces, kind=kind)
-    values = np.sqrt(model.nodes.train_mse.sel(kind=kind).values)
+    values = by_sampled_row(
+        model, cut, lambda region: region.nodes.by_kind("train_mse", kind) ** 0.5
+    )
     return _color_rows(model, style.axes(ax), cut, values, angles, over, "residual")
 
 
@@ -72,7 +74,7 @@ def plot_curvature(
     'curvature, 16 pieces'
     """
     cut = model.cut(level=level, tolerance=tolerance, pieces=pieces, kind=kind)
-    values = curvatures(model, kind)
+    values = by_sampled_row(model, cut, lambda region: curvatures(region, kind))
     return _color_rows(model, style.axes(ax), cut, values, angles, over, "curvature")
 
 
@@ -80,7 +82,7 @@ def _color_rows(
     model: Model,
     ax: "Axes",
     cut: Ints,
-    by_node: Floats,
+    values: Floats,
     angles: tuple[float, float] | None,
     over: Sequence[str] | None,
     quantity: str,
@@ -90,7 +92,7 @@ def _color_rows(
         rows = view.place(model.sample.observed.values)
     else:
         view, rows = View.flat(over), _places_in_grid(model, over)
-    values, (unit, colormap) = by_node[sampled_nodes(model, cut)], _SCALES[quantity]
+    unit, colormap = _SCALES[quantity]
     # A few tiny spheres must not take up the whole scale, nor rounding where all values are alike.
     top = np.quantile(values, 0.98) or values.max() or 1.0
     dots = style.dots(ax, rows, values, cmap=colormap, vmin=min(values.min(), 0.75 * top), vmax=top)

@@ -38,14 +38,16 @@ class Checkpoints:
     def save(self, name: str, record: Any, most_bytes: float = np.inf) -> None:
         """Keep a record, in place of any that has this name, unless it is too large."""
         if self.claim:
-            arrays: dict[str, Any] = {}
-            archive, structure = io.BytesIO(), json.dumps(_describe(record, arrays))
-            if sum(array.nbytes for array in arrays.values()) > most_bytes:
-                return
-            np.savez(archive, allow_pickle=False, structure=structure, **arrays)
-            self.claim.check()
-            self.claim.folder.put(f"{self.prefix}/{name}.npz", archive.getbuffer())
+            self._put(self.claim, name, record, most_bytes)
             self.claim.folder.put_json(f"{self.prefix}/seconds.json", self.seconds)
+
+    def _put(self, claim: Claim, name: str, record: Any, most_bytes: float = np.inf) -> None:
+        arrays: dict[str, Any] = {}
+        archive, structure = io.BytesIO(), json.dumps(_describe(record, arrays))
+        if sum(array.nbytes for array in arrays.values()) <= most_bytes:
+            np.savez(archive, allow_pickle=False, structure=structure, **arrays)
+            claim.check()
+            claim.folder.put(f"{self.prefix}/{name}.npz", archive.getbuffer())
 
     def discard(self, name: str) -> None:
         """Delete a record, if it is saved."""
@@ -74,6 +76,15 @@ class Checkpoints:
         with self.clock(name):
             record = compute()
             self.save(name, [record])  # In a list, so that None is told from nothing.
+        return record
+
+    def once(self, name: str, compute: Callable[[], R]) -> R:
+        """Do what `stage` does, for work inside a task: quietly, and without the clock."""
+        if saved := self.load(name):
+            return saved[0]
+        record = compute()
+        if self.claim:
+            self._put(self.claim, name, [record])
         return record
 
     @contextmanager

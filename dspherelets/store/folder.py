@@ -82,11 +82,11 @@ class Folder:
             found = self._system.find(top, detail=True)
         return {path[len(top) + 1 :]: facts["size"] for path, facts in found.items()}
 
-    def get(self, key: str) -> bytes | None:
-        """Return a file's content, or None if there is no such file."""
+    def get(self, key: str, start: int | None = None, stop: int | None = None) -> bytes | None:
+        """Return a file's content, or a range of it, or None if there is no such file."""
         try:
             with remote_errors(self.name):
-                return self._system.cat_file(self._path(key))
+                return self._system.cat_file(self._path(key), start=start, end=stop)
         except (FileNotFoundError, NotADirectoryError):
             return None
 

@@ -6,7 +6,7 @@ from typing import Any
 from dspherelets.exceptions import StoreError
 from dspherelets.store.folder import Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: A result that is `MOVING` is complete, but has yet to take the place of the one before it.
 COMPLETE, MOVING, UNFINISHED = "complete", "moving", "unfinished"
 HEADER_FILE, WORK = "zarr.json", ".work"
@@ -92,10 +92,11 @@ def read_header(folder: Folder, kind: str | None = None) -> Header:
     return header
 
 
-def check_same_job(folder: Folder, job: str) -> None:
-    """Raise if the result that was loaded has been replaced since."""
-    if read_header(folder)["job"] != job:
+def check_same_job(folder: Folder, job: str) -> Header:
+    """Return the root attributes, or raise if the result has been replaced since it was loaded."""
+    if (header := read_header(folder))["job"] != job:
         raise StoreError(f"{folder.name} has been replaced. Load it again.")
+    return header
 
 
 def write_header(folder: Folder, header: Header) -> None:

@@ -6,15 +6,13 @@ status `moving`, then makes it the result. So one of the two is whole at every m
 
 import logging
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import dspherelets
 from dspherelets.exceptions import InputError, SettingError, StoreError
 from dspherelets.locations.paths import remote_errors
-from dspherelets.sources import Layout
-from dspherelets.store import points
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import (
@@ -41,7 +39,7 @@ logger = logging.getLogger(__name__)
 _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
 # What may be deleted of a result whose header, which would tell, is lost.
 _USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
-_USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums"]
+_USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums", "forks", "branches"]
 _USUAL_GROUPS += ["constant_data", "em", "posterior"]
 # These change what is read of an input, and so its fingerprint.
 _SELECTING = {"group", "variables", "sample_dims", "weights", "label", "select", "missing_value"}
@@ -66,15 +64,14 @@ class Output:
         write_variables(self.claim.target, name, table)
         self._note(name, stored_sizes(self.claim.target, name))
 
-    def create_points(
-        self, layout: Layout, coords: Table, chunk_shape: tuple[int, ...], columns: points.Columns
+    def create_unwritten(
+        self, group: str, create: Callable[[Folder], None], unwritten: Iterable[str]
     ) -> None:
-        """Make the group of per-row outputs, still empty."""
-        self._begin(points.GROUP)
+        """Make a group, of which tasks will fill the arrays that are named."""
+        self._begin(group)
         with remote_errors(self.folder.name):
-            points.create_points(self.claim.target, layout, coords, chunk_shape, columns)
-        unwritten = dict.fromkeys(columns)
-        self._note(points.GROUP, {**stored_sizes(self.claim.target, points.GROUP), **unwritten})
+            create(self.claim.target)
+        self._note(group, {**stored_sizes(self.claim.target, group), **dict.fromkeys(unwritten)})
 
     def finish(self, attrs: Mapping[str, Any]) -> None:
         """Mark the result complete, with these further root attributes."""

@@ -2,11 +2,10 @@
 
 import math
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
 
 from dspherelets.arrays import Array, Box, Variable
 from dspherelets.locations.paths import remote_errors
@@ -20,6 +19,7 @@ from dspherelets.store.tables import (
     create_array,
     create_group,
     naming_damage,
+    open_array,
     write_variables,
 )
 
@@ -40,6 +40,11 @@ class Column(NamedTuple):
     inner: tuple[str, int] | None = None  # (m, size), stored with this last dimension
     levels: int = 0
 
+    @property
+    def stored_levels(self) -> Sequence[int]:
+        """The levels that are written."""
+        return self.attrs.get("stored_levels", range(self.levels))
+
     def form(self, layout: Layout) -> dict[str, int]:
         """Return the input's dimensions that this output has, and their sizes."""
         return layout.sizes if self.features else {d: layout.sizes[d] for d in layout.sample_dims}
@@ -55,8 +60,7 @@ class Column(NamedTuple):
 
     def stored_row_bytes(self, layout: Layout) -> int:
         """Return the size of one row's values at all the levels that are written."""
-        levels = self.attrs.get("stored_levels", range(self.levels or 1))
-        return len(levels) * self.row_bytes(layout)
+        return (len(self.stored_levels) or 1) * self.row_bytes(layout)
 
     def arrange(self, values: Array, layout: Layout, box: Box) -> tuple[Box, Array]:
         """Return where one level's values for a box of rows go, and the values in that shape."""
@@ -125,12 +129,7 @@ def create_points(
 
 def open_points(folder: Folder, name: str, *, read_only: bool = True) -> Any:
     """Return one output as a Zarr array."""
-    store = folder.zarr(f"{GROUP}/{name}", read_only=read_only)
-    with remote_errors(folder.name):
-        array = zarr.open_array(store, mode="r" if read_only else "r+", zarr_format=3)
-    # `with_config` would do this, but only since Zarr 3.1.6.
-    config: Any = {"write_empty_chunks": True}
-    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
+    return open_array(folder, f"{GROUP}/{name}", read_only=read_only)
 
 
 class PointWriter:
@@ -161,7 +160,7 @@ class PointWriter:
 
 
 class PointReader:
-    """Reads the outputs that have no feature dimensions, for a box of rows."""
+    """Reads outputs for a box of rows."""
 
     def __init__(self, folder: Folder, job: str, *names: str) -> None:
         self._folder, self._job = folder, job
@@ -172,6 +171,16 @@ class PointReader:
     def chunk_shape(self, name: str) -> tuple[int, ...]:
         """Return the chunks of an output that has one value for each row."""
         return self._arrays[name].chunks
+
+    def features(self, name: str, box: Box, layout: Layout) -> Array:
+        """Return the rows (m, p) of an output that has the input's own shape."""
+        check_same_job(self._folder, self._job)
+        slices = dict(zip(layout.sample_dims, box, strict=True))
+        with naming_damage(self._folder):
+            grid = self._arrays[name][tuple(slices.get(dim, slice(None)) for dim in layout.dims)]
+        axes = [layout.dims.index(dim) for dim in layout.sample_dims + layout.feature_dims]
+        rows = grid.transpose(axes).reshape(-1, layout.n_features)
+        return rows if layout.order is None else rows[:, list(layout.order)]
 
     def __call__(self, name: str, box: Box, *level: int) -> Array:
         check_same_job(self._folder, self._job)

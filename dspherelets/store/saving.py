@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dspherelets.exceptions import StoreError
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header
-from dspherelets.store.output import open_output
+from dspherelets.store.output import Output, open_output
 from dspherelets.store.tables import Table
 
 _OF_THE_STORE = ("arrays", "format_version", "groups", "job", "replaces", "status")
@@ -18,6 +18,7 @@ def save_tables(
     is_saved: Callable[[], bool],
     *,
     overwrite: bool,
+    write_more: Callable[[Output], None] = lambda _: None,
 ) -> None:
     """Write a result without per-row outputs. `is_saved` says if the one there is the same."""
     header = {name: value for name, value in header.items() if name not in _OF_THE_STORE}
@@ -26,6 +27,7 @@ def save_tables(
         if output:
             for name, table in groups.items():
                 output.write_table(name, table)
+            write_more(output)
             output.finish(header)
         # Rows that were fitted in memory have no fingerprint to tell two results apart.
         elif not is_saved():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from zarr.storage import WrapperStore
 
 from dspherelets.arrays import Variable
@@ -40,20 +40,37 @@ def create_array(
     chunks: tuple[int, ...],
     dtype: np.dtype[Any],
     attrs: Mapping[str, Any],
+    *,
+    shuffled: bool = False,
 ) -> Any:
-    """Make an array whose chunks carry checksums, and read as NaN or -1 until written."""
+    """Make an array whose chunks carry checksums, and read as NaN or -1 until written.
+
+    If it is `shuffled` by bytes, the low bits that rounding has cleared take no room.
+    """
+    blosc: dict[str, Any] = {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}
+    codecs = [BloscCodec(**blosc), Crc32cCodec()] if shuffled else ZstdCodec(level=1, checksum=True)
     return zarr.create_array(
         folder.zarr(path, read_only=False),
         shape=shape,
         chunks=tuple(max(size, 1) for size in chunks),
         dtype=str if dtype.kind in "OUT" else dtype,
         fill_value={"f": np.nan, "i": -1}.get(dtype.kind),
-        compressors=ZstdCodec(level=1, checksum=True),
+        compressors=codecs,
         dimension_names=dims or None,
         attributes=dict(attrs),
         # With every chunk stored, one that goes missing can be told from one of fill values.
         config={"write_empty_chunks": True},
     )
+
+
+def open_array(folder: Folder, path: str, *, read_only: bool = True) -> Any:
+    """Return an array that `create_array` made."""
+    store = folder.zarr(path, read_only=read_only)
+    with remote_errors(folder.name):
+        array = zarr.open_array(store, mode="r" if read_only else "r+", zarr_format=3)
+    # `with_config` would do this, but only since Zarr 3.1.6.
+    config: Any = {"write_empty_chunks": True}
+    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
 
 
 def write_variables(folder: Folder, group: str, table: Table) -> None:

@@ -5,13 +5,13 @@ import numpy as np
 from dspherelets import defaults
 from dspherelets.arrays import Ints
 from dspherelets.engine.scan import Scan
-from dspherelets.fitting.partition import Overview, Partition, shown_sample_size
+from dspherelets.fitting.partition import Overview, Partition
 from dspherelets.fitting.passes import Grouper, Screening
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Sizes
 from dspherelets.fitting.stages import EarlierRows, Passes, Start, cells_of, fit_trees
 from dspherelets.fitting.stray_rows import Strays
-from dspherelets.fitting.survey import held_sample_size
+from dspherelets.fitting.survey import held_sample_size, shown_sample_size
 from dspherelets.fitting.trunk import Trunk
 from dspherelets.fitting.update.first_pass import FirstPass, NewRows
 from dspherelets.geometry.choices.strays import Fence
@@ -56,7 +56,9 @@ def merged(old: Fit, scan: Scan, settings: Settings, first: FirstPass, new: NewR
     passes = Passes.over(scan, Grouper(first.screening, [tree]))
     start = Start(tree, first.anchors, found.manifold_dim, earlier)
     [fitted] = fit_trees(passes, [start], families, [new.moments])
-    sizes = Sizes(found.max_depth, found.min_samples_leaf, Quota(0, 0), found.sample_rows, 0)
+    sizes = Sizes(
+        found.max_depth, found.max_depth, found.min_samples_leaf, Quota(0, 0), found.sample_rows
+    )
     partition = Partition(found.manifold_dim, sizes, tree, first.anchors, found.dimension_range)
     overview = _overview(old, first.screening, new, scan.source.layout.n_rows)
     return Trunk(overview, partition, fitted)
@@ -69,16 +71,21 @@ def _overview(old: Fit, screening: Screening, rows: NewRows, total: int) -> Over
     counts = Counts(*map(sum, zip(before, new, strict=True)))
     rng = np.random.default_rng(screening.holdout.seed)
 
-    def pooled(kept: KeptRows, rows: int, sample: Sample, new_rows: int, most: int) -> KeptRows:
-        m, sample = len(kept.position), sample.first(most)
-        chosen = _uniform([(m, rows), (len(sample.keys), new_rows)], most, rng)
-        both = zip(kept._replace(position=np.full(m, _EARLIER)), sample[1:], strict=True)
-        return KeptRows._make(np.concatenate(field)[chosen] for field in both)
-
-    shown = pooled(old.sample, before.training, rows.shown, new.training, shown_sample_size(p))
+    most = shown_sample_size(p)
+    shown = pooled_rows(old.sample, before.training, rows.shown, new.training, most, rng)
     most = held_sample_size(counts.total, p)
-    held_out = pooled(old.held_out, before.held_out, rows.held_out, new.held_out, most)
+    held_out = pooled_rows(old.held_out, before.held_out, rows.held_out, new.held_out, most, rng)
     return Overview(counts, screening, shown, held_out, Strays(screening.fence), old.fillers)
+
+
+def pooled_rows(
+    kept: KeptRows, rows: int, sample: Sample, new_rows: int, most: int, rng: np.random.Generator
+) -> KeptRows:
+    """Return a uniform sample of the old `rows` and the new ones, from a sample of each."""
+    m, sample = len(kept.position), sample.first(most)
+    chosen = _uniform([(m, rows), (len(sample.keys), new_rows)], most, rng)
+    both = zip(kept._replace(position=np.full(m, _EARLIER)), sample[1:], strict=True)
+    return KeptRows._make(np.concatenate(field)[chosen] for field in both)
 
 
 def _uniform(samples: list[tuple[int, int]], most: int, rng: np.random.Generator) -> Ints:

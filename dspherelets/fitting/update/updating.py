@@ -6,21 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets import defaults
+from dspherelets.engine.grouping import scratch_bytes
 from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
-from dspherelets.fitting.fitting import columns_for, publish
+from dspherelets.fitting.fitting import columns_for, publish, with_branches
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.stages import sums_passes
 from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.update import review
+from dspherelets.fitting.update.branches import plan_merging
 from dspherelets.fitting.update.merging import first_pass_for, merged
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
+from dspherelets.model.answering import branch_demand
 from dspherelets.model.matching import FIT_ONLY, open_for_job, selection_for
 from dspherelets.model.model import Model, trunk_of
 from dspherelets.model.recognising import signature_among, signatures_of
 from dspherelets.model.region import Region
+from dspherelets.model.row_output import TreeShape
 from dspherelets.sources import Selection
 from dspherelets.store.fits.parts import Fit
 from dspherelets.store.fits.record import Record
@@ -120,7 +124,7 @@ def plan_update(
     old = trunk_of(model).fit
     if old.sums is None:
         raise old.lacks("an update")
-    d, depth, p = model.manifold_dim, model.depth, len(old.features.scale)
+    d, p, _ = shape = TreeShape.of(old)
     own = vars(asked) | {"levels": None}
     stored = {**old.record.settings, **own, "manifold_dim": d}
     settings = Settings(**{f.name: stored[f.name] for f in fields(Settings) if f.name in stored})
@@ -130,8 +134,8 @@ def plan_update(
     if inherited := source.layout.row_select:
         # The record has them too, since `export` finds the rows again by it.
         selection = replace(selection, select={**inherited, **(selection.select or {})})
-    outputs = {} if store is None else settings.stored_outputs(depth)
-    columns = columns_for(outputs, source, d, depth, ())
+    outputs = {} if store is None else settings.stored_outputs(shape)
+    columns = columns_for(outputs, source, shape, ())
 
     size = {
         name: sum(v.values.nbytes for v in own.values()) for name, own in tables_of(old).items()
@@ -142,6 +146,7 @@ def plan_update(
         sums=2 * max(size["moments"], size["sums"]) + 2 * size["held_out"],
         model=size["nodes"] + size["moments"],
         driver=4 * sum(size.values()),
+        branch=branch_demand(old),
         together=128 * len(old.trunk.tree.leaves()),
     )
     record = {**old.record.settings, **{name: getattr(settings, name) for name in own}}
@@ -156,7 +161,8 @@ def plan_update(
         options,
         passes=[*passes, "write"] if columns else passes,
         columns=columns,
-        other_output_bytes=sum(size.values()),
+        other_output_bytes=sum(size.values()) + old.branch_bytes,
+        scratch_bytes=scratch_bytes(source, columns) if old.branches else 0,
         also_reads=old.folder.name if old.folder else None,
     )
     return PlannedUpdate(job, trunk_of(model), settings)
@@ -194,10 +200,12 @@ def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
             review.warn_of_copies(old, of_sample, total)
         trunk = merged(old, scan, settings, first, rows)
         new = make_fit(trunk, work.header, old.feature_names, settings.cut.given, old.errors.depth)
+        branches = plan_merging(plan.old.grafter) if old.branches else None
+        new, grouped = with_branches(plan.job, work, new, trunk, branches, settings)
 
     signatures, shown = signatures_of(old), rows.shown.first(total)
     if len(shown.keys):
         signatures[len(old.record.inputs)] = signature_among(shown.positions, shown.values)
     record = new.record.after(old.record, review.record(plan.old, new.record, rows, total))
     new = replace(new, record=record, fence=old.fence, signatures=signatures)
-    return publish(work, new, settings)
+    return publish(work, new, settings, grouped)

@@ -117,7 +117,7 @@ class Residuals:
     def is_stopped(self) -> bool:
         """Say whether `max_depth` ends the tree, while most cells have the rows to go on."""
         nodes = self.nodes
-        could_split = (nodes.level == nodes.max_depth) & (nodes.rows >= 2 * nodes.min_samples_leaf)
+        could_split = (nodes.level >= nodes.max_depth) & (nodes.rows >= 2 * nodes.min_samples_leaf)
         return bool(self.mean(could_split)[-1] > 0.75)
 
     def new_row_error(self) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.choices.residuals import (
     FEW_PIECES,
+    NEAR,
     Floor,
     NodeErrors,
     Residuals,
@@ -43,6 +44,8 @@ class Recommendation(NamedTuple):
     noise: float  # the standard deviation in each feature; NaN if no floor was reached
     verdict: Verdict
     cut: Ints  # chosen node by node
+    cost: Floats  # by node: the mean squared distance to expect from the noise-free rows
+    finished: Array  # by node: whether the error is at a floor, so that splitting has no use
 
 
 def recommend(nodes: NodeErrors, coefficients: int | None = None) -> Recommendation:
@@ -52,27 +55,31 @@ def recommend(nodes: NodeErrors, coefficients: int | None = None) -> Recommendat
     if (exact := error <= left.mean(rounding)).any():
         level = int(exact.argmax())
         rough = (nodes.train_mse > rounding) & (nodes.level < level)
-        return Recommendation(
-            level, 0.0, "exact", by_tolerance(nodes.parent, rough.astype(float), 0)
-        )
+        cut = by_tolerance(nodes.parent, rough.astype(float), 0)
+        return Recommendation(level, 0.0, "exact", cut, nodes.train_mse * rough, ~rough)
 
     shapeless, floor = _shows_no_manifold(left), find_floor(left)
     if shapeless and not floor.variance[0] and _is_one_blob(left):
-        return Recommendation(0, np.nan, "no-manifold", by_level(nodes.parent, nodes.level, 0))
+        root, below = by_level(nodes.parent, nodes.level, 0), nodes.level > 0
+        return Recommendation(0, np.nan, "no-manifold", root, below * nodes.variance[0], below)
 
     cost = _cost(left, floor)
     risk = np.where(_is_overfitted(left, error), np.inf, left.mean(cost))
-    level, cut = (
-        int(np.argmax(risk <= risk.min() + (SLACK - 1) * abs(risk.min()))),
-        _prune(left, cost),
-    )
-    if floor.reached:
-        return Recommendation(level, float(np.sqrt(floor.variance[0])), "noise-reached", cut)
-    if shapeless:
-        return Recommendation(level, np.nan, "no-manifold", cut)
-    return Recommendation(
-        level, np.nan, "too-shallow" if left.is_stopped() else "too-few-rows", cut
-    )
+    level = first_within_slack(risk)
+    noise = float(np.sqrt(floor.variance[0])) if floor.reached else np.nan
+    verdict: Verdict = "too-shallow" if left.is_stopped() else "too-few-rows"
+    verdict = "noise-reached" if floor.reached else "no-manifold" if shapeless else verdict
+    finished = nodes.train_mse <= rounding
+    # A floor that is not proven counts too, if finer levels are judged to do harm.
+    if floor.reached or level + 2 < len(risk):
+        chance = 1 + 4 * np.sqrt(2 / (np.maximum(left.spare, 1) * left.normals))
+        finished |= left.across <= NEAR * chance * floor.variance
+    return Recommendation(level, noise, verdict, _prune(left, cost), cost, finished)
+
+
+def first_within_slack(risk: Floats) -> int:
+    """Return the first level whose risk is about the least."""
+    return int(np.argmax(risk <= risk.min() + (SLACK - 1) * abs(risk.min())))
 
 
 def _rounding(nodes: NodeErrors) -> Floats:

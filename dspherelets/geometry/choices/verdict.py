@@ -11,6 +11,7 @@ def explain(
     level: int,
     noise: float | None,
     max_depth: int,
+    full_depth: int,
     manifold_dim: int,
     n_features: int,
     large_leaves: bool,
@@ -26,7 +27,8 @@ def explain(
     if verdict == "too-shallow":
         return (
             f"The tree stops at depth {max_depth} before the error reaches a floor, so what is "
-            "left may be misfit and not noise. Raise `max_depth` for a closer fit."
+            "left may be misfit and not noise. Raise `max_depth` for a closer fit: "
+            f"the rows last to about `max_depth={full_depth}`."
         )
     if verdict == "too-few-rows":
         other = ", or a lower `min_samples_leaf`" * large_leaves

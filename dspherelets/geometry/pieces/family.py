@@ -122,6 +122,20 @@ class Family(ABC):
         """
         return old.merge(new)
 
+    def errors_from(self, terms: Floats, max_error: Floats, batches: int) -> ErrorSums:
+        """Return sums that stand for settled pieces' training errors, where no others are kept.
+
+        `terms` (nodes, 2 + kinds) has the weight, and the losses of the frame and of each kind.
+        """
+        sums = self.no_errors(len(terms), batches)
+        sums.totals[:, TRAINING, : terms.shape[1]] = terms
+        sums.peaks[:, : len(self.kinds)] = max_error**2
+        return sums
+
+    def derive(self, frames: Frames, pieces: Arrays) -> Arrays:
+        """Return the variables that are `derived`."""
+        return {}
+
     def no_errors(self, nodes: int, batches: int) -> ErrorSums:
         """Return the sums of errors over no rows."""
         return ErrorSums.zeros(nodes, batches, FIRST_CANDIDATE + len(self.kinds), len(self.kinds))
@@ -154,6 +168,11 @@ class NodePieces(NamedTuple):
     family: Family
     frames: Frames
     arrays: Arrays
+
+    def take(self, nodes: Ints) -> "NodePieces":
+        """Return the pieces of some nodes, which are numbered anew and have no parents."""
+        frames = Frames(np.full(len(nodes), -1), self.frames.mean[nodes], self.frames.basis[nodes])
+        return NodePieces(self.family, frames, {n: own[nodes] for n, own in self.arrays.items()})
 
     def project(self, X: Array, node: Ints, dtype: Any = np.float64) -> tuple[Array, Floats]:
         """Return each row's nearest point on its node's piece, and its distance."""

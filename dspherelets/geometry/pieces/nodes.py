@@ -24,6 +24,9 @@ class NodeStats(NamedTuple):
     test_mse: Floats  # (nodes, kind), NaN where no row was held out
     max_error: Floats  # (nodes, kind)
     local_dim: Array | None = None
+    # A tree with branches keeps these, since they depend on nodes that may not be in memory.
+    split_rank: Array | None = None  # (nodes, kind) see `Hull`
+    split_helps: Array | None = None  # (nodes, kind) whether the recommended cut lies below
 
 
 class Nodes(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspherelets.arrays import Floats, Ints
+from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.tree.cuts import along_paths, count_children
 
 
@@ -33,10 +33,22 @@ def covering_numbers(parent: Ints, max_error: Floats, epsilons: ArrayLike) -> Fl
     array([ 1.,  2., inf])
     """
     epsilons = np.asarray(epsilons, dtype=np.float64)
-    closest = along_paths(parent, max_error, np.fmin)
-    # The best cut holds the first node within ε on each path: those at or below it, less those
-    # whose parent is too.
-    within = np.searchsorted(np.sort(closest), epsilons, side="right")
-    below = np.searchsorted(np.sort(closest[parent[1:]]), epsilons, side="right")
-    reachable = epsilons >= closest[count_children(parent) == 0].max()
-    return np.where(reachable, within - below, np.inf)
+    reachable = epsilons >= least_bound(parent, max_error)
+    return np.where(reachable, first_within(parent, max_error, epsilons), np.inf)
+
+
+def least_bound(parent: Ints, error: Floats) -> float:
+    """Return the lowest bound on the nodes' errors that any cut meets."""
+    return float(along_paths(parent, error, np.fmin)[count_children(parent) == 0].max())
+
+
+def first_within(
+    parent: Ints, error: Floats, epsilons: Floats, counted: Array | slice = slice(None)
+) -> Ints:
+    """Return how many of the `counted` nodes are the first on their path within each ε."""
+    closest = along_paths(parent, error, np.fmin)
+    above = np.append(np.inf, closest[parent[1:]])
+    # They are the nodes at or below such a first one, less those whose parent is too.
+    within, below = (np.sort(values[counted]) for values in (closest, above))
+    below = below[np.isfinite(below)]
+    return np.searchsorted(within, epsilons, "right") - np.searchsorted(below, epsilons, "right")

@@ -128,11 +128,19 @@ class Spheres(Family):
 
     def settle(self, candidates: Arrays, sums: ErrorSums, cells: Cells) -> tuple[Arrays, Measured]:
         pieces, measured = choose_pieces(_pieces(candidates), sums)
-        radius = ratio(np.ones(1), pieces.curvature)
-        in_frame = pieces.point + pieces.normal * radius[..., None]
-        center = cells.frames.mean[:, None] + in_frame @ cells.frames.basis
-        derived = {"center": center, "radius": np.where(radius > 0, radius, np.inf)}
-        return pieces._asdict() | derived, measured
+        return {**pieces._asdict(), **self.derive(cells.frames, pieces._asdict())}, measured
+
+    def derive(self, frames: Frames, pieces: Arrays) -> Arrays:
+        point, normal, curvature = _pieces(pieces)
+        radius = ratio(np.ones(1), curvature)
+        center = frames.mean[:, None] + (point + normal * radius[..., None]) @ frames.basis
+        return {"center": center, "radius": np.where(curvature <= 0, np.inf, radius)}
+
+    def errors_from(self, terms: Floats, max_error: Floats, batches: int) -> ErrorSums:
+        sums = super().errors_from(terms, max_error, batches)
+        # Without the parts of the published sphere's largest error, only its plain bound holds.
+        sums.peaks[:, len(self.kinds)] = np.inf
+        return sums
 
     def project(
         self, frames: Frames, pieces: Arrays, X: Array, node: Ints, out: Array, residual: Floats

@@ -21,7 +21,7 @@ def by_level(parent: Ints, node_level: Ints, level: int) -> Ints:
     return _frontier(parent, node_level < level)
 
 
-def by_tolerance(parent: Ints, mse: Floats, tolerance: float) -> Ints:
+def by_tolerance(parent: Ints, mse: Array, tolerance: float) -> Ints:
     """Return the cut that splitting from the root gives, while a node's MSE is above tolerance."""
     return _frontier(parent, mse > tolerance)
 
@@ -49,6 +49,12 @@ def pruning_curve(parent: Ints, loss: Floats) -> tuple[Ints, Floats]:
     """
     growth = _grow(parent, loss)
     return growth.pieces[growth.on_hull], growth.loss[growth.on_hull]
+
+
+def split_prices(parent: Ints, loss: Floats) -> Floats:
+    """Return the price of a piece below which the best cut splits each node. A leaf's is -inf."""
+    gain = loss - np.bincount(parent[1:], loss[1:], len(parent))
+    return along_paths(parent, _prices(parent, gain, count_children(parent)), np.minimum)
 
 
 def covering(parent: Ints, node_level: Ints, cut: Ints) -> Ints:

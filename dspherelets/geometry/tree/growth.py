@@ -1,12 +1,14 @@
 """Grow the tree on a sample of the rows."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Array, Ints, Spread
+from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.rows.features import read_only
+from dspherelets.geometry.tree.cuts import along_paths
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS, split_cells
 
@@ -29,43 +31,108 @@ def split_bytes(split: str, n_features: int) -> SplitBytes:
     return SplitBytes(1600 + 24 * n_features, 64 + 8 * n_features, 32 + 20 * n_features)
 
 
+class SplitRule(NamedTuple):
+    """How hyperplanes cut cells."""
+
+    split: str
+    smallest: int  # the fewest sample rows in a leaf
+    cube: Floats | None  # (2, p) the corners of the root's cube, for the rule of that name
+
+    @classmethod
+    def of(cls, split: str, smallest: int, sample: Array) -> "SplitRule":
+        """Return the rule for a tree whose root has these rows."""
+        return cls(split, smallest, _bounding_cube(sample) if split == "cube" else None)
+
+
+class Extended(NamedTuple):
+    """A tree that has grown at its leaves."""
+
+    tree: Tree
+    earlier: Ints  # each node's place in the tree that it grew from, or -1 for a new node
+    size: Ints  # the sample rows of the nodes that were leaves or are new
+
+    def pruned(self, splits: Array) -> "Extended":
+        """Return the tree with only these of the new splits."""
+        tree = self.tree
+        splits = splits.copy()
+        splits[tree.parent[1:][self.earlier[1:] >= 0]] = True
+        splits = along_paths(tree.parent, splits, np.logical_and)
+        kept = np.append(True, splits[tree.parent[1:]])
+        parent = np.append(-1, (np.cumsum(kept) - 1)[tree.parent[kept][1:]])
+        normal = np.where(splits[:, None], tree.normal, 0.0)[kept]
+        threshold = np.where(splits, tree.threshold, np.inf)[kept]
+        smaller = Tree.of_hyperplanes(parent, normal, threshold)
+        return Extended(smaller, self.earlier[kept], self.size[kept])
+
+
+#: Says which cells to split, given the leaf that each grew from, its level and its sample rows.
+SplitChoice = Callable[[Ints, Ints, Ints], Array]
+
+
 def grow_tree(
     sample: Array, split: str, max_depth: int, smallest: int, seed: int, spread: Spread
 ) -> Tree:
     """Return a tree of at most `max_depth` whose leaves have at least `smallest` sample rows."""
     if split in HYPERPLANE_SPLITS:
-        return _grow_by_hyperplanes(sample, split, max_depth, smallest, spread)
+        root = Tree.of_hyperplanes(
+            np.array([-1]), np.zeros((1, sample.shape[1])), np.full(1, np.inf)
+        )
+        rule = SplitRule.of(split, smallest, sample)
+        return extend_tree(root, sample, rule, lambda _, level, __: level < max_depth, spread).tree
     from dspherelets.geometry.tree import landmarks  # Its imports are slow.
 
     grow = landmarks.grow_metis if split == "metis" else landmarks.grow_cover_tree
     return Tree.of_landmarks(*grow(sample, max_depth, smallest, seed))
 
 
-def _grow_by_hyperplanes(
-    sample: Array, split: str, max_depth: int, smallest: int, spread: Spread
-) -> Tree:
-    order = np.arange(len(sample))
-    cube = _bounding_cube(sample) if split == "cube" else None
-    cells: Ints = np.array([[0, len(sample)]])
-    parents, normals, thresholds = [np.array([-1])], [], []
-    first_node = 0
-    for level in range(max_depth):
-        if level % 3 == 2 and len(sample) > _SCATTERED_ROWS:
+def extend_tree(
+    tree: Tree, sample: Array, rule: SplitRule, wanted: SplitChoice, spread: Spread
+) -> Extended:
+    """Split a tree's leaves and their children for as long as that is `wanted` and possible."""
+    nodes = origin = tree.leaves()
+    home = tree.route(sample).astype(np.min_scalar_type(len(tree.parent)))
+    order, size = np.argsort(home, kind="stable"), np.bincount(home, minlength=len(tree.parent))
+    start, rows, level = (np.cumsum(size) - size)[nodes], size[nodes], tree.level[nodes]
+    parents, levels, sizes = [tree.parent], [tree.level], [size]
+    splits: list[tuple[Array, Floats, Floats]] = []
+    while len(at := np.flatnonzero(wanted(origin, level, rows) & (rows >= 2 * rule.smallest))):
+        if len(splits) % 3 == 2 and len(sample) > _SCATTERED_ROWS:
             sample, order = read_only(sample.take(order, axis=0)), np.arange(len(sample))
-        split_part = partial(split_cells, split, sample, order, smallest=smallest, cube=cube)
-        normal, threshold, size = spread(split_part, cells)
-        normals.append(normal)
-        thresholds.append(threshold)
-        cut = np.flatnonzero(np.isfinite(threshold))
-        parents.append(np.repeat(first_node + cut, 2))
-        first_node += len(cells)
-        start, stop = cells[cut].T
-        cells = np.column_stack([start, start + size[cut], start + size[cut], stop]).reshape(-1, 2)
-        if not len(cells):
-            break
-    normals.append(np.zeros((len(cells), sample.shape[1])))
-    thresholds.append(np.full(len(cells), np.inf))
-    return Tree.of_hyperplanes(*map(np.concatenate, (parents, normals, thresholds)))
+        split = partial(
+            split_cells, rule.split, sample, order, smallest=rule.smallest, cube=rule.cube
+        )
+        normal, threshold, first = spread(split, np.column_stack([start, start + rows])[at])
+        splits.append((nodes[at], normal, threshold))
+        at, first = at[np.isfinite(threshold)], first[np.isfinite(threshold)]
+        parents.append(np.repeat(nodes[at], 2))
+        origin, level = np.repeat(origin[at], 2), np.repeat(level[at] + 1, 2)
+        start = np.column_stack([start[at], start[at] + first]).ravel()
+        rows = np.column_stack([first, rows[at] - first]).ravel()
+        nodes = sum(map(len, levels)) + np.arange(len(rows))
+        levels.append(level)
+        sizes.append(rows)
+
+    order, parent = breadth_first(np.concatenate(parents), np.concatenate(levels))
+    normals, thresholds = np.zeros((len(order), sample.shape[1])), np.full(len(order), np.inf)
+    for cells, normal, threshold in [(np.arange(len(size)), tree.normal, tree.threshold), *splits]:
+        normals[cells], thresholds[cells] = normal, threshold
+    grown = Tree.of_hyperplanes(parent, normals[order], thresholds[order])
+    return Extended(grown, np.where(order < len(size), order, -1), np.concatenate(sizes)[order])
+
+
+def breadth_first(parent: Ints, level: Ints) -> tuple[Ints, Ints]:
+    """Return the breadth-first order of a tree's nodes, and their parents' places in that order.
+
+    The root comes first in `parent`, and siblings keep their order.
+    """
+    by_level = np.argsort(level.astype(np.uint8), kind="stable")
+    place, order = np.zeros(len(parent), np.int64), [by_level[:1]]
+    for nodes in np.split(by_level, np.flatnonzero(np.diff(level[by_level])) + 1)[1:]:
+        nodes = nodes[np.argsort(place[parent[nodes]], kind="stable")]
+        place[nodes] = sum(map(len, order)) + np.arange(len(nodes))
+        order.append(nodes)
+    joined = np.concatenate(order)
+    return joined, np.append(-1, place[parent[joined[1:]]])
 
 
 def _bounding_cube(sample: Array) -> Array:

@@ -6,19 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from dspherelets.arrays import labelled, names_along, values_of
+from dspherelets.arrays import Array, Ints, labelled, names_along, values_of
+from dspherelets.geometry.branches.totals import Hull, Totals
 from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.density.conditioning import Gaussians, padded
 from dspherelets.geometry.density.filler import Fillers
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.pieces.levels import LevelSums
 from dspherelets.geometry.pieces.nodes import Nodes, NodeStats
 from dspherelets.geometry.pieces.registry import families_for
-from dspherelets.geometry.pieces.scores import ErrorSums
+from dspherelets.geometry.pieces.scores import ErrorSums, Measured
 from dspherelets.geometry.rows.features import Features, read_only
 from dspherelets.geometry.tree.routing import Tree
-from dspherelets.store.fits.parts import Curve, FamilySums, Fit, KeptRows, LevelErrors, Signature
+from dspherelets.store.fits.parts import (
+    Curve,
+    FamilySums,
+    Fit,
+    Forks,
+    KeptRows,
+    LevelErrors,
+    Signature,
+)
 from dspherelets.store.tables import Table
 
 #: The dimensions and the meaning of each variable that is a field of a part.
@@ -48,13 +58,33 @@ _STATS: Fields = {
     "train_mse": ("node kind", "training mean squared error"),
     "test_mse": ("node kind", "held-out mean squared error"),
     "max_error": ("node kind", "largest distance of a row"),
+    "split_rank": ("node kind", "rank of the split, by the error that it saves for each piece"),
+    "split_helps": ("node kind", "whether the recommended cut lies below the node"),
+}
+_PLACES: Fields = {
+    "parent_node": ("node", "parent, -1 for the root"),
+    "level": ("node", "level of the tree"),
+    "split_normal": ("node feature", "normal of the split"),
+    "split_threshold": ("node", "threshold of the split"),
+    "origin": ("node feature", "mean of the training rows"),
+    "basis": ("node frame_axis feature", "axes of the frame"),
+}
+_OF_BRANCHES: Fields = {
+    "further_spectrum": ("node further_eigenvalue", "eigenvalues that follow the spectrum's"),
+    "further_axes": ("node further_eigenvector feature", "eigenvectors that follow the frame's"),
+    "frame_mse": ("node", f"training {_PLANE}"),
+}
+_FORKS: Fields = {
+    "node": ("fork", "a leaf of the trunk that has children in a branch"),
+    "normal": ("fork feature", "normal of its split"),
+    "threshold": ("fork", "threshold of its split"),
 }
 _CURVE: Fields = {
     "pieces": ("pieces", "number of pieces"),
     "train_mse": ("pieces kind", "least training mean squared error"),
 }
-_HELD_OUT: Fields = {
-    "observed": ("row feature", "a held-out row, with its gaps"),
+KEPT_ROWS: Fields = {
+    "observed": ("row feature", "a row, in fitted coordinates"),
     "position": ("row", "place among the input's rows"),
     "weight": ("row", "weight of the row"),
 }
@@ -145,19 +175,15 @@ def curve_from(table: Table) -> Curve:
 def nodes_table(nodes: Nodes) -> Table:
     """Return each node's place in the tree, its frame, its pieces and their errors."""
     tree, frames = nodes.tree, nodes.frames
+    places = tree.parent, tree.level, tree.normal, tree.threshold, frames.mean, frames.basis
+    values = {**dict(zip(_PLACES, places, strict=True)), **nodes.stats._asdict(), **nodes.pieces}
     table = {
         "node": labelled("node", np.arange(len(tree.parent)), "node"),
         "kind": names_along("kind", nodes.kinds),
-        "parent_node": labelled("node", tree.parent, "parent, -1 for the root"),
-        "level": labelled("node", tree.level, "level of the tree"),
-        "split_normal": labelled("node feature", tree.normal, "normal of the split"),
-        "split_threshold": labelled("node", tree.threshold, "threshold of the split"),
-        "origin": labelled("node feature", frames.mean, "mean of the training rows"),
-        "basis": labelled("node frame_axis feature", frames.basis, "axes of the frame"),
-        **_variables(nodes.stats, _STATS),
     }
-    for name, (dims, meaning) in _piece_fields(nodes.kinds).items():
-        table[name] = labelled(f"node {dims}", nodes.pieces[name], meaning)
+    for name, (dims, meaning) in _node_fields(nodes.kinds).items():
+        if values[name] is not None:
+            table[name] = labelled(dims, values[name], meaning)
     if len(tree.landmarks):
         table["landmarks"] = labelled("landmark feature", tree.landmarks, "landmarks")
         table["landmark_node"] = labelled("landmark", tree.landmark_node, "leaf of the landmark")
@@ -181,19 +207,64 @@ def _piece_fields(kinds: list[str]) -> Fields:
     return {name: form for one in families_for(kinds) for name, form in one.variables.items()}
 
 
+def _node_fields(kinds: list[str]) -> Fields:
+    pieces = {name: (f"node {dims}", text) for name, (dims, text) in _piece_fields(kinds).items()}
+    return {**_PLACES, **_STATS, **pieces}
+
+
+def branch_field(name: str, ndim: int, kinds: list[str]) -> tuple[list[str], str]:
+    """Return the dimensions after the node's, and the meaning, of one of a branch's values."""
+    if known := {**_node_fields(kinds), **_OF_BRANCHES}.get(name):
+        return known[0].split()[1:], known[1]
+    return [f"{name}_axis_{axis}" for axis in range(1, ndim)], "sums that an update adds to"
+
+
+def forks_table(fit: Fit) -> Table:
+    """Return where the branches join the trunk, and the sums over them."""
+    assert fit.branches is not None
+    table = {
+        "root": labelled("branch", fit.branches.roots, "node that the branch starts from"),
+        "size": labelled("branch", fit.branches.sizes, "nodes below the trunk"),
+        **_variables(fit.branches.forks, _FORKS),
+    }
+    for name, values in _flattened("totals", fit.branches.totals).items():
+        dims = " ".join(f"{name}_axis_{axis}" for axis in range(values.ndim))
+        table[name] = labelled(dims, values, "sums over the branches")
+    return table
+
+
+def forks_from(table: Table) -> tuple[Ints, Ints, Forks, Totals]:
+    """Undo `forks_table`."""
+    nested = {"totals": Totals, "levels": LevelSums, "measured": Measured, "hull": Hull}
+
+    def part(path: str, name: str) -> Any:
+        if name not in nested:
+            return table[path].values
+        return nested[name]._make(part(f"{path}_{own}", own) for own in nested[name]._fields)  # type: ignore[attr-defined]
+
+    return table["root"].values, table["size"].values, _part(Forks, table), part("totals", "totals")
+
+
+def _flattened(path: str, part: Any) -> dict[str, Array]:
+    if not isinstance(part, tuple):
+        return {path: part}
+    each = (_flattened(f"{path}_{name}", own) for name, own in part._asdict().items())  # type: ignore[attr-defined]
+    return {name: values for flat in each for name, values in flat.items()}
+
+
 def sample_table(fit: Fit) -> Table:
     """Return a few training rows, so that figures need no input."""
     position, rows, _ = fit.sample
     return {
         "observed": labelled("row feature", rows, "a training row, in fitted coordinates"),
         "position": labelled("row", position, "place among the input's rows"),
-        "leaf": labelled("row", fit.trunk.tree.route(read_only(rows)), "leaf of the tree"),
+        "leaf": labelled("row", fit.trunk.tree.route(read_only(rows)), "leaf of the trunk"),
     }
 
 
 def held_out_table(fit: Fit) -> Table:
     """Return a few held-out rows, which judge what is worked out later."""
-    return _variables(fit.held_out, _HELD_OUT)
+    return _variables(fit.held_out, KEPT_ROWS)
 
 
 def kept_rows_from(table: Table) -> KeptRows:

@@ -71,6 +71,14 @@ class Record:
         """Return the record of a job that has found this."""
         return cls(job | {"rows": counts._asdict(), "model": findings._asdict()})
 
+    def with_findings(self, findings: Findings) -> "Record":
+        """Return this record with other findings."""
+        return Record.of(self.header, self.counts, findings)
+
+    def has_output(self, name: str) -> bool:
+        """Say whether the header lists a per-row output."""
+        return name in self.header.get("arrays", {}).get(GROUP, ())
+
     def after(self, earlier: "Record", update: Mapping[str, Any]) -> "Record":
         """Return this record as that of an update of `earlier`."""
         history = {"earlier_inputs": earlier._inputs, "updates": [*earlier.updates, update]}

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from dspherelets.store.fits import groups
-from dspherelets.store.fits.parts import Fit, LevelErrors
+from dspherelets.store.fits import groups, pages
+from dspherelets.store.fits.parts import Branches, Fit, LevelErrors
 from dspherelets.store.fits.record import Record
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job, read_header
@@ -34,13 +35,19 @@ def read_fit(folder: Folder) -> Fit:
     """Read a finished fit."""
     header = read_header(folder, "fit")
     with naming_damage(folder):
-        tables = {name: read_table(folder, name) for name in header["groups"] if name != GROUP}
+        names = (name for name in header["groups"] if name not in (GROUP, pages.GROUP))
+        tables = {name: read_table(folder, name) for name in names}
         check_same_job(folder, header["job"])
         optional: dict[str, Any] = {
             part: read(tables[group])
             for part, (group, _, read) in _OPTIONAL.items()
             if group in tables
         }
+        if "forks" in tables:
+            roots, sizes, forks, totals = groups.forks_from(tables["forks"])
+            values, trunk = pages.node_names(header["arrays"][pages.GROUP]), tables["nodes"]["node"]
+            stored = pages.StoredPages(folder, header["job"], values, sizes, len(trunk.values))
+            optional["branches"] = Branches(roots, sizes, forks, totals, stored)
         return Fit(
             record=Record(header),
             feature_names=tables["features"]["feature"].values.tolist(),
@@ -67,17 +74,19 @@ def table_of(fit: Fit, group: str) -> Table:
 
 
 def tables_of(fit: Fit) -> Mapping[str, Table]:
-    """Return all groups but `points`."""
+    """Return all groups but `points` and `branches`."""
     tables = {name: table_of(fit, name) for name in ("errors", "nodes", "curve", "sample")}
     for part, (group, write, _) in _OPTIONAL.items():
         if getattr(fit, part) is not None:
             tables[group] = groups.with_feature_names(write(fit), fit)
+    if fit.branches:
+        tables["forks"] = groups.with_feature_names(groups.forks_table(fit), fit)
     features = groups.features_table(fit.features, fit.feature_names)
     return tables | {"features": {**features, **groups.fence_variables(fit.fence)}}
 
 
 def write_fit(output: Output, fit: Fit) -> None:
-    """Write a job's groups, but for `points`."""
+    """Write a job's groups, but for those that its tasks write."""
     for name, table in tables_of(fit).items():
         output.write_table(name, table)
 
@@ -92,9 +101,28 @@ def save_fit(fit: Fit, folder: Folder, *, overwrite: bool) -> None:
     def is_saved() -> bool:
         return read_fit(folder).digest == fit.digest
 
-    save_tables(folder, fit.record.header, tables_of(fit), is_saved, overwrite=overwrite)
+    header, more = fit.record.header, partial(_copy_branches, fit)
+    save_tables(folder, header, tables_of(fit), is_saved, overwrite=overwrite, write_more=more)
+
+
+def _copy_branches(fit: Fit, output: Output) -> None:
+    if branches := fit.branches:
+        count, like = len(branches.roots), branches.pages[0]
+        pages.create_pages(output, like, fit.trunk.kinds, count, branches.pages.room)
+        write = pages.PageWriter(output.claim, like)
+        for number in range(count):
+            write(number, branches.pages[number])
+
+
+def at_home(fit: Fit, folder: Folder | None) -> Fit:
+    """Return a finished fit that reads from this folder what it does not hold."""
+    branches = fit.branches
+    if folder and branches and isinstance(branches.pages, pages.StoredPages):
+        moved = replace(branches.pages, folder=folder, job=fit.record.job)
+        branches = replace(branches, pages=moved)
+    return replace(fit, branches=branches, folder=folder)
 
 
 def without_credentials(fit: Fit) -> Fit:
     """Return a fit that knows its store by name alone."""
-    return replace(fit, folder=fit.folder and Folder(fit.folder.name))
+    return at_home(fit, fit.folder and Folder(fit.folder.name))

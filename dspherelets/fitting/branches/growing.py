@@ -1,0 +1,160 @@
+"""Grow one branch from its rows, and fit its nodes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dspherelets import defaults
+from dspherelets.arrays import Array, Ints
+from dspherelets.engine.blocks import Rows
+from dspherelets.fitting.branches.sizes import BranchSizes
+from dspherelets.fitting.in_memory import fit_blocks
+from dspherelets.fitting.node_values import nodes_of
+from dspherelets.fitting.passes import Grouper, Screening
+from dspherelets.fitting.stages import FittedTree, Start
+from dspherelets.geometry.branches.roots import branch_of_nodes
+from dspherelets.geometry.branches.tables import NodeTable, graft
+from dspherelets.geometry.cells.moments import place_anchors
+from dspherelets.geometry.choices.judging import judge
+from dspherelets.geometry.density.samples import serial
+from dspherelets.geometry.kernels.groups import TRAINING
+from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
+from dspherelets.geometry.pieces.family import GroupedRows
+from dspherelets.geometry.pieces.nodes import Nodes
+from dspherelets.geometry.pieces.registry import families_for
+from dspherelets.geometry.rows.features import read_only
+from dspherelets.geometry.rows.sampling import Sample
+from dspherelets.geometry.tree.cuts import covering
+from dspherelets.geometry.tree.growth import Extended, SplitRule, extend_tree
+from dspherelets.geometry.tree.routing import Tree
+from dspherelets.store.fits.parts import KeptRows
+
+# A branch is fitted again without the nodes below its floor, if they are more than this share.
+_WORTH_PRUNING = 0.1
+
+
+class BranchRows:
+    """One branch's rows, as the passes take them. `blocks` gives them anew at each call."""
+
+    def __init__(self, blocks: Callable[[], Iterable[Rows]], fits: bool, screening: Screening):
+        self._blocks = partial(iter, list(blocks())) if fits else blocks
+        self._fits, self.screening = fits, screening
+
+    def samples(self, training: int, held_out: int) -> tuple[Sample, Sample]:
+        """Return uniform samples in the input's order: filled training rows, and held-out ones."""
+        screening, sizes = self.screening, (training, held_out)
+        kept: list[Sample | None] = [None, None]
+        for rows in self._blocks():
+            X = screening.prepare(rows)[0]
+            role, seed = screening.roles(rows, X), screening.holdout.seed
+            weights = np.ones(len(X)) if rows.weights is None else rows.weights
+            block = Sample(
+                uniforms(seed, SAMPLE_STREAM, rows.positions), rows.positions, X, weights
+            )
+            with_gaps = block._replace(values=screening.features.prepare(rows.values))
+            for k, (offered, chosen) in enumerate(
+                [(block, role == TRAINING), (with_gaps, role > TRAINING)]
+            ):
+                kept[k] = _joined(kept[k], offered.take(np.flatnonzero(chosen)), sizes[k])
+        none = Sample.empty(0, len(screening.features.scale), np.dtype(float))
+        return kept[0] or none, kept[1] or none
+
+    def fit(self, start: Start, kinds: list[str]) -> FittedTree:
+        """Fit a tree to the rows."""
+        grouper = Grouper(self.screening, [start.tree])
+
+        def grouped() -> Iterable[GroupedRows]:
+            return (grouper.grouped(rows)[0] for rows in self._blocks())
+
+        blocks = partial(iter, list(grouped())) if self._fits else grouped
+        batches = self.screening.holdout.batches
+        return fit_blocks(start, blocks, families_for(kinds), batches, serial)
+
+
+def _joined(kept: Sample | None, more: Sample, size: int) -> Sample:
+    if kept is None and len(more.keys) <= size:
+        return more
+    both = more if kept is None else Sample._make(map(np.concatenate, zip(kept, more, strict=True)))
+    return both.first(size)
+
+
+def kept_rows(sample: Sample, size: int) -> KeptRows:
+    """Return a uniform part of a sample, as a branch keeps it."""
+    _, position, values, weight = sample.first(size)
+    return KeptRows(position, values.astype(float), weight)
+
+
+class FittedBranch(NamedTuple):
+    """A branch from its root down. Of its nodes, only those below the trunk are kept."""
+
+    fitted: FittedTree
+    nodes: Nodes
+    number: Ints  # as if it were the first branch
+    sample: KeptRows
+    held_out: KeptRows
+    stopped: bool = False  # whether the bound on the model's size has ended it
+
+
+@dataclass(frozen=True)
+class Grower:
+    """What every task needs to grow its branches."""
+
+    trunk: Nodes
+    roots: Ints
+    unfinished: Array  # by node of the trunk
+    rule: SplitRule
+    sizes: BranchSizes
+    rank: int
+    max_depth: int
+    stops_at_floor: bool
+
+    @cached_property
+    def _branch_of(self) -> Ints:
+        return branch_of_nodes(self.trunk.tree, self.roots)
+
+    def __call__(self, branch: int, rows: BranchRows) -> FittedBranch:
+        names, root = ("level", "split_normal", "split_threshold"), self.roots[branch]
+        top = graft([NodeTable.of(self.trunk).take(self._branch_of == branch, names)])
+        training, held_out = rows.samples(self.sizes.grown_on, self.sizes.held)
+        X, unfinished = read_only(training.values), self.unfinished[top.number]
+        depth = self.max_depth - int(self.trunk.tree.level[root])
+
+        def wanted(leaf: Ints, level: Ints, _: Ints) -> Array:
+            return unfinished[leaf] & (level < depth)
+
+        grown = extend_tree(top.tree(), X, self.rule, wanted, serial)
+        most = self.sizes.most_nodes(int(self.trunk.stats.rows[root]))
+        if stopped := int(np.sum(grown.earlier < 0)) > most:
+            grown = grown.pruned(_fullest_splits(grown, most // 2))
+        fitted = self._fit(grown.tree, X, rows)
+        nodes = nodes_of(fitted)
+        if self.stops_at_floor:
+            shorter = grown.pruned(_above_floor(nodes, depth, self.rule.smallest))
+            if len(grown.size) - len(shorter.size) > _WORTH_PRUNING * np.sum(grown.earlier < 0):
+                grown, fitted = shorter, self._fit(shorter.tree, X, rows)
+                nodes, stopped = nodes_of(fitted), False
+        new = len(self.trunk.tree.parent) + np.cumsum(grown.earlier < 0) - 1
+        number = np.where(grown.earlier < 0, new, top.number[grown.earlier])
+        kept = kept_rows(training, self.sizes.shown), kept_rows(held_out, self.sizes.held)
+        return FittedBranch(fitted, nodes, number, *kept, stopped)
+
+    def _fit(self, tree: Tree, X: Array, rows: BranchRows) -> FittedTree:
+        anchors = place_anchors(tree, X, self.rank, serial)
+        return rows.fit(Start(tree, anchors, self.trunk.manifold_dim), self.trunk.kinds)
+
+
+def _fullest_splits(grown: Extended, count: int) -> Array:
+    """Mark the `count` new splits that have the most rows, which include their ancestors'."""
+    splits = np.unique(grown.tree.parent[grown.earlier < 0])
+    chosen = splits[np.argsort(-grown.size[splits], kind="stable")[:count]]
+    return np.isin(np.arange(len(grown.size)), chosen)
+
+
+def _above_floor(nodes: Nodes, depth: int, smallest: int) -> Array:
+    """Mark the splits that lower the error, and one more on each path to show that it stays."""
+    tree, found = nodes.tree, judge(nodes, defaults.KIND, depth, smallest)
+    useful = ~found.finished | (covering(tree.parent, tree.level, found.cut) < 0)
+    return useful | useful[np.maximum(tree.parent, 0)]

@@ -1,0 +1,181 @@
+"""The group `branches`. Each branch has one chunk of every array, and is read only when needed."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dspherelets.arrays import Array, Ints, names_along
+from dspherelets.geometry.branches.tables import NodeTable
+from dspherelets.locations.paths import remote_errors
+from dspherelets.store.fits.groups import KEPT_ROWS, branch_field
+from dspherelets.store.fits.parts import Branch, KeptRows
+from dspherelets.store.folder import Folder
+from dspherelets.store.header import check_same_job, damaged, home_of
+from dspherelets.store.lease import Claim
+from dspherelets.store.output import Output
+from dspherelets.store.tables import create_array, create_group, open_array, write_variables
+
+GROUP = "branches"
+_SAMPLES = ("sample", "held_out")
+
+
+def _columns(branch: Branch) -> dict[str, Array]:
+    kept = {
+        f"{name}_{field}": values
+        for name in _SAMPLES
+        for field, values in getattr(branch, name)._asdict().items()
+    }
+    return {"parent_node": branch.nodes.parent, **branch.nodes.values, **kept}
+
+
+def create_pages(
+    output: Output, like: Branch, kinds: list[str], count: int, room: Sequence[int]
+) -> None:
+    """Make the group for `count` branches, with `room` in each for nodes, sample and held out."""
+    columns = _columns(like)
+
+    def create(folder: Folder) -> None:
+        create_group(folder, GROUP)
+        write_variables(folder, GROUP, {"kind": names_along("kind", kinds)})
+        for name, values in columns.items():
+            first, dims, meaning = _form(name, values.ndim, kinds)
+            size = max(dict(zip(("slot", *_SAMPLES), room, strict=True))[first], 1)
+            names = ("branch", "slot" if first == "slot" else f"{first}_row", *dims)
+            shape, attrs = (size, *values.shape[1:]), {"long_name": meaning}
+            path, chunks = f"{GROUP}/{name}", (1, *shape)
+            create_array(
+                folder, path, names, (count, *shape), chunks, values.dtype, attrs, shuffled=True
+            )
+
+    output.create_unwritten(GROUP, create, columns)
+
+
+def _form(name: str, ndim: int, kinds: list[str]) -> tuple[str, list[str], str]:
+    """Return what a column has a row for, its further dimensions, and its meaning."""
+    for sample in _SAMPLES:
+        if name.startswith(f"{sample}_"):
+            dims, meaning = KEPT_ROWS[name.removeprefix(f"{sample}_")]
+            return sample, dims.split()[1:], meaning
+    return "slot", *branch_field(name, ndim, kinds)
+
+
+class PageWriter:
+    """Writes branches. Each owns its chunks, so any number of tasks may do that at once."""
+
+    def __init__(self, claim: Claim, like: Branch) -> None:
+        self._claim = claim
+        self._arrays = {
+            name: open_array(claim.target, f"{GROUP}/{name}", read_only=False)
+            for name in _columns(like)
+        }
+
+    def __call__(self, number: int, branch: Branch) -> None:
+        self._claim.check()
+        for name, values in _columns(branch).items():
+            array = self._arrays[name]
+            chunk = np.full(array.shape[1:], array.fill_value, array.dtype)
+            chunk[: len(values)] = values
+            with remote_errors(self._claim.folder.name):
+                array[number] = chunk
+
+
+@dataclass(frozen=True)
+class StoredPages:
+    """The branches of a finished `job`'s result, or without one, of a result in the making."""
+
+    folder: Folder
+    job: str | None
+    names: tuple[str, ...]  # of the values by node
+    sizes: Ints
+    trunk_size: int
+    _arrays: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def room(self) -> Sequence[int]:
+        """The most nodes, training rows and held-out rows that a branch may keep."""
+        names = ("parent_node", *(f"{name}_weight" for name in _SAMPLES))
+        return [len(self.read(name, 0)) for name in names]
+
+    def __getitem__(self, number: int) -> Branch:
+        return Branch(self.nodes(number), *(self._kept(name, number) for name in _SAMPLES))
+
+    def nodes(self, number: int) -> NodeTable:
+        """Return a branch's nodes alone. Each of their values is read when it is first used."""
+        size = int(self.sizes[number])
+        parent = self.read("parent_node", number)[:size]
+        return NodeTable(self.trunk_size + np.arange(size), parent, _Values(self, number))
+
+    def _kept(self, name: str, number: int) -> KeptRows:
+        rows = KeptRows._make(self.read(f"{name}_{field}", number) for field in KeptRows._fields)
+        return KeptRows._make(values[~np.isnan(rows.weight)] for values in rows)
+
+    def read(self, name: str, number: int) -> Array:
+        """Return a branch's chunk of an array, with its padding."""
+        home, path = self._home(), f"{GROUP}/{name}"
+        try:
+            with remote_errors(self.folder.name):
+                if name not in self._arrays:
+                    self._arrays[name] = open_array(home, path)
+                array = self._arrays[name]
+                values = np.asarray(array[number])
+        except (FileNotFoundError, RuntimeError, ValueError) as error:
+            self._home()
+            raise damaged(self.folder, f"in {GROUP}, {name} cannot be read") from error
+        self._home()
+        # Zarr reads a lost chunk as fill values.
+        is_blank = values.size and np.array_equal(values.flat[0], array.fill_value, equal_nan=True)
+        if is_blank and not home.get(f"{path}/c/{number}" + "/0" * values.ndim, 0, 1):
+            raise damaged(self.folder, f"in {GROUP}, a chunk of {name} is missing")
+        return values
+
+    def _home(self) -> Folder:
+        """Return where the group is, or raise if another result has taken its place."""
+        if self.job is None:
+            return self.folder
+        return home_of(self.folder, check_same_job(self.folder, self.job), GROUP)
+
+
+class _Values(Mapping[str, Array]):
+    def __init__(self, pages: StoredPages, number: int) -> None:
+        self._pages, self._number = pages, number
+        self._read: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._pages.names:
+            raise KeyError(name)
+        if name not in self._read:
+            size = self._pages.sizes[self._number]
+            self._read[name] = self._pages.read(name, self._number)[:size].copy()
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._pages.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pages.names)
+
+    def __len__(self) -> int:
+        return len(self._pages.names)
+
+
+@dataclass(frozen=True)
+class HeldPages:
+    """The branches of a fit that has no store."""
+
+    branches: list[Branch]
+    room: Sequence[int]
+
+    def __getitem__(self, number: int) -> Branch:
+        return self.branches[number]
+
+    def nodes(self, number: int) -> NodeTable:
+        """Return a branch's nodes alone."""
+        return self.branches[number].nodes
+
+
+def node_names(arrays: Iterable[str]) -> tuple[str, ...]:
+    """Return those of the group's arrays that are a branch's values by node."""
+    others = tuple(f"{name}_" for name in _SAMPLES)
+    return tuple(n for n in arrays if n not in ("kind", "parent_node") and not n.startswith(others))
