@@ -17,6 +17,7 @@ from dspherelets.geometry.rows.features import Features, read_only
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota, Sample, Survey, survey_rows
 from dspherelets.notices import warn
+from dspherelets.sources import Layout
 from dspherelets.store.fits.record import Counts
 
 # Coordinates are stored as float32, and the sums hold fourth powers.
@@ -107,7 +108,7 @@ def run_survey(
     sizes = min(quota.least, n), held_sample_size(n, p) if holdout.high > holdout.low else 1
     fold = _Surveying(holdout, sizes, quota.bound(n), p, dtype, standardize, missing == "fill")
     survey = scan.reduce("survey", fold)
-    _check_rows(survey, n, missing)
+    _check_rows(survey, layout, missing)
 
     tally, strays = survey.tally, Strays(Fence.open(p))
     counts = Counts(n, survey.complete, tally.training, tally.held_out, survey.blank)
@@ -142,7 +143,8 @@ def _weighting_units(weights: Floats | None, n_features: int) -> Floats:
     return np.asarray(np.where(weights > 0, weights, _NO_WEIGHT * weights.max()) ** -0.5)
 
 
-def _check_rows(survey: Survey, n: int, missing: str) -> None:
+def _check_rows(survey: Survey, layout: Layout, missing: str) -> None:
+    n = layout.n_rows
     least, at, most = survey.weights[:3]
     if least < -_ROUNDED_WEIGHT * most:
         raise InputError(f"Row {at:,} has the weight {least:g}, but weights must be 0 or more.")
@@ -151,8 +153,9 @@ def _check_rows(survey: Survey, n: int, missing: str) -> None:
     if not survey.complete and missing != "fill":
         raise InputError(
             f"None of the {n:,} rows is complete: each has a missing or infinite value. "
-            "Choose features without gaps with `variables`, or let a fit fill the gaps "
-            'with `missing="fill"`.'
+            f"The input has {layout.describe()}. If a dimension of the features holds versions of "
+            "the same values, merge them first. Otherwise choose features without gaps with "
+            '`variables` or `select`, or let a fit fill the gaps with `missing="fill"`.'
         )
     if unused := int(np.sum(~survey.seen)):
         warn(
