@@ -23,8 +23,9 @@ PREDICTOR_DIM = 16
 class Denoise:
     """The defaults of `denoise`."""
 
-    MANIFOLD_DIM, N_NEIGHBORS, REFERENCE_SIZE = 1, 40, 65_536
-    N_ITER, METHOD = 3, "smbms"
+    MANIFOLD_DIM, REFERENCE_SIZE, METHOD = "auto", 65_536, "smbms"
+    #: Each of these holds only if the other is given.
+    N_NEIGHBORS, N_ITER = 40, 3
 
 
 class Geodesic:

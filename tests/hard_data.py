@@ -31,6 +31,22 @@ def strays_of(X, standardize=False):
     return np.flatnonzero(fence.outside(X)) if fence.active else []
 
 
+def _off_and_on(rng, n, share):
+    volts = rng.normal(230, 2, n) * (np.arange(n) >= max(share, 0.0005) * n)
+    return np.c_[rng.normal(size=(n, 2)), volts]
+
+
+def _rare_events(rng, n):
+    size = np.where(np.arange(n) < max(n / 200, 40), rng.uniform(5, 100, n), rng.random(n))
+    return np.c_[size, 2 * size, np.sqrt(size)] + rng.normal(0, 0.005, (n, 3))
+
+
+def _small_sites(rng, n):
+    X, size = rng.uniform(0, 100, (n, 3)), max(n // 2000, 6)
+    X[: 3 * size] += np.repeat([[5000, 0, 0], [0, -30_000, 0], [9000, 9000, 0]], size, axis=0)
+    return X
+
+
 TAILS = {
     "normal": lambda rng, n: rng.normal(size=(n, 3)),
     "lognormal": lambda rng, n: rng.lognormal(0, 1.5, (n, 3)),
@@ -41,6 +57,10 @@ TAILS = {
     "counts": lambda rng, n: rng.poisson([0.01, 1, 50], (n, 3)).astype(float),
     "rain": lambda rng, n: rng.gamma(0.5, 8, (n, 3)) * (rng.uniform(size=(n, 3)) < 0.1),
     "a rare flag": lambda rng, n: np.c_[rng.normal(0, 1e-3, (n, 2)), np.arange(n) % 900 == 0],
+    "off and on": lambda rng, n: _off_and_on(rng, n, 0.15),
+    "seldom off": lambda rng, n: _off_and_on(rng, n, 10 / n),
+    "rare events": _rare_events,
+    "small sites": _small_sites,
     "a far cluster": lambda rng, n: (
         rng.normal(size=(n, 3)) + 500 * (np.arange(n) < n / 100)[:, None]
     ),

@@ -59,6 +59,15 @@ def fashion_mnist(part="train"):
     return pixels / 255, np.frombuffer(labels, np.uint8, offset=8).astype(int)
 
 
+def patches(photograph, n, seed=0):
+    """n grey patches of 8 by 8 pixels from "china.jpg" or "flower.jpg", which scikit-learn has."""
+    from sklearn.datasets import load_sample_image
+    from sklearn.feature_extraction.image import extract_patches_2d
+
+    grey = load_sample_image(photograph).mean(axis=2)
+    return extract_patches_2d(grey, (8, 8), max_patches=n, random_state=seed).reshape(n, 64)
+
+
 def some_rows(rows, n, seed=0):
     """Return n of the rows, drawn without replacement and kept in order."""
     chosen = np.random.default_rng(seed).permutation(len(rows))[:n]

@@ -13,26 +13,29 @@ if TYPE_CHECKING:
     from dspherelets.methods.denoise import DenoiseSettings
     from dspherelets.methods.embed import EmbedSettings
 
+_DIMENSION = "The dimension of the local pieces."
+_NEIGHBORS = "The rows that each piece is fitted to."
 
-def _neighborhoods(of: Any) -> options.Decorator:
-    """Return the options that say what a local sphere is fitted to, with a method's defaults."""
-    return options.together(
-        options.with_default(
-            "-d --manifold-dim", of.MANIFOLD_DIM, "D", "The dimension of the local pieces."
-        ),
-        options.with_default(
-            "--n-neighbors", of.N_NEIGHBORS, "K", "The rows that each piece is fitted to."
-        ),
-        options.with_default(
-            "--reference-size", of.REFERENCE_SIZE, "N", "The most rows to seek neighbours among."
-        ),
-    )
+
+def _reference_size(default: int) -> options.Decorator:
+    text = "The most rows to seek neighbours among."
+    return options.with_default("--reference-size", default, "N", text)
 
 
 @click.command(cls=options.Grouped)
 @options.input_and_output
-@_neighborhoods(defaults.Denoise)
-@options.with_default("--n-iter", defaults.Denoise.N_ITER, "N", "How often each row is moved.")
+@options.with_default(
+    "-d --manifold-dim",
+    defaults.Denoise.MANIFOLD_DIM,
+    "D|auto",
+    _DIMENSION,
+    type=options.whole_or_auto,
+)
+@click.option("--n-neighbors", type=int, metavar="K", help=f"{_NEIGHBORS}  [default: by the noise]")
+@_reference_size(defaults.Denoise.REFERENCE_SIZE)
+@click.option(
+    "--n-iter", type=int, metavar="N", help="How often each row is moved.  [default: by the noise]"
+)
 @options.one_of(
     "--method",
     ["smbms", "mbms"],
@@ -47,6 +50,7 @@ def denoise(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any)
     """Move each row onto a sphere that fits its neighbours.
 
     The rows are written to OUTPUT as points/denoised, in the shape and units of INPUT.
+    They move only as far as their noise explains, unless you give --n-neighbors or --n-iter.
     """
     from dspherelets.cli.session import session, split_flags
     from dspherelets.methods.denoise import DenoiseSettings, plan_denoise
@@ -60,7 +64,9 @@ def denoise(source: Any, store: str, dry_run: bool, as_json: bool, **given: Any)
 
 @click.command(cls=options.Grouped)
 @options.input_and_output
-@_neighborhoods(defaults.Embed)
+@options.with_default("-d --manifold-dim", defaults.Embed.MANIFOLD_DIM, "D", _DIMENSION)
+@options.with_default("--n-neighbors", defaults.Embed.N_NEIGHBORS, "K", _NEIGHBORS)
+@_reference_size(defaults.Embed.REFERENCE_SIZE)
 @options.with_default("--n-components", defaults.Embed.N_COMPONENTS, "C", "Coordinates: 1, 2 or 3.")
 @options.with_default(
     "--perplexity",

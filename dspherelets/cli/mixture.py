@@ -49,6 +49,7 @@ def _priors(_context: Any, _option: Any, items: list[str] | None) -> dict[str, f
 @options.selection
 @options.weights
 @options.feature_weights
+@options.outliers
 @options.preparation()
 @options.points()
 @options.figure

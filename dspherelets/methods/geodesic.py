@@ -49,6 +49,10 @@ class GraphSettings(LocalSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.manifold_dim = checks.whole("manifold_dim", self.manifold_dim, 1)
+        # With the row itself, these make the d + 2 points that determine a sphere.
+        self.n_neighbors = checks.whole("n_neighbors", self.n_neighbors, self.manifold_dim + 1)
+        self.reference_size = checks.whole("reference_size", self.reference_size, self.n_neighbors)
         self.edges = checks.choice("edges", self.edges, ("arcs", "chords"))
 
     def graph(self, rows: Array) -> Graph:
@@ -77,7 +81,8 @@ def geodesic_distances(
         The rows to measure from, numbered from 0 in C order among those that `select` keeps.
         By default all.
     edges : {"arcs", "chords"}, default "arcs"
-        Whether a link follows the local sphere, or is straight.
+        Whether a link follows the local sphere, or is straight. Where noise could have bent
+        the sphere, it is straight in any case.
     reference_size : int, default 65536
         The most rows, besides the sources, that paths may pass through. With no more rows
         than this, the result is that of the exact algorithm.

@@ -40,25 +40,16 @@ _BATCH_BYTES = 16 * 8 * BATCH_VALUES
 class LocalSettings:
     """The keywords of the same names that every local method takes."""
 
-    manifold_dim: int
-    n_neighbors: int
+    manifold_dim: Any
     reference_size: int
     random_state: int = defaults.RANDOM_STATE
     missing: str = defaults.MISSING
     standardize: bool = False
 
     def __post_init__(self) -> None:
-        self.manifold_dim = checks.whole("manifold_dim", self.manifold_dim, 1)
-        self.n_neighbors = checks.whole("n_neighbors", self.n_neighbors, self.fewest_neighbors)
-        self.reference_size = checks.whole("reference_size", self.reference_size, self.n_neighbors)
         self.random_state = checks.whole("random_state", self.random_state, 0, 2**63 - 1)
         self.missing = checks.choice("missing", self.missing, ("drop", "error"))
         self.standardize = bool(self.standardize)
-
-    @property
-    def fewest_neighbors(self) -> int:
-        """With the row itself, these make the d + 2 points that determine a sphere."""
-        return self.manifold_dim + 1
 
     def reference_rows(self, source: Source) -> int:
         """Return the most rows that the reference can have."""

@@ -34,6 +34,16 @@ def _p_value(block: PlacedRows, rank: OfRows) -> Array:
     return rank(block.observed)
 
 
+def _denoiser(query: Query) -> OfRows:
+    denoiser = query.region.density.denoiser(query.noise)
+    if query.noise is None and not (denoiser.variance.any() and denoiser.step):
+        warn(
+            "No noise can be told from the shape of the fitted rows, so denoising leaves rows as "
+            "they are. If you know the noise, give it as `noise`."
+        )
+    return denoiser
+
+
 def _ranker(query: Query) -> Ranker:
     count = len(query.region.density.held_out)
     few = f"P-values are ranks among the held-out rows, and this model's holdout has {count}"
@@ -50,9 +60,7 @@ OUTPUTS: Outputs = {
     "filled": RowOutput(
         "", _filled, FEATURES, part=lambda query: query.region.density.filling.fill
     ),
-    "denoised": RowOutput(
-        "", _restored, FEATURES, part=lambda query: query.region.density.denoiser(query.noise)
-    ),
+    "denoised": RowOutput("", _restored, FEATURES, part=_denoiser),
     "log_density": RowOutput(
         "log density of the observed features",
         _log_density,

@@ -88,3 +88,15 @@ def test_images_get_a_range(load, least, most):
     low, high = found.range
     assert least <= low < high <= most
     assert not found.clear
+
+
+@pytest.mark.parametrize("photograph", ["china.jpg", "flower.jpg"])
+@pytest.mark.parametrize("rows", [2000, 20_000])
+def test_brightness_does_not_hide_the_detail_of_patches(photograph, rows):
+    found = estimate_dimension(real_data.patches(photograph, rows))
+    assert 4 <= found.manifold_dim <= 16
+    assert not found.clear
+
+
+def test_noise_that_differs_between_features_is_no_detail(rng):
+    assert estimate_dimension(embed(sphere(2, rng), 20, np.linspace(0.01, 0.05, 20), rng))[0] == 2

@@ -59,3 +59,16 @@ def test_a_far_row_is_found_in_a_small_skewed_table(load):
     assert len(strays_of(X)) == 0
     X[7] += 15 * np.ptp(X, axis=0).max()
     assert list(strays_of(X)) == [7]
+
+
+def test_lone_rows_are_stray_beside_a_site():
+    X = TAILS["small sites"](np.random.default_rng(0), 5000)
+    X[100, 2], X[200, 0] = 4000, -4000
+    assert list(strays_of(X)) == [100, 200]
+
+
+@pytest.mark.parametrize("values", [np.linspace(2000, 4000, 12), [5555] * 12, [-1] * 500])
+def test_wild_or_repeated_values_of_one_feature_are_no_company(values):
+    X = np.random.default_rng(0).normal(230, 2, (10_000, 3))
+    X[: len(values), 1] = values
+    assert list(strays_of(X)) == list(range(len(values)))

@@ -59,12 +59,13 @@ def test_a_small_input_gets_the_exact_algorithm():
     exact = SMALL
     for _ in range(3):
         exact = denoise_rows(plan_steps(exact, 1, 40, 1, spherical=True), exact)
-    assert_allclose(denoise(SMALL), exact, atol=1e-12)
+    assert_allclose(denoise(SMALL, n_neighbors=40), exact, atol=1e-12)
 
 
-def test_rows_beyond_the_reference_are_denoised_alike_in_any_chunks():
+@pytest.mark.parametrize("n_iter", [None, 2])
+def test_rows_beyond_the_reference_are_denoised_alike_in_any_chunks(n_iter):
     X = datasets.circle(3000, noise=0.05)
-    options = {"reference_size": 400, "n_iter": 2}
+    options = {"reference_size": 400, "n_iter": n_iter}
     whole = denoise(X, **options)
     lazy = denoise(da.from_array(X, chunks=(701, 1)), **options)
     assert off_circle(whole) < off_circle(X) / 10

@@ -72,3 +72,13 @@ def test_a_result_too_large_for_memory_is_refused_unread():
 def test_sources_must_be_row_numbers(sources):
     with pytest.raises(SettingError, match="sources"):
         geodesic_distances(datasets.circle(50), sources=sources)
+
+
+@pytest.mark.parametrize(("rows", "noise"), [(20_000, 0.02), (2000, 0.005), (100, 0.01)])
+def test_noise_does_not_bend_arcs(rows, noise):
+    angle = np.linspace(0, np.pi, rows)
+    X = np.column_stack([np.cos(angle), np.sin(angle)])
+    X[1:-1] += np.random.default_rng(1).normal(0, noise, (rows - 2, 2))
+    arcs, chords = (geodesic_distances(X, sources=[0], edges=e)[0, -1] for e in ("arcs", "chords"))
+    assert arcs == pytest.approx(np.pi, rel=0.02)
+    assert arcs < max(chords, np.pi) * 1.001

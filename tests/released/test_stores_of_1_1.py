@@ -65,7 +65,9 @@ def test_a_distribution_gives_its_answers(folder):
     model, points = dspherelets.load(folder / "filled"), stored(folder / "filled", "points")
     answers = {"filled": model.fill, "denoised": model.denoise, "log_density": model.score_samples}
     for name, method in answers.items():
-        assert_allclose(method(ROWS["gappy"]), points[name], atol=1e-4)
+        # Without a floor the noise is estimated anew, and more cautiously than 1.1.0 did.
+        atol = 5e-3 if name == "denoised" else 1e-4
+        assert_allclose(method(ROWS["gappy"]), points[name], atol=atol)
 
 
 def test_compact_points_rebuild_the_rows(folder):

@@ -33,6 +33,9 @@ CONSTRAINT = 1e-6
 OUTLINE = 1 / 16
 #: White noise's largest eigenvalue is within this factor of its median, even in a square matrix.
 WHITE = 10.0
+#: Noise is alike everywhere. What differs by this factor between the calmest and the busiest
+#: tenth of the places, and fills this many directions, is detail.
+UNEVEN, SEVERAL = 8.0, 4
 #: A gap after more eigenvalues than this may only mark nearly dependent features, and is checked.
 FEW = 3
 #: The numbers of neighbours whose distances are compared, around so many of so many rows.
@@ -70,7 +73,7 @@ def estimate_dimension(sample: Array) -> Dimension:
 
     sizes = np.minimum(SMALLEST * 2 ** np.arange(np.log2(len(rows) / SMALLEST) + 1), len(rows))
     sizes = sizes.astype(np.int64)
-    spectra = _spectra(rows, sizes, rng)
+    spectra, largest = _spectra(rows, sizes, rng)
     gaps = _gaps(spectra, sizes)
     shares, typical = _shares(gaps >= GAP), np.median(gaps, axis=0)
     candidates = np.argwhere(shares >= SOME)
@@ -82,6 +85,11 @@ def estimate_dimension(sample: Array) -> Dimension:
     strip = flat and outline and shares[-1, column] >= SOME
     # So has data whose variance falls off steadily, with one direction far ahead.
     trusted = by_gap if not strip and (noisy or not outline) else None
+    # What hides a gap in small neighbourhoods may be detail, as textures are beside brightness.
+    local = (shares[sizes <= max(OUTLINE * len(rows), SMALLEST), column] >= MOST).any()
+    detailed = not local and _is_detail(largest[:, :1] * spectra[:, 0, d : SMALLEST // 2])
+    if detailed:
+        trusted, noisy = None, False
     if trusted and trusted.clear and d <= FEW:
         return trusted
 
@@ -100,7 +108,8 @@ def estimate_dimension(sample: Array) -> Dimension:
     if noisy and possible and typical[first, column] >= HINT:
         weak = f"{no_gap}, and the widest is after eigenvalue {d}"
         return Dimension(d, False, weak, (middle,))
-    reason = f"the gap after eigenvalue {d} comes from the data's outline" if by_gap else no_gap
+    cause = "has detail beneath it" if detailed else "comes from the data's outline"
+    reason = f"the gap after eigenvalue {d} {cause}" if by_gap else no_gap
     others = (*counted, d) if by_gap and possible else tuple(counted)
     return Dimension(middle, False, f"{reason}, so this is from neighbours' distances", others)
 
@@ -115,6 +124,14 @@ def _is_noise(tail: Floats) -> bool:
     """Say whether eigenvalues are about level, up to the end or to a cliff."""
     cliffs = np.append(tail[:-1] > WHITE * tail[1:], True)
     return bool(tail[0] <= WHITE * np.median(tail[: cliffs.argmax() + 1]))
+
+
+def _is_detail(tails: Floats) -> bool:
+    """Say whether the eigenvalues after a gap, by (anchor, eigenvalue), depend on the place."""
+    if tails.shape[1] < SEVERAL:
+        return False
+    calm, busy = np.quantile(np.median(tails, axis=1), [0.1, 0.9])
+    return bool(busy > UNEVEN * calm)
 
 
 def _weigh(d: int, shares: Floats, typical: Floats, sizes: Ints) -> Dimension:
@@ -179,8 +196,8 @@ def _distinct(rows: Floats, rng: np.random.Generator) -> Ints:
     return np.sort(np.unique(key, return_index=True)[1])
 
 
-def _spectra(rows: Floats, sizes: Ints, rng: np.random.Generator) -> Floats:
-    """Return the local eigenvalues over the largest, by (anchor, size, eigenvalue)."""
+def _spectra(rows: Floats, sizes: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return the local eigenvalues over the largest, by (anchor, size, eigenvalue), and that."""
     anchors = rows[rng.permutation(len(rows))[:ANCHORS]]
     distances = np.einsum("ij,ij->i", rows, rows) - 2 * anchors @ rows.T
     spectra = np.empty((len(anchors), len(sizes), rows.shape[1]))
@@ -188,7 +205,7 @@ def _spectra(rows: Floats, sizes: Ints, rng: np.random.Generator) -> Floats:
         for spectrum, size in zip(around, sizes, strict=True):
             near = rows[nearest[: size : -(-size // THINNED)]]
             spectrum[:] = np.linalg.eigvalsh(np.cov(near.T))[::-1]
-    return np.maximum(spectra / spectra[..., :1], ROUNDING)
+    return np.maximum(spectra / spectra[..., :1], ROUNDING), spectra[..., 0]
 
 
 def _gaps(spectra: Floats, sizes: Ints) -> Floats:

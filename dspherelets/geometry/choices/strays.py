@@ -1,7 +1,7 @@
 """Tell stray values from data, with a fence around the sample.
 
 A value is stray in one of two ways. It is a marker: one number, such as -9999, that stands apart
-from the rest of its feature, in any share of the rows. Or it is far, and not in a cluster. Far rows
+from the rest of its feature, in any share of the rows. Or it is far, and has no company. Far rows
 lie beyond what the tail of the others would reach, even in an input of this size, or they form a
 halo: a tail is densest where it begins, and a halo is nearly empty there.
 """
@@ -25,6 +25,10 @@ MARGIN = 1.5
 RISK = 1e-3
 #: This share of the rows, if they are close together and at least this many, is a cluster.
 CLUSTER, CLUSTER_ROWS = 0.0025, 8
+#: A few far rows are data if each has this many others close by, and closer than chance puts them.
+COMPANY = 4
+#: The share of a halo's rows that can be close to one of them by chance.
+CHANCE = 0.04
 #: A number that is no customary marker is taken for one in at most this share of the rows.
 MOST_MARKED = 0.2
 #: Fewer rows than this do not show what is usual.
@@ -35,6 +39,7 @@ _LIMITS = [2.0**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)]
 _CUSTOMARY = np.array([99, 99.9, 99.99, 999.25, *_NINES, *_LIMITS], np.float32)
 _HUGE = 1e15  # Fill values such as 1e20 and 9.97e36 are beyond it.
 _GLANCE_ROWS, _GLANCE_VALUES = 4096, 2**19
+_MOST_ASKED = 512  # far rows whose company is looked for
 
 
 class Fence(NamedTuple):
@@ -58,6 +63,10 @@ class Fence(NamedTuple):
     def active(self) -> bool:
         """Whether any row is outside."""
         return bool(self.crossed.any())
+
+    def around(self, other: "Fence") -> "Fence":
+        """Return the bounds that let in whatever either fence does."""
+        return self._replace(low=np.fmin(self.low, other.low), high=np.fmax(self.high, other.high))
 
     def outside(self, values: Array) -> Array:
         """Return which rows (n, input features) have a stray value. Gaps are never stray."""
@@ -99,12 +108,16 @@ def place_fence(
     if furthest.max() > GAP * np.quantile(radius, 1 - MOST_FAR) and size < m:
         offsets = offsets._replace(rows=sample)
         radius = offsets.radius()
-    common = _common_reach(offsets, radius, n_rows)
+    rising = np.sort(radius[radius > 0])
+    common = min(_tail_reach(rising, n_rows / len(radius)), _halo(rising))
     reach = np.full(p, common)
     for j in np.flatnonzero((furthest > common) & ~flag).tolist():
         reach[j] = _own_reach(offsets.feature(j), radius > common, common, n_rows)
     reach = np.where(flag, np.maximum(reach * unit, 1), reach * unit)
-    low, high = np.fmax(center - reach, markers.low), np.fmin(center + reach, markers.high)
+    # Company moves only the bounds that it crosses, and leaves room for rows that were not sampled.
+    company = 2 * unit * _in_company(offsets, radius, common)
+    low = np.fmax(center - reach + np.fmin.reduce(company, initial=0), markers.low)
+    high = np.fmin(center + reach + np.fmax.reduce(company, initial=0), markers.high)
     return markers._replace(low=low, high=high).facing(extremes)
 
 
@@ -162,6 +175,11 @@ def _is_customary(values: Floats) -> Array:
     return np.asarray(listed | (np.abs(values) >= _HUGE))
 
 
+def _could_be_measured(value: Floats, usual: Floats) -> Array:
+    """Say whether a value could be another state of what is measured, such as 0 for off."""
+    return np.asarray((value * usual >= 0) & (np.abs(value) <= GAP * np.abs(usual)))
+
+
 def _bound(rising: Floats, sign: int, widest: float) -> float:
     """Return a bound just above the markers among the least of `rising`, which is sign × values."""
     m = len(rising)
@@ -176,6 +194,7 @@ def _bound(rising: Floats, sign: int, widest: float) -> float:
     # Any other number must be frequent, and beside a feature that otherwise varies freely.
     frequent = (run > max(2, CLUSTER * m)) & (last < MOST_MARKED * m) & (width > 0)
     free = len(last) - np.arange(len(last)) > FEWEST
+    frequent &= ~_could_be_measured(value, rising[last + 1])
     marker = customary | frequent & free & (gap > np.maximum(20 * width, 2 * GAP * widest))
     # Values that merely begin with a marker, such as 999, 1000 and 1001, are a cluster.
     marker &= 2 * np.cumsum(run * _is_customary(sign * value) + run * (marker & ~customary)) > last
@@ -205,23 +224,30 @@ class _Offsets(NamedTuple):
         return np.asarray(np.abs(values - self.center[j]) / self.unit[j])
 
 
-def _common_reach(offsets: _Offsets, radius: Floats, n_rows: int) -> float:
-    """Return how many units from the center a value can be, in any feature, and not be far."""
-    rows, rising = offsets.rows, np.sort(radius[radius > 0])
-    reach = min(_tail_reach(rising, n_rows / len(rows)), _halo(rising))
+def _in_company(offsets: _Offsets, radius: Floats, reach: float) -> Floats:
+    """Return the offsets of rows beyond `reach` in a cluster, at a site or along a curve."""
     far = np.flatnonzero(radius > reach)
-    least = max(CLUSTER * len(rows), CLUSTER_ROWS)
-    if len(far) >= least:
-        some = far[:: -(-len(far) // 128)]
-        points, apart = offsets.of(rows[some]), radius[some]
-        for point, distance in zip(points, apart, strict=True):
-            spread = _row_maxima(np.abs(points - point))
-            near = spread < distance / (2 * GAP)
-            # Rows that share their far value exactly are marked, not measured.
-            varied = len(np.unique(apart[near])) > 1 or distance < 100 * reach
-            if varied and near.mean() * len(far) >= least:
-                reach = max(reach, 2 * distance)
-    return reach
+    points, apart = offsets.of(offsets.rows[far]), radius[far]
+    if len(far) <= COMPANY:
+        return points[:0]
+    cluster = max(CLUSTER * len(radius), CLUSTER_ROWS)
+    width = 2 * np.quantile(radius[radius <= reach], 1 - MOST_FAR)
+    found = []
+    for i in range(0, len(far), -(-len(far) // _MOST_ASKED)):
+        spread = _row_maxima(np.abs(points - points[i]))
+        near, size = spread < apart[i] / (2 * GAP), np.nan_to_num(np.abs(points[i]))
+        # Rows that share their far value exactly are marked, unless it is a state such as off.
+        j = size.argmax()
+        is_state = _could_be_measured(offsets.rows[far[i], j], offsets.center[j])
+        marks = spread if is_state else apart
+        others = len(np.unique(marks[near])) - 1
+        in_cluster = near.sum() >= cluster and (others or apart[i] < 100 * reach)
+        at_site = len(np.unique(marks[near & (spread <= width)])) > COMPANY
+        # Wild values of a single feature lie along a line too, so a second one must follow.
+        on_curve = np.sum(size > width) > 1 and others >= COMPANY + CHANCE * len(far)
+        if in_cluster or at_site or on_curve:
+            found.append(i)
+    return points[found]
 
 
 def _own_reach(distance: Floats, far: Array, common: float, n_rows: int) -> float:

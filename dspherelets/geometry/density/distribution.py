@@ -1,12 +1,7 @@
-"""All that a fit's moments say about rows. Each part is worked out when it is first asked for.
-
-White noise is removed by Tweedie's formula, going only as far as held-out rows bear out.
-"""
+"""All that a fit's moments say about rows. Each part is worked out when it is first asked for."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,81 +13,16 @@ from dspherelets.geometry.density.covariances import Covariances, Smoothing
 from dspherelets.geometry.density.filler import Fillers
 from dspherelets.geometry.density.levels import Levels, part_of
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.noise import Denoiser, safe_step
 from dspherelets.geometry.density.samples import covariances_of, serial
 from dspherelets.geometry.density.tuning import Validation
 from dspherelets.geometry.density.units import Rescaled, units_of
+from dspherelets.geometry.local.noise import find_noise
 from dspherelets.geometry.rows.features import complete_rows, read_only
-from dspherelets.geometry.tree.cuts import by_level
 from dspherelets.geometry.tree.routing import Tree
-
-_THIN = 0.1  # the quantile of the cells' thickness that is put down to noise
-_NULL = 1e-12
 
 _SMALLEST_CELL = 4
 _MOST_NODES_TRIED = 8192
-
-
-class Denoiser(NamedTuple):
-    """A mixture that is nowhere thinner than the noise."""
-
-    mixture: Mixture
-    noise: float
-    step: float  # the share of the way to the expected clean row that a row is moved
-
-    def __call__(self, X: Array) -> Floats:
-        """Return the rows of X (n, p) with less noise, and with their gaps filled."""
-        clean = self.mixture.denoise(X, self.noise)
-        return np.where(np.isfinite(X), X + self.step * (clean - X), clean)
-
-
-def estimate_noise(cells: Covariances, level: int, manifold_dim: int, sample: Array) -> float:
-    """Return a cautious standard deviation of the noise: no more than the thinnest cells allow.
-
-    Detail that is taken for noise would be smoothed away, whereas noise that is missed only stays.
-    """
-    if cells.wide:
-        top = cells.down_to(level)
-        leaves, (_, rank, p) = top.tree.leaves(), cells.matrix.shape
-        rest = top.variance[leaves] - np.sum(top.matrix[leaves] ** 2, axis=(1, 2))
-        varying = np.ptp(sample, axis=0) > 0
-        calm = units_of(cells, level, sample)[varying] ** 2 if varying.any() else np.zeros(1)
-        variance = np.quantile(rest, _THIN) / (p - rank) * np.quantile(calm, _THIN / 10)
-        return float(np.sqrt(max(variance, 0.0)))
-
-    spectrum = np.linalg.eigvalsh(cells.matrix)
-    # Constant and repeated features have no noise of their own.
-    spectrum = spectrum[:, spectrum[0] > _NULL * spectrum[0, -1]].clip(0)
-    p = spectrum.shape[1]
-    if p <= manifold_dim:
-        return 0.0
-    # The least of p eigenvalues from n rows of noise lies this far below its variance.
-    edge = np.maximum(1 - np.sqrt(p / np.maximum(cells.rows, 1)), 1e-3) ** 2
-    thickness = np.minimum(
-        np.median(spectrum[:, : p - manifold_dim], axis=1), spectrum[:, 0] / edge
-    )
-    parent, levels = cells.tree.parent, cells.tree.level
-    for coarser in range(min(level, cells.tree.depth), -1, -1):
-        cut = by_level(parent, levels, coarser)
-        full = cells.rows[cut] >= 1.25 * p + 6
-        if full.mean() > 0.5:
-            cut = cut[full]
-            break
-    fine, coarse = (np.quantile(thickness[at], _THIN) for at in (cut, parent[cut].clip(0)))
-    # What still falls from one level to the next is misfit, and would go on falling at this rate.
-    misfit = max(coarse - fine, 0.0) / (max(2 ** (4 / manifold_dim), 2) - 1)
-    return float(np.sqrt(max(fine - misfit, 0.0)))
-
-
-def safe_step(folds: Sequence[Validation], smoothing: Smoothing, noise: float) -> float:
-    """Return the step of least risk by Stein's estimate, which needs no clean rows."""
-    moved = pull = 0.0
-    for cells, rows, _ in folds:
-        mixture = cells.mixture(smoothing, noise**2)
-        probe = 0.1 * noise * np.random.default_rng(0).choice([-1.0, 1.0], rows.shape)
-        ahead, behind = (mixture.denoise(rows + e, noise) - rows - e for e in (probe, -probe))
-        moved += np.nansum((ahead + behind) ** 2) / 4
-        pull += np.nansum((behind - ahead) * probe) / (2 * 0.1**2)
-    return float(np.clip(pull / moved, 0, 1)) if moved else 1.0
 
 
 class Density:
@@ -136,18 +66,17 @@ class Density:
         return Ranker(self.mixture, self.held_out)
 
     @cached_property
-    def noise(self) -> float:
-        """The noise's standard deviation: the floor's, or else a cautious estimate."""
-        if self.found_noise is not None:
-            return self.found_noise
-        level = self.for_all_rows(self._likeliest).level
-        return estimate_noise(self.cells, level, self.manifold_dim, read_only(self.sample))
+    def noise_variance(self) -> Floats:
+        """The noise that each feature can be shown to have."""
+        floor = None if self.found_noise is None else self.found_noise**2
+        rows = np.concatenate([self.sample, self.held_out[complete_rows(self.held_out)]])
+        return find_noise(rows, self.manifold_dim, floor).variance
 
     def denoiser(self, noise: float | None = None) -> Denoiser:
-        """Return what removes white noise of this standard deviation, or of the estimated one."""
-        noise = self.noise if noise is None else float(noise)
-        mixture = self.cells.mixture(self.for_all_rows(self._likeliest), noise**2)
-        return Denoiser(mixture, noise, safe_step(self.folds, self._likeliest, noise))
+        """Return what removes white noise of this standard deviation, or what can be shown."""
+        variance = self.noise_variance if noise is None else np.full(self.sample.shape[1], noise**2)
+        denoiser = Denoiser.of(self.cells, self.for_all_rows(self._likeliest), variance)
+        return denoiser._replace(step=safe_step(self.folds, self._likeliest, variance))
 
     @cached_property
     def folds(self) -> list[Validation]:

@@ -11,6 +11,11 @@ from scipy.spatial.distance import cdist
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.local.neighborhoods import Frame, Neighbors, in_batches
+from dspherelets.geometry.pieces.spheres import signed_distance
+
+#: A sphere's curvature is believed if it leaves less than these shares of the variance along one
+#: of its directions, and of what a plane leaves. Otherwise it may be bent by noise.
+_THIN, _BETTER = 0.02, 0.5
 
 
 def arc_length(chord: Floats, curvature: Floats) -> Floats:
@@ -60,7 +65,12 @@ class Graph:
             return np.zeros(len(indices))
         rows, weights = self.tree.data.take(indices, axis=0), np.full(indices.shape, 1 / self._k)
         frame = Frame.of(rows, weights, self._manifold_dim + 1)
-        return frame.sphere(rows, weights).curvature[:, 0]
+        sphere, y = frame.sphere(rows, weights), frame.coordinates(rows)
+        outside = np.mean(np.sum((rows - frame.rows(y)) ** 2, axis=2), axis=1)
+        left = outside + np.mean(signed_distance(sphere, y) ** 2, axis=1)
+        along, across = np.mean(y[..., -2:] ** 2, axis=1).T
+        believed = left < np.minimum(_THIN * along, _BETTER * (outside + across))
+        return np.where(believed, sphere.curvature[:, 0], 0.0)
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,12 @@ def _principal_axes(offsets: Floats, q: int) -> Floats:
     return np.linalg.qr(columns @ mixtures)[0]
 
 
+def across(offsets: Floats, tangents: Floats, deviation: Floats) -> Floats:
+    """Return offsets (n, k, p) in units of the noise, less their part along tangents (n, p, d)."""
+    offsets, tangents = offsets / deviation, np.linalg.qr(tangents / deviation[:, None]).Q
+    return offsets - offsets @ tangents @ tangents.swapaxes(1, 2)
+
+
 def in_batches(function: Callable[[Array], Array], rows: Array, values_per_row: int) -> Array:
     """Apply a function of rows to a few at a time, which bounds its temporary arrays."""
     step = max(1, BATCH_VALUES // values_per_row)

@@ -62,6 +62,8 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         :doc:`/mixture-model` lists them.
     missing : {"drop", "error"}
         What to do about rows with NaN or infinity.
+    outliers : {"exclude", "keep", "error"}
+        What to do about lone rows that lie far from all others, as in `dspherelets.fit`.
     standardize : bool
         Give each feature mean 0 and variance 1. The attributes, the priors and the stored
         parameters are then in those units; the methods still work in the input's.
@@ -112,6 +114,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         n_draws: int = defaults.BayesianMixture.N_DRAWS,
         priors: Mapping[str, float] | None = None,
         missing: str = defaults.MISSING,
+        outliers: str = defaults.OUTLIERS,
         standardize: bool = False,
         random_state: Any = defaults.RANDOM_STATE,
     ) -> None:
@@ -126,6 +129,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         self.n_draws = n_draws
         self.priors = priors
         self.missing = missing
+        self.outliers = outliers
         self.standardize = standardize
         self.random_state = random_state
 
@@ -359,7 +363,8 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         4
         """
         result = Posterior.read(Folder(store, storage_options))
-        stored = {name: result.header["settings"][name] for name in _PARAMETERS}
+        settings = {"outliers": "keep"} | result.header["settings"]  # as before release 2
+        stored = {name: settings[name] for name in _PARAMETERS}
         stored["priors"] = stored["priors"] or None
         return cls(**stored)._adopt(result)
 

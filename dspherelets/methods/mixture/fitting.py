@@ -17,7 +17,6 @@ from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import run_survey
 from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors
 from dspherelets.geometry.mixture.start import Starter
-from dspherelets.geometry.rows.features import Features
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import grow_tree
@@ -26,7 +25,7 @@ from dspherelets.methods.mixture import posterior
 from dspherelets.methods.mixture.draws import Draws, diagnose, import_arviz, warn_of_disagreement
 from dspherelets.methods.mixture.posterior import Posterior
 from dspherelets.methods.mixture.settings import MixtureSettings
-from dspherelets.methods.mixture.sweeps import Sweeper, run_em, run_gibbs
+from dspherelets.methods.mixture.sweeps import Screen, Sweeper, run_em, run_gibbs
 from dspherelets.notices import warn
 from dspherelets.sources import Selection, Source, open_source
 from dspherelets.store.fits.groups import features_table
@@ -36,7 +35,7 @@ from dspherelets.store.points import output_row_bytes
 
 class _Start(NamedTuple):
     counts: Counts
-    features: Features
+    screen: Screen
     mixture: MixtureParameters
     priors: Priors
 
@@ -98,10 +97,8 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
 
 def _fit(work: StartedJob, settings: MixtureSettings) -> Posterior:
     scan, checkpoints = work.scan, work.scan.checkpoints
-    counts, features, start, priors = checkpoints.stage(
-        "start", lambda: _find_start(scan, settings)
-    )
-    sweep = Sweeper(scan, features, counts.training)
+    counts, screen, start, priors = checkpoints.stage("start", lambda: _find_start(scan, settings))
+    sweep, features = Sweeper(scan, screen, counts.training), screen.features
     with checkpoints.clock("em"):
         mode = run_em(sweep, start, priors, settings)
     facts: dict[str, Any] = {"converged": mode.converged(settings.tol), "diagnostics": {}}
@@ -133,7 +130,12 @@ def _find_start(scan: Scan, settings: MixtureSettings) -> _Start:
         Quota(size, size),
         missing=settings.missing,
         standardize=settings.standardize,
+        outliers=settings.outliers,
     )
+    counts, screen = surveyed.counts, Screen(surveyed.features, surveyed.strays.fence)
+    if screen.fence.active and (stray := scan.reduce(None, screen)):
+        warn(surveyed.strays.warning(stray, counts.total))
+        counts = counts._replace(training=counts.training - stray, stray=stray)
     sample = surveyed.rows(size)[1]
     Settings(d).check_shape(len(sample), sample.shape[1], "usable rows")
     if not np.ptp(sample, axis=0).any():
@@ -149,7 +151,7 @@ def _find_start(scan: Scan, settings: MixtureSettings) -> _Start:
         lambda: progress.advance(len(sample)),
     )
     Progress("start", steps, steps)  # It may end early.
-    return _Start(surveyed.counts, surveyed.features, mixture, priors._replace(**settings.priors))
+    return _Start(counts, screen, mixture, priors._replace(**settings.priors))
 
 
 def _tree_size(settings: MixtureSettings) -> tuple[int, int]:

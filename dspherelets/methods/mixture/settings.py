@@ -38,6 +38,7 @@ class MixtureSettings:
     n_draws: int
     priors: Any
     missing: str
+    outliers: str
     standardize: bool
     random_state: int
     points: bool
@@ -55,6 +56,7 @@ class MixtureSettings:
         self.n_warmup = checks.whole("n_warmup", self.n_warmup, 0)
         self.priors = _checked_priors({} if self.priors is None else self.priors)
         self.missing = checks.choice("missing", self.missing, ("drop", "error"))
+        self.outliers = checks.choice("outliers", self.outliers, ("exclude", "keep", "error"))
         self.standardize, self.points = bool(self.standardize), bool(self.points)
         self.random_state = checks.whole("random_state", self.random_state, 0, 2**63 - 1)
 

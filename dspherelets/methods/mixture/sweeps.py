@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Floats
+from dspherelets.arrays import Array, Floats
 from dspherelets.engine.blocks import Rows
 from dspherelets.engine.progress import Progress
 from dspherelets.engine.scan import Scan
+from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors
 from dspherelets.geometry.mixture.sums import EXPECTED, Sums, summarize
 from dspherelets.geometry.mixture.updates import Draw, Mode, objective, update
-from dspherelets.geometry.rows.features import Features, complete_rows
+from dspherelets.geometry.rows.features import Features
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.store.checkpoints import Checkpoints
@@ -32,8 +33,33 @@ _WORK_PER_SAVE = 50
 
 
 @dataclass(frozen=True)
-class _SweepPass:
+class Screen:
+    """Tells the rows that count. As a pass, it counts the strays among them."""
+
     features: Features
+    fence: Fence
+
+    def usable(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """Return the fitted coordinates, which rows are complete, and which of those are stray."""
+        X = self.features.prepare(rows.values)
+        complete = np.isfinite(rows.values[:, self.features.used]).all(axis=1)
+        if rows.weights is not None:
+            complete &= np.isfinite(rows.weights) & (rows.weights > 0)
+        return X, complete, complete & self.fence.outside(rows.values)
+
+    def start(self) -> int:
+        return 0
+
+    def add(self, strays: int, rows: Rows) -> int:
+        return strays + int(self.usable(rows)[2].sum())
+
+    def merge(self, first: int, second: int) -> int:
+        return first + second
+
+
+@dataclass(frozen=True)
+class _SweepPass:
+    screen: Screen
     mixtures: Sequence[MixtureParameters]
     keys: Sequence[int]
 
@@ -41,10 +67,9 @@ class _SweepPass:
         return tuple(map(Sums.zeros, self.mixtures))
 
     def add(self, sums: tuple[Sums, ...], rows: Rows) -> tuple[Sums, ...]:
-        X, weights, positions = self.features.prepare(rows.values), rows.weights, rows.positions
-        counted = complete_rows(X)
+        X, complete, stray = self.screen.usable(rows)
+        counted, weights, positions = complete & ~stray, rows.weights, rows.positions
         if weights is not None:
-            counted &= np.isfinite(weights)
             weights = weights[counted]
         if not counted.all():
             X, positions = X[counted], positions[counted]
@@ -63,14 +88,14 @@ class Sweeper:
     """Sweeps over an input of which `n_rows` rows count."""
 
     scan: Scan
-    features: Features
+    screen: Screen
     n_rows: int
 
     def __call__(
         self, mixtures: Sequence[MixtureParameters], keys: Sequence[int]
     ) -> Sequence[Sums]:
         """Return each mixture's sums, as `summarize` takes them for its key."""
-        totals = self.scan.reduce(None, _SweepPass(self.features, mixtures, keys))
+        totals = self.scan.reduce(None, _SweepPass(self.screen, mixtures, keys))
         if not self.scan.source.weighted:
             return totals
         # With weights of mean 1, their unit does not decide how much the priors count.

@@ -271,3 +271,15 @@ def test_a_store_that_is_replaced_while_it_is_read_is_refused(gibbs, tmp_path, m
     monkeypatch.setattr(posterior, "read_table", replacing)
     with pytest.raises(StoreError, match="has been replaced"):
         SphereletMixture.load(tmp_path)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_lone_far_value_is_left_out(standardize, caplog):
+    X = datasets.circle(600, noise=0.02)
+    X[5, 0] = 1e20
+    mixture = SphereletMixture(n_components=2, standardize=standardize).fit(X)
+    assert mixture.noise_ < 0.035
+    assert "1 of 600 rows is far from the rest" in caplog.text
+    assert mixture.score_samples(X).argmin() == 5
+    with pytest.raises(InputError, match="far from the rest"):
+        SphereletMixture(outliers="error").fit(X)

@@ -1,0 +1,112 @@
+"""Denoising by neighbours that chooses their number, and moves rows only as far as noise explains.
+
+A row that lies e from its piece, of which noise explains n on average, gains the most by going
+n / e of the way, in squares. This is Stein's estimate, so it needs no clean rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from operator import call
+
+import numpy as np
+
+from dspherelets.arrays import Array, Floats, Ints, Spread
+from dspherelets.geometry.local.denoising import Step, denoise_rows, plan_steps
+from dspherelets.geometry.local.neighborhoods import Frame, Neighbors, across, in_batches
+from dspherelets.geometry.local.noise import Noise
+
+#: The neighbours that are tried first, and the most that are used. To reach further than those,
+#: the reference is thinned.
+USUAL_NEIGHBORS, MOST_NEIGHBORS = 40, 80
+ITERATIONS = 2
+#: A feature whose noise cannot be shown counts as having this share of the greatest variance.
+_UNSHOWN = 1e-3
+#: Smaller neighbourhoods are not tried once this share of the possible gain is reached.
+_ENOUGH = 0.8
+
+
+@dataclass(frozen=True)
+class CautiousSteps:
+    """Steps, and how far they would move the rows of their reference."""
+
+    steps: list[Step]
+    deviation: Floats  # (p,) the noise's
+    explained: float  # the mean square of a move that removes only noise, in units of the noise
+    squares: Floats | None = None  # (m,) those of the reference's moves
+
+    def __call__(self, X: Array) -> Floats:
+        """Return rows (n, p) with less noise."""
+        return in_batches(self._moved, X, self._values_per_row)
+
+    def measured(self, spread: Spread) -> "CautiousSteps":
+        """Return the same with its `squares`."""
+
+        def squares(X: Array) -> Floats:
+            return np.sum(self._moves(X)[0] ** 2, axis=1)
+
+        rows, size = self.steps[0].reference.data, self._values_per_row
+        return replace(self, squares=spread(lambda X: (in_batches(squares, X, size),), rows)[0])
+
+    def gain(self) -> float:
+        """Estimate the squared error that a row loses, in units of the noise."""
+        assert self.squares is not None
+        first = self.steps[0]
+        some = first.reference.data[:: -(-first.reference.n // 1024)]
+        nearby = self.squares[Neighbors.of(some, first.reference, first.n_neighbors).indices]
+        squares = nearby.mean(axis=1)
+        share = self._share(squares)
+        return float(np.mean(share * (2 * self.explained - share * squares)))
+
+    @property
+    def _values_per_row(self) -> int:
+        return self.steps[0].n_neighbors * self.steps[0].reference.m
+
+    def _moves(self, X: Array) -> tuple[Floats, Ints]:
+        """Return each row's shortest way to its piece in units of the noise, and its neighbours."""
+        first = self.steps[0]
+        near = Neighbors.of(X, first.reference, first.n_neighbors)
+        frame = Frame.of(first.reference.data[near.indices], near.weights(), first.manifold_dim)
+        moves = denoise_rows(self.steps, X) - X
+        return across(moves[:, None], frame.basis, self.deviation)[:, 0], near.indices
+
+    def _moved(self, X: Array) -> Floats:
+        assert self.squares is not None
+        moves, near = self._moves(X)
+        squares = np.column_stack([self.squares[near], np.sum(moves**2, axis=1)]).mean(axis=1)
+        return X + self._share(squares)[:, None] * moves * self.deviation
+
+    def _share(self, squares: Floats) -> Floats:
+        # Chance often adds a half to a mean of few squares, which should hold no row back.
+        return self.explained / np.maximum(squares - self.explained / 2, self.explained)
+
+
+def plan_cautious_steps(
+    reference: Array, manifold_dim: int, noise: Noise, *, spherical: bool, spread: Spread = call
+) -> CautiousSteps:
+    """Try narrower and narrower neighbourhoods, for as long as they gain more."""
+    rows = np.random.default_rng(0).permutation(reference)
+    deviation = np.sqrt(np.where(noise.variance, noise.variance, _UNSHOWN * noise.variance.max()))
+    tried: list[tuple[float, CautiousSteps]] = []
+    for reach in _reaches(len(rows), manifold_dim, noise.share):
+        k = min(reach, max(MOST_NEIGHBORS, 4 * (manifold_dim + 2)))
+        kept = rows[: len(rows) * k // reach]
+        steps = plan_steps(kept, manifold_dim, k, ITERATIONS, spherical=spherical, spread=spread)
+        # A piece follows the noise of its own rows by as much as it has coefficients.
+        explained = noise.normals * (1 - (manifold_dim + 2) / k)
+        trial = CautiousSteps(steps, deviation, explained).measured(spread)
+        gain = trial.gain()
+        if tried and gain <= tried[0][0]:
+            break
+        tried = [(gain, trial)]
+        if gain > _ENOUGH * explained:
+            break
+    return tried[0][1]
+
+
+def _reaches(n: int, manifold_dim: int, share: float) -> Iterator[int]:
+    """Yield how many of n rows a neighbourhood may span, if `share` reaches past the noise."""
+    least = max(round(share * n / 2), 2 * (manifold_dim + 2))
+    reach = min(max(USUAL_NEIGHBORS, round(2 * share * n), least), n)
+    yield reach
+    while (reach := reach // 2) >= least:
+        yield reach
