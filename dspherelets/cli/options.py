@@ -206,7 +206,10 @@ def preparation(*missing: str) -> Decorator:
     return together(
         one_of("--missing", ways, defaults.MISSING, "What to do about rows with NaN or infinity."),
         click.option(
-            "--standardize", is_flag=True, help="Give each feature mean 0 and variance 1."
+            "--standardize/--no-standardize",
+            default=None,
+            help="Give each feature mean 0 and variance 1. A fit or a study does so by default if "
+            "the variables' units cannot be converted into each other.",
         ),
         with_default("--random-state", defaults.RANDOM_STATE, "SEED", "The seed."),
     )

@@ -14,6 +14,7 @@ from dspherelets.fitting.branches.running import BranchWork, add_branches, plan_
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Trial
 from dspherelets.fitting.trunk import Trunk, fit_trunks, passes_for
+from dspherelets.fitting.variable_units import settle_units
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
@@ -95,8 +96,9 @@ def fit(
         Values that mean missing, beside those that the input declares.
     outliers : {"exclude", "keep", "error"}
         What to do about rows that lie far from all others. Excluded rows still get outputs.
-    standardize : bool
-        Give each feature mean 0 and variance 1. Errors are then in those units.
+    standardize : bool, optional
+        Give each feature mean 0 and variance 1. Errors are then in those units. By default this
+        is done if variables declare units that cannot be converted into each other.
     tolerance, pieces, max_error : float, int or "auto", float, optional
         Make an adaptive cut the model's default, in place of the recommended level. See `Model`.
     points : bool or "compact", default True
@@ -150,6 +152,7 @@ def plan_fit(
 ) -> PlannedFit:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=options.storage_options)
+    settle_units(settings, source)
     trial = Trial.of(settings, source)
     if store is None and settings.outputs:
         raise SettingError(

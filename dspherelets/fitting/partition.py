@@ -84,7 +84,7 @@ def survey_and_grow(scan: Scan, trials: Sequence[Trial]) -> tuple[Overview, list
         holdout,
         quota,
         missing=settings.missing,
-        standardize=settings.standardize,
+        standardize=bool(settings.standardize),
         outliers=settings.outliers,
     )
     counts, features, held = surveyed.counts, surveyed.features, surveyed.held_sample

@@ -36,7 +36,7 @@ class Settings:
     random_state: int = defaults.RANDOM_STATE
     missing: str = defaults.MISSING
     outliers: str = defaults.OUTLIERS
-    standardize: bool = False
+    standardize: bool | None = None  # until `settle_units` has seen the input
     tolerance: float | None = None
     pieces: Any = None
     max_error: float | None = None
@@ -64,7 +64,7 @@ class Settings:
         self.random_state = checks.whole("random_state", self.random_state, 0, 2**63 - 1)
         self.missing = checks.choice("missing", self.missing, ("drop", "error", "fill"))
         self.outliers = checks.choice("outliers", self.outliers, ("exclude", "keep", "error"))
-        self.standardize = bool(self.standardize)
+        self.standardize = None if self.standardize is None else bool(self.standardize)
         cut = self.cut
         self.tolerance, self.pieces, self.max_error = cut.tolerance, cut.pieces, cut.max_error
         is_word = isinstance(self.points, str)

@@ -18,6 +18,7 @@ from dspherelets.fitting.settings import SPLITS, Settings
 from dspherelets.fitting.sizing import Trial
 from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.trunk import fit_trunks, passes_for
+from dspherelets.fitting.variable_units import settle_units
 from dspherelets.geometry.pieces.registry import kinds_of
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
@@ -144,6 +145,7 @@ def plan_study(
 ) -> Job:
     """Open the input, and check and size the job."""
     source = open_source(data, selection, storage_options=options.storage_options)
+    settle_units(design.shared, source)
     trials = design.trials(0, source)
     compared = {"manifold_dim": design.manifold_dim, "split": design.split, "folds": design.folds}
     shared = {name: value for name, value in asdict(design.shared).items() if name not in _FIT_ONLY}

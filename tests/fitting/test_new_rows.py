@@ -163,7 +163,16 @@ def test_rows_that_only_resemble_the_old_ones_are_added(make):
 
 
 def test_rows_that_stay_the_same_among_new_ones_are_added():
-    assert added(update(fit(partly_still(0), **QUICK), partly_still(1))) == 2000
+    model = update(fit(partly_still(0), **QUICK), partly_still(1))
+    assert added(model) == 2000
+    assert any("exact copies" in text for text in model.attrs["warnings"])
+
+
+def test_values_of_a_feature_that_the_fit_lacked_are_named():
+    model = fit(table(300, 0)[list("xyz")].assign(w=np.nan), **QUICK)
+    new = table(300, 1)[list("xyz")]
+    assert update(model, new.assign(w=np.nan)).attrs["warnings"] == []
+    assert "have values of w, which" in update(model, new.assign(w=1.0)).attrs["warnings"][0]
 
 
 def test_zeros_mark_no_input():

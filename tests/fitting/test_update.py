@@ -1,7 +1,6 @@
 """`update` against a fit of all rows, and against PCA of each cell's rows."""
 
 import json
-import logging
 
 import numpy as np
 import pandas as pd
@@ -81,14 +80,14 @@ def test_rows_from_elsewhere_are_measured_and_call_for_a_refit(first, rows):
     assert "fit again" in entry["advice"]
 
 
-def test_an_input_is_not_added_twice(first, rows, caplog):
+def test_an_input_is_not_added_twice(first, rows):
     second = update(first, rows[8000:12_000])
     for again in (rows[:8000], rows[8000:12_000], rows[8000:]):
         with pytest.raises(InputError, match="already"):
             update(second, again)
-    with caplog.at_level(logging.WARNING):
-        mixed = update(second, np.vstack([rows[12_000:14_000], rows[:2000][::-1]]))
-    assert any("exact copies" in text for text in mixed.attrs["warnings"])
+    for again in (rows[:8000:2], np.vstack([rows[12_000:14_000], rows[:2000][::-1]])):
+        with pytest.raises(InputError, match="some of these rows already"):
+            update(second, again)
     assert update(second, rows[12_000:]).attrs["warnings"] == []
 
 

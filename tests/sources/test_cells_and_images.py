@@ -47,6 +47,17 @@ def test_every_container_gives_the_same_cells(tmp_path, kind):
         assert_array_equal(rows_of(chosen), X[1::2])
 
 
+@pytest.mark.parametrize("kind", ["csr", "csc"])
+def test_a_part_of_a_store_is_read_by_its_path_or_its_group(tmp_path, kind):
+    cells(kind).write_zarr(store := tmp_path / "cells.zarr")
+    with pytest.raises(InputError, match=r"X \(obs: 40, var: 6\), obsm/X_pca"):
+        opened(store)
+    assert_array_equal(rows_of(opened(store / "X")), X)
+    embedding = opened(store, group="obsm")
+    assert_array_equal(rows_of(embedding), X[:, :3])
+    assert list(embedding.coords()["obs"].values) == CELLS
+
+
 def test_genes_are_matched_by_name_and_raw_counts_keep_their_own(tmp_path):
     fit = opened(cells(), variables=["X"]).layout
     new = cells()

@@ -128,7 +128,7 @@ def test_output_chunks_that_do_not_line_up_with_the_inputs_lose_no_rows(tmp_path
 
 def test_outputs_have_the_inputs_dimensions_coordinates_units_and_mask(tmp_path, plain):
     ocean().to_zarr(tmp_path / "in", encoding={"temp": PACKED, "salt": PACKED})
-    fit(tmp_path / "in", tmp_path / "out", pieces=4, **OCEAN)
+    fit(tmp_path / "in", tmp_path / "out", pieces=4, standardize=False, **OCEAN)
     result = points(tmp_path / "out").load()
     approximation = result.approximation
     assert approximation.dims == ("time", "level", "lat", "lon", "variable")
@@ -169,7 +169,7 @@ def test_project_gives_back_the_callers_container(plain):
 
 
 def test_project_on_a_dataset_takes_new_times_and_another_order_of_levels(plain):
-    model = fit(ocean().chunk(time=3), **OCEAN)
+    model = fit(ocean().chunk(time=3), standardize=False, **OCEAN)
     new = ocean().isel(level=[2, 0, 1], time=[3, 1]).assign_coords(time=[7, 8]).chunk(lat=2)
     with dask.config.set(scheduler=never):
         result = model.project(new, level=2)

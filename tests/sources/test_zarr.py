@@ -11,7 +11,6 @@ from collections import Counter
 import numcodecs
 import numpy as np
 import pytest
-import scipy.sparse
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
@@ -122,35 +121,6 @@ def test_groups_are_found_or_listed(tmp_path):
         opened(tmp_path, group="runs/c")
     fit = opened(tmp_path, group="/runs/b/").layout
     assert_array_equal(rows_of(opened(tmp_path, like=fit)), 2 * X)
-
-
-@pytest.mark.parametrize("kind", ["csr", "csc"])
-def test_anndata(tmp_path, kind):
-    root = zarr.create_group(tmp_path, attributes={"encoding-type": "anndata"})
-    root.create_group("X", attributes={"encoding-type": f"{kind}_matrix", "shape": [120, 6]})
-    matrix = scipy.sparse.coo_array(X).asformat(kind)
-    for part in ("data", "indices", "indptr"):
-        put(tmp_path, getattr(matrix, part), f"X/{part}", chunks=(100,))
-    put(tmp_path, X[:, :3].astype("f2"), "obsm/X_pca")
-    put(tmp_path, np.arange(120), "obs/depth")
-    for axis, size in (("obs", 120), ("var", 6)):
-        names = root.create_array(f"{axis}/_index", shape=(size,), dtype=str)
-        names[:] = [f"{axis}{i}" for i in range(size)]
-    with pytest.raises(InputError, match=r"X \(obs: 120, var: 6\), obsm/X_pca"):
-        opened(tmp_path)
-    assert_array_equal(rows_of(opened(tmp_path / "X")), X)
-    root.create_group("obs/type", attributes={"encoding-type": "categorical"})
-    root.create_array("obs/type/categories", shape=(2,), dtype=str)[:] = ["B", "T"]
-    put(tmp_path, np.arange(120) % 3 - 1, "obs/type/codes")
-    genes = opened(tmp_path, variables="X", weights="depth", label="type")
-    assert genes.coords()["type"].values.tolist() == ["", "B", "T"] * 40
-    assert_array_equal(rows_of(genes), X)
-    assert_array_equal(genes.read((slice(5, 8),)).weights, [5, 6, 7])
-    assert genes.layout.feature_names()[-1] == "var5"
-    for selection in ({"group": "obsm"}, {"variables": "obsm/X_pca"}):
-        embedding = opened(tmp_path, **selection)
-        assert_array_equal(rows_of(embedding), X[:, :3])
-        assert embedding.coords()["obs"].values[7] == "obs7"
 
 
 def test_ome_image_has_pixels_as_samples(tmp_path):

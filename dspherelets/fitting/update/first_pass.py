@@ -26,6 +26,7 @@ class NewRows(NamedTuple):
     error: Floats  # Σ w and Σ w e, at the old model's default cut
     weights: Floats  # the least and the largest
     met: Array  # for each row of the model's sample, whether a copy of it has come
+    unused: Array  # for each feature of the input, whether it has values that the model ignores
     shown: Sample  # training rows in fitted coordinates, with their gaps filled
     held_out: Sample  # with their gaps
 
@@ -49,7 +50,8 @@ class FirstPass(NamedTuple):
         p = self.anchors.origin.shape[1]
         samples = (Sample.empty(size, p, np.dtype(float)) for size in self.sample_sizes)
         sums = MomentSums.zeros(self.anchors), np.zeros(3, np.int64), np.zeros(2), np.zeros(2)
-        return NewRows(*sums, np.zeros(len(self.known), bool), *samples)
+        flags = np.zeros(len(self.known), bool), np.zeros_like(self.screening.features.used)
+        return NewRows(*sums, *flags, *samples)
 
     def add(self, known: NewRows, rows: Rows) -> NewRows:
         screening, projector = self.screening, self.projector
@@ -72,6 +74,8 @@ class FirstPass(NamedTuple):
         usable = complete if screening.filler is None else ~blank
         known.counts[:] += np.sum(complete), np.sum(blank), np.sum(stray & usable)
 
+        left_out = ~screening.features.used
+        known.unused[left_out] |= np.isfinite(rows.values[:, left_out]).any(axis=0)
         known.met[:] |= np.isin(self.known, row_hashes(np.asarray(X, float)))
         keys = uniforms(screening.holdout.seed, SAMPLE_STREAM, rows.positions)
 
@@ -91,6 +95,7 @@ class FirstPass(NamedTuple):
             first.error + second.error,
             _span(first.weights, second.weights),
             first.met | second.met,
+            first.unused | second.unused,
             first.shown.absorb(second.shown, 0.0, in_place=False),
             first.held_out.absorb(second.held_out, 0.0, in_place=False),
         )

@@ -1,7 +1,7 @@
 """What an update makes of its rows: whether it may add them, and whether to fit again."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from dspherelets.model.cuts import Cut, nodes_of
 from dspherelets.model.recognising import has_rows_of, hashes_of, row_at, signatures_of
 from dspherelets.model.region import Region
 from dspherelets.notices import warn
-from dspherelets.sources import Source
+from dspherelets.sources import Layout, Source
+from dspherelets.sources.wording import listed
 from dspherelets.store.fits.parts import Fit, Signature
 from dspherelets.store.fits.record import Record
 
@@ -27,6 +28,8 @@ _MANY_STRAYS = 0.01
 _MANY_COPIES, _FEWEST_COPIES = 0.1, 4
 _ROUNDED_WEIGHT = 1e-6
 _BY_CHANCE = 1e-3
+# A sample without pairs bounds their expected number by about three.
+_UNSEEN_PAIRS, _MARGIN = 3, 3
 _MOST_SHIFTS, _MOST_READS = 8, 32
 _NOWHERE = np.iinfo(np.int64).max
 
@@ -77,9 +80,9 @@ class _Locating(NamedTuple):
 
 
 def refuse_if_partly_added(old: Fit, scan: Scan, met: Array) -> None:
-    """Refuse an input, or a file of it, that overlaps an earlier input row for row.
+    """Refuse an input, or a file of it, that repeats rows of an earlier input in any order.
 
-    Rows that recur by nature come in another order, or have other rows between them.
+    Rows that recur by nature do so within the old rows too, or stay in their places among new ones.
     """
     if met.sum() < _FEWEST_COPIES:
         return
@@ -100,6 +103,21 @@ def refuse_if_partly_added(old: Fit, scan: Scan, met: Array) -> None:
                 for row, known in islice(pairs, _MOST_READS)
             ):
                 raise _already(f"rows of {name}", old, number)
+        moved = np.sum((found != _NOWHERE) & (found != own.trace_position))
+        if moved >= _FEWEST_COPIES + len(found) * _recurring(old, scan.source.layout.n_rows):
+            raise _already("some of these rows", old, number)
+
+
+def _recurring(old: Fit, n_new: int) -> float:
+    """Return a generous bound on the share of lone old rows that so many fresh rows would repeat.
+
+    By Good and Turing, a row that a sample has once is expected 2 n₂ / n₁ times in another sample
+    of that size, where n₁ and n₂ count the rows that the first has once and twice.
+    """
+    counts = np.unique(hashes_of(old.sample.observed), return_counts=True)[1]
+    once, twice = np.sum(counts == 1), np.sum(counts == 2)
+    expected = 2 * (twice + _UNSEEN_PAIRS) / max(once, 1) * n_new / counts.sum()
+    return float(_MARGIN * expected)
 
 
 def _overlaps(
@@ -141,9 +159,19 @@ def check_rows(rows: NewRows, total: int, settings: Settings) -> None:
         said = f"{counts.stray:,} of {total:,} new rows are far from all that the model has seen"
         if settings.outliers == "error":
             raise InputError(f'{said}, and it was fitted with `outliers="error"`.')
-        warn(f"{said}, and are left out. If a value signature gaps, give it as `missing_value`.")
+        warn(f"{said}, and are left out. If a value marks gaps, give it as `missing_value`.")
     if not counts.used:
         raise InputError(f"None of the {total:,} new rows can be used, so there is nothing to add.")
+
+
+def warn_of_unused_values(rows: NewRows, layout: Layout) -> None:
+    """Warn of values in features that the fit left out, since it had none for them."""
+    if rows.unused.any():
+        names = listed(compress(layout.feature_names(), rows.unused), 4)
+        warn(
+            f"The new rows have values of {names}, which the fit left out as missing in every row. "
+            "They are ignored; to use them, fit again."
+        )
 
 
 def warn_of_copies(old: Fit, met: Array, total: int) -> None:

@@ -194,6 +194,7 @@ def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
     with scan.checkpoints.clock("tables"):
         rows = scan.reduce("moments", review.watching(old, first))
         review.check_rows(rows, total, settings)
+        review.warn_of_unused_values(rows, scan.source.layout)
         if not may_repeat:
             of_sample, of_traces = np.split(rows.met, [len(first.known)])
             review.refuse_if_partly_added(old, scan, of_traces)

@@ -23,7 +23,7 @@ from dspherelets.sources.layout import Layout
 from dspherelets.sources.readers import reader_of_object
 from dspherelets.sources.selecting.choosing import choose_variables, lone_array, names_asked
 from dspherelets.sources.selecting.selection import Selection
-from dspherelets.sources.wording import not_found
+from dspherelets.sources.wording import first_line, not_found
 
 #: The attribute that holds the names of the columns of a data frame in `obsm`.
 COLUMNS = "_columns"
@@ -111,6 +111,16 @@ def _library() -> Any:
     return require("anndata.io", "anndata")
 
 
+def _loaded(node: Any) -> Any:
+    read = _library().read_elem
+    try:
+        return read(node)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # anndata's own classes of errors are private.
+        raise InputError(f"anndata cannot read {node.name}: {first_line(error)}.") from error
+
+
 @dataclass
 class Annotated:
     """A stored AnnData object, given its format's ways to describe an array and to open it anew."""
@@ -147,7 +157,7 @@ class Annotated:
         if is_array(node):
             return self.field_of(name, node)
         if not sparse_format(node):
-            return frame_field(name, _library().read_elem(node))
+            return frame_field(name, _loaded(node))
         data, *others = (self.field_of(part, node[part]) for part in PARTS)
         path = node.name.removeprefix(self.root.name).strip("/")
         values = SparseValues(
@@ -164,18 +174,20 @@ class Annotated:
         return Field(name, values, chunks=(max(1, min(rows, per_chunk)), width))
 
     def _index(self, frame: Any) -> Any:
-        name = "" if frame is None else _attribute(frame, "_index")
-        if name and is_array(frame[name]):
+        name = "" if frame is None else _attribute(frame, "_index") or "_index"
+        if name and is_array(frame.get(name)):
             return self.field_of(None, frame[name]).values  # The names of cells stay in the file.
         return self._column(frame, name)
 
     def _column(self, frame: Any, name: str) -> Any:
         if frame is None or not name or frame.get(name) is None:
             return None
-        # Before AnnData 0.8, a column could be read only with its frame.
-        if "encoding-type" not in frame[name].attrs:
-            return column_values(_library().read_elem(frame)[name])
-        return column_values(_library().read_elem(frame[name]))
+        # Before AnnData 0.8, categories could be read only with their frame.
+        if frame.get(f"__categories/{name}") is not None:
+            return column_values(_loaded(frame)[name])
+        if is_array(node := frame[name]) and node.dtype.kind in "biuf":
+            return self.field_of(None, node).values
+        return column_values(_loaded(node))
 
 
 def column_values(column: Any) -> Array:
