@@ -20,6 +20,7 @@ from dspherelets.exceptions import InputError, SettingError, StoreError
 from dspherelets.locations.paths import Location, Options
 from dspherelets.notices import kept_by, warn
 from dspherelets.sources import Inventory, Selection, Source
+from dspherelets.sources.checksums import MOST_FEATURES, checksums
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header, read_header
@@ -63,6 +64,7 @@ class StartedJob:
     scan: Scan
     output: Output | None
     header: Header
+    writes_points: bool = False
     warnings: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -87,6 +89,11 @@ class StartedJob:
     def finish(self, found: Mapping[str, Any]) -> Header:
         """Publish the result with these further root attributes, and return all of them."""
         found = {**found, "warnings": self.warnings}
+        source = self.scan.source
+        # An export may be shown a copy of the input. Dask's rows would have to be computed again.
+        may_be_cloud = self.writes_points and source.layout.n_features <= MOST_FEATURES
+        if self.output and may_be_cloud and not source.is_dask:
+            found["checksums"] = checksums(source)
         self.check_input()
         if self.output is None:
             return self.header | found | {"seconds": self.scan.checkpoints.seconds}
@@ -171,7 +178,9 @@ class Job:
                 yield None
                 return
             checkpoints = output.checkpoints if output else Checkpoints()
-            work = StartedJob(Scan(source, self.plan, checkpoints), output, header)
+            work = StartedJob(
+                Scan(source, self.plan, checkpoints), output, header, bool(self.columns)
+            )
             with kept_by(work.keep):
                 self._show_notices(*inventory.notices)
                 try:
@@ -184,6 +193,7 @@ class Job:
 
     def _header(self, inventory: Inventory) -> dict[str, Any]:
         source = self.source
+        behind = sorted(source.origins() - {source.name, *source.locations})
         return {
             "dspherelets": self.command,
             "settings": json.loads(json.dumps(self.settings)),
@@ -193,6 +203,7 @@ class Job:
                 "notices": [*source.notices, *inventory.notices],
                 "layout": source.layout.to_json(),
                 **({"files": source.locations} if source.locations else {}),
+                **({"behind": behind} if behind else {}),
             },
             "fingerprint": inventory.fingerprint,
             "versions": _versions(),

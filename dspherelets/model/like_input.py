@@ -10,7 +10,8 @@ import numpy as np
 from dspherelets.engine.per_row import RowFunction, map_rows
 from dspherelets.locations.paths import Options
 from dspherelets.sources import Layout, Selection, Source, like_input, open_source
-from dspherelets.store.points import Columns
+from dspherelets.sources.coordinates import grid_mapping_attrs
+from dspherelets.store.points import Column, Columns
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,10 @@ def map_like_input(data: Any, source: Source, function: RowFunction, columns: Co
     """Return these outputs of `function`, labelled as `data` is, and lazy if that is."""
     values = map_rows(source, function, columns)
     return [
-        like_input(data, source, values[name], per_row=not features, inner=inner and inner[0])
+        _described(
+            like_input(data, source, values[name], per_row=not features, inner=inner and inner[0]),
+            columns[name],
+        )
         for name, (_, _, features, inner, _) in columns.items()
     ]
 
@@ -47,11 +51,22 @@ def map_labelled(
     return {
         name: with_labels_of(
             own,
-            labelled(source, values[name], per_row=not features, inner=inner and inner[0]),
+            _described(
+                labelled(source, values[name], per_row=not features, inner=inner and inner[0]),
+                columns[name],
+            ),
             source,
         )
         for name, (_, _, features, inner, _) in columns.items()
     }
+
+
+def _described(answer: Any, column: Column) -> Any:
+    """Give an answer in xarray, which has the input's attributes so far, those of its output."""
+    if type(answer).__module__.startswith("xarray."):
+        for array in answer.values() if hasattr(answer, "data_vars") else [answer]:
+            array.attrs = column.described(array.attrs) | grid_mapping_attrs(array.coords)
+    return answer
 
 
 def stacked(parts: Sequence[Any], dim: str) -> Any:

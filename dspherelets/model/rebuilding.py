@@ -17,6 +17,7 @@ from dspherelets.model.cuts import Cut, nodes_of, whole_cut
 from dspherelets.model.projector import Projector
 from dspherelets.model.row_output import Query
 from dspherelets.sources import Layout
+from dspherelets.sources.coordinates import grid_mapping_attrs
 from dspherelets.store.folder import Folder
 from dspherelets.store.points import GROUP, Column, PointReader, name_in
 from dspherelets.store.tables import open_dataset
@@ -87,4 +88,5 @@ def rebuild(query: Query, folder: Folder) -> Any:
     values = lazy_boxes(layout, grid, rebuilder, column, {folder.name})
     points = open_dataset(folder, GROUP)
     dims = [name_in(points, dim) for dim in layout.dims]
-    return points.assign(approximation=(dims, values, dict(layout.attrs)))["approximation"]
+    attrs = {**layout.attrs, **grid_mapping_attrs(points.coords)}
+    return points.assign(approximation=(dims, values, attrs))["approximation"]

@@ -12,6 +12,7 @@ from dspherelets.engine.blocks import Rows
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.tree.cuts import covering
 from dspherelets.model.cuts import Cut, nodes_of
+from dspherelets.model.output_units import units_attrs
 from dspherelets.model.projector import PlacedRows, Projector
 from dspherelets.model.region import Region
 from dspherelets.store.fits.parts import Fit
@@ -100,6 +101,8 @@ class OutputMaker:
         self.columns = {
             name: one.column(dtype, TreeShape.of(fit), query.dense) for name, one in outputs.items()
         }
+        for name, column in self.columns.items():
+            self.columns[name] = column._replace(attrs={**column.attrs, **units_attrs(name, fit)})
         if fit.branches and fit.branches.starts[-1] + len(fit.trunk.tree.parent) >= 2**31:
             narrow = {n: c for n, c in self.columns.items() if c.dtype == np.int32}
             self.columns |= {n: c._replace(dtype=np.int64) for n, c in narrow.items()}

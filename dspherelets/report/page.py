@@ -13,7 +13,7 @@ from dspherelets.store.fits.storage import read_fit
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header
 from dspherelets.store.integrity import check_result
-from dspherelets.store.single_files import check_target, write_file
+from dspherelets.store.single_files import check_target, inputs_of, without_folders, write_file
 from dspherelets.store.tables import naming_damage
 
 #: How every report starts, so that a later one may replace it.
@@ -71,8 +71,7 @@ def write_page(
     template = _template()
 
     def check_path(header: Header) -> Header:
-        inputs = [*header.get("earlier_inputs", ()), header["input"]]
-        kept = [name for one in inputs for name in (one["name"], *one.get("files", ()))]
+        kept = inputs_of(header, storage_options)
         check_target(path, SIGNATURE, kept, overwrite=overwrite, storage_options=storage_options)
         return header
 
@@ -89,7 +88,8 @@ def write_page(
         with naming_damage(folder):
             contents = _DESCRIBERS[command](folder, header)
     warnings = dict.fromkeys([*header["input"]["notices"], *header.get("warnings", ())])
-    page = template.render(attrs=header, warnings=warnings, **contents._asdict())
+    shown = {"attrs": header, "warnings": list(warnings), **contents._asdict()}
+    page = template.render(without_folders(shown, header))
     write_file(path, page.encode(errors="replace"), storage_options)
     return contents.lead
 

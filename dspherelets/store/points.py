@@ -10,6 +10,7 @@ import numpy as np
 from dspherelets.arrays import Array, Box, Variable
 from dspherelets.locations.paths import remote_errors
 from dspherelets.sources import Layout
+from dspherelets.sources.coordinates import grid_mapping_attrs
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job
 from dspherelets.store.integrity import whole_group
@@ -44,6 +45,17 @@ class Column(NamedTuple):
     def stored_levels(self) -> Sequence[int]:
         """The levels that are written."""
         return self.attrs.get("stored_levels", range(self.levels))
+
+    def described(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the attributes of this output for an input that has these.
+
+        An output with a name of its own is another quantity, and shares the units at most.
+        """
+        if not self.features:
+            return dict(self.attrs)
+        if "long_name" in self.attrs:
+            given = {key: given[key] for key in given if key == "units"}
+        return {**given, **self.attrs}
 
     def form(self, layout: Layout) -> dict[str, int]:
         """Return the input's dimensions that this output has, and their sizes."""
@@ -123,7 +135,7 @@ def create_points(
             axes.append((_stored_name(dim, own), size, chunks.get(dim, size)))
         axes += [(*column.inner, column.inner[1])] if column.inner else []
         dims, shape, chunk = zip(*axes, strict=True)
-        attrs = {**column.attrs, **(layout.attrs if column.features else {})}
+        attrs = column.described(layout.attrs) | grid_mapping_attrs(coords)
         create_array(folder, f"{GROUP}/{name}", dims, shape, chunk, np.dtype(column.dtype), attrs)
 
 
@@ -174,16 +186,20 @@ class PointReader:
 
     def features(self, name: str, box: Box, layout: Layout) -> Array:
         """Return the rows (m, p) of an output that has the input's own shape."""
-        check_same_job(self._folder, self._job)
         slices = dict(zip(layout.sample_dims, box, strict=True))
-        with naming_damage(self._folder):
-            grid = self._arrays[name][tuple(slices.get(dim, slice(None)) for dim in layout.dims)]
+        grid = self._read(name, tuple(slices.get(dim, slice(None)) for dim in layout.dims))
         axes = [layout.dims.index(dim) for dim in layout.sample_dims + layout.feature_dims]
         rows = grid.transpose(axes).reshape(-1, layout.n_features)
         return rows if layout.order is None else rows[:, list(layout.order)]
 
     def __call__(self, name: str, box: Box, *level: int) -> Array:
-        check_same_job(self._folder, self._job)
         rows = math.prod(part.stop - part.start for part in box)
-        with naming_damage(self._folder):
-            return self._arrays[name][(*level, *box)].reshape(rows, -1)
+        return self._read(name, (*level, *box)).reshape(rows, -1)
+
+    def _read(self, name: str, key: Any) -> Array:
+        try:
+            with naming_damage(self._folder):
+                return self._arrays[name][key]
+        finally:
+            # A new header is written before any new chunk, so it is looked at afterwards.
+            check_same_job(self._folder, self._job)

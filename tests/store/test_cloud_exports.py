@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
-from dspherelets.exceptions import SettingError, StoreError
+from dspherelets.exceptions import InputError, SettingError, StoreError
 from tests.sources.clouds import CLASSES, XYZ, scan
 from tests.store.test_exports import FIT, export, points, positions, scratch, vertices  # noqa: F401
 from tests.support import run
@@ -130,6 +130,21 @@ def test_the_dimensions_of_a_second_extra_bytes_record_keep_their_names():
     dspherelets.fit("in.las", "fit.zarr", **FIT, points="compact")
     export("fit.zarr", "out.las")
     assert_array_equal(laspy.read("out.las").trust, CLASSES)
+
+
+@pytest.mark.parametrize("command", ["project", "update"])
+def test_the_input_of_any_result_is_known_in_another_place_and_format(command):
+    TABLE[:150].to_csv("fitted.csv", index=False)
+    TABLE[150:].to_csv("new.csv", index=False)
+    dspherelets.fit("fitted.csv", "fit.zarr", **FIT)
+    assert run(command, "fit.zarr", "new.csv", "new.zarr").exit_code == 0
+    TABLE[150:].astype("f4").to_parquet("moved.parquet", index=False)
+    export("new.zarr", "out.ply", inputs=["moved.parquet"])
+    assert_allclose(vertices("out.ply")["z"], TABLE.z[150:], rtol=1e-6)
+    with pytest.raises(InputError, match="other points"):
+        export("new.zarr", "other.ply", inputs=["fitted.csv"])
+    with pytest.raises(SettingError, match="is the input"):
+        export("new.zarr", "fitted.csv", overwrite=True)
 
 
 @pytest.fixture

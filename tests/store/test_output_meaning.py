@@ -51,6 +51,20 @@ def test_missing_and_unsigned_coordinates_mean_the_same(grid, name):
     assert_array_equal(pd.read_parquet(grid / "out.parquet")[name].isna(), pd.isna(given).ravel())
 
 
+def test_each_output_has_its_own_units_and_names_the_grid_mapping(grid):
+    written = xr.load_dataset(grid / "out.nc", decode_coords=False)
+    model, keys = dspherelets.load(grid / "fit.zarr"), ("units", "standard_name", "grid_mapping")
+    found = [written.approximation, model.approximation(), model.project(grid / "in.nc")]
+    found += [written.residual, model.residual(xr.load_dataset(grid / "in.nc")), written.normal]
+    expected = [("K", "air_temperature", "crs")] * 3 + [("K", None, "crs")] * 2
+    assert [tuple(map(one.attrs.get, keys)) for one in found] == [*expected, ("1", None, "crs")]
+
+
+def test_a_standardized_residual_is_a_pure_number():
+    rows = xr.DataArray(ROLL, dims=("sample", "axis"), attrs={"units": "K"})
+    assert dspherelets.fit(rows, **FIT, standardize=True).residual(rows).units == "1"
+
+
 def test_a_selected_coordinate_has_no_stale_range(grid):
     assert xr.load_dataset(grid / "out.nc").y.attrs == {"units": "m"}
 
@@ -68,8 +82,11 @@ NANOSECONDS = pd.to_timedelta(np.arange(400) * (10**9 + 1)).where(np.arange(400)
 
 
 @pytest.mark.parametrize("times", [NANOSECONDS, pd.Timestamp("2020") + NANOSECONDS])
-def test_dates_and_durations_keep_their_nanoseconds_and_gaps(times):
-    dspherelets.fit(pd.DataFrame(ROLL, times.rename("when")), "fit.zarr", **FIT)
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_dates_and_durations_keep_their_nanoseconds_and_gaps(times, is_saved):
+    frame = pd.DataFrame(ROLL, times.rename("when"), list("xyz"))
+    frame.to_parquet("in.parquet")
+    dspherelets.fit("in.parquet" if is_saved else frame, "fit.zarr", **FIT)
     for suffix in ("parquet", "csv", "nc"):
         export("fit.zarr", f"out.{suffix}")
     assert_array_equal(pd.read_parquet("out.parquet").iloc[:, 0], times)

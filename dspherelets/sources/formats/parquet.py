@@ -151,8 +151,11 @@ class ParquetColumn(Stored):
     def __init__(self, groups: Rows, name: str) -> None:
         self._groups, self._name, self.shape = groups, name, (groups.n_rows,)
         kind = groups.schema.field(name).type
+        unit = "ns" if getattr(kind, "unit", None) == "ns" else "us"
         if _is_date(kind):
-            self._type, self.dtype = pa.timestamp("us"), np.dtype("M8[us]")
+            self._type, self.dtype = pa.timestamp(unit), np.dtype(f"M8[{unit}]")
+        elif pa.types.is_duration(kind):
+            self._type, self.dtype = pa.duration(unit), np.dtype(f"m8[{unit}]")
         elif kind in _WIDE_INTEGERS and not groups.may_have_gaps(name):
             self._type, self.dtype = kind, np.dtype(kind.to_pandas_dtype())
         elif _kind(kind) in ("text", "lists") or (

@@ -10,8 +10,9 @@ from dspherelets.sources.selecting.roles import LEAST_INEXACT
 
 def labels_in(series: Any, as_numbers: bool | None = None) -> Array:
     """Return a column as times, numbers or text. Unless told, it is numbers if floats hold it."""
-    if series.dtype.kind == "M":
-        return (series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("M8[us]")
+    if (kind := series.dtype.kind) in "mM":
+        naive = series.dt.tz_convert(None) if kind == "M" and series.dt.tz else series
+        return naive.to_numpy(f"{kind}8[{'ns' if series.dt.unit == 'ns' else 'us'}]")
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()
     if fits_floats(series) if as_numbers is None else as_numbers:

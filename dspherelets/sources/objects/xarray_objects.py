@@ -15,7 +15,7 @@ import xarray as xr
 from xarray.backends import AbstractDataStore
 
 from dspherelets.locations.paths import local_path, public_name
-from dspherelets.sources.coordinates import NOT_A_TIME, grid_mapping_attrs, is_time
+from dspherelets.sources.coordinates import NOT_A_TIME, grid_mapping_attrs, grid_mappings, is_time
 from dspherelets.sources.fields import Contents, Field
 from dspherelets.sources.formats.netcdf_classic import check_length
 from dspherelets.sources.inventory import local_file_token, token
@@ -139,6 +139,8 @@ def like_object(data: Any, source: Source, values: Any, *, per_row: bool, inner:
     layout = source.layout
     if isinstance(data, xr.DataTree):
         data = data[layout.group or "."].to_dataset()
+    if isinstance(data, xr.Dataset):
+        data = data.set_coords(grid_mappings(data.data_vars))
     # A lone sample was given a dimension, which it now loses again.
     added = {dim: 0 for dim in layout.sample_dims if dim not in data.dims}
     if per_row:

@@ -9,7 +9,7 @@ from dspherelets.store.fits import groups, pages
 from dspherelets.store.fits.parts import Branches, Fit, LevelErrors
 from dspherelets.store.fits.record import Record
 from dspherelets.store.folder import Folder
-from dspherelets.store.header import check_same_job, read_header
+from dspherelets.store.header import check_same_job, find_header, read_header
 from dspherelets.store.output import Output
 from dspherelets.store.points import GROUP
 from dspherelets.store.saving import save_tables
@@ -94,8 +94,9 @@ def write_fit(output: Output, fit: Fit) -> None:
 def save_fit(fit: Fit, folder: Folder, *, overwrite: bool) -> None:
     """Write a fit as a result of its own, without per-row outputs."""
     # Saving a model over its own store would lose the per-row outputs.
-    if fit.folder and fit.folder.name == folder.name and fit.record.has_points:
-        check_same_job(folder, fit.record.header["job"])
+    is_home = fit.folder and fit.folder.name == folder.name and not folder.is_file()
+    standing = find_header(folder) if is_home and fit.record.has_points else None
+    if standing and standing["job"] == fit.record.job:
         return
 
     def is_saved() -> bool:
