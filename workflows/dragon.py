@@ -24,7 +24,7 @@ def draw(model):
 @click.command(help=__doc__)
 @experiment.data_folder
 @experiment.output_folder
-@click.option("--max-depth", type=click.IntRange(0, 20), default=12, show_default=True)
+@click.option("--max-depth", type=click.IntRange(0), default=12, show_default=True)
 def main(data, output, max_depth):
     [path] = experiment.find_data(data, ["dragon_scans.npy"])
     model = dspherelets.fit(path, manifold_dim=2, max_depth=max_depth)

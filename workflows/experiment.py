@@ -22,6 +22,7 @@ SOURCES = {
     "Repository (data set 267, whose page gives the terms). "
     "Add the first line Variance,Skewness,Curtosis,Entropy,Class",
     "autzen_trim.laz": "the Autzen Stadium survey, as trimmed in laspy's test data (BSD)",
+    "etopo5.cdf": "NOAA's ETOPO5 relief (public domain), in Debian's package ferret-datasets",
     "dragon_scans.npy": "the Stanford Computer Graphics Laboratory's range scans of the dragon "
     "(credit required, no commercial use). Align the scans, and save the points as an n × 3 array",
 }

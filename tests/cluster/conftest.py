@@ -5,8 +5,9 @@ import pytest
 import zarr
 
 from dspherelets.datasets import swiss_roll
-from tests.cluster.gate import Gate
-from tests.cluster.jobs import BLOCK, GATE_ROW, ROWS, SETTINGS, Jobs, read_result
+from tests.cluster.gate import BRANCH_ROWS, Gate
+from tests.cluster.jobs import BLOCK, DEEP, GATE_ROW, ROWS, SETTINGS, Jobs, read_result
+from tests.deep import small_branches
 from tests.support import run
 
 
@@ -38,6 +39,17 @@ def expected(roll):
     output = roll.with_name("expected.zarr")
     assert run("fit", roll, output, *SETTINGS, "--workers", 1).exit_code == 0
     return read_result(output)
+
+
+@pytest.fixture(scope="session")
+def expected_deep(roll):
+    """The same for a tree with branches."""
+    output = roll.with_name("expected-deep.zarr")
+    with small_branches(BRANCH_ROWS):
+        assert run("fit", roll, output, *SETTINGS, *DEEP, "--workers", 1).exit_code == 0
+    result = read_result(output)
+    assert "branches" in result
+    return result
 
 
 @pytest.fixture

@@ -10,8 +10,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from dspherelets.engine import tasks
+from dspherelets.engine import grouping, tasks
+from dspherelets.fitting.branches.growing import Grower
 from dspherelets.fitting.passes import SumsPass
+from tests.deep import small_branches
+
+#: Fits to a depth of more than 4 then have a few branches.
+BRANCH_ROWS = 12_000
 
 
 class Visit(NamedTuple):
@@ -65,6 +70,12 @@ class Gate:
         """Stop nobody from now on."""
         (self.folder / "lifted").touch()
 
+    def open_for_the_trunk(self):
+        """Let jobs through the passes that come before the branches."""
+        for fold in ("_Surveying", "MomentSumming", "FamilySumming", "ErrorSumming"):
+            (self.folder / f"{fold}.waiting").symlink_to("passed")
+            self._seen.add(self.folder / f"{fold}.waiting")
+
     def enter(self, visit):
         line = " ".join(map(str, visit))
         with (self.folder / "visits").open("a") as log:
@@ -98,9 +109,25 @@ def dask_setup(worker=None):
 
     tasks.fold_batch = fold_batch
 
+    def watch(cls, method, number_of):
+        work = getattr(cls, method)
+
+        def watched(self, first, *others):
+            # Such a task has no rows in order. It counts as one row, so that the third is stopped.
+            row = gate.row - 2 + number_of(first)
+            gate.enter(Visit(cls.__name__, row, row + 1, os.getpid()))
+            return work(self, first, *others)
+
+        setattr(cls, method, watched)
+
+    watch(Grower, "__call__", int)
+    watch(grouping._Answering, "_answer", int)
+    watch(grouping._Placing, "_place", lambda share: share.key)
+
 
 if __name__ == "__main__":
     from dspherelets.cli.entry import run
 
     dask_setup()
-    run()
+    with small_branches(BRANCH_ROWS):
+        run()

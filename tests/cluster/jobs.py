@@ -18,6 +18,8 @@ BLOCK, RANGE, ROWS = 4096, 8192, 32768
 GATE_ROW = 2 * RANGE + BLOCK
 SETTINGS = ("-d", "2", "--max-depth", "4")
 RESUMABLE = (*SETTINGS, "--checkpoint-rows", str(RANGE))
+DEEP = ("--max-depth", "7")
+BRANCH_STAGES = ["_Grouping", "Grower", "_Answering", "_Placing"]
 
 
 class Job:
@@ -83,3 +85,10 @@ def assert_only_the_interrupted_range_was_repeated(gate):
     assert len(times) == PASSES * ROWS // BLOCK
     repeated = {start // RANGE for (_, start), count in times.items() if count > 1}
     assert repeated <= {GATE_ROW // RANGE}
+
+
+def assert_no_finished_task_was_repeated(gate):
+    """Of the tasks that follow the grouping, only the one that was stopped ran twice."""
+    times = Counter(visit[:2] for visit in gate.visits() if visit.fold in BRANCH_STAGES[1:])
+    assert {fold for fold, _ in times} == set(BRANCH_STAGES[1:])
+    assert {start for (_, start), count in times.items() if count > 1} <= {GATE_ROW}

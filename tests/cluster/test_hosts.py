@@ -11,7 +11,7 @@ import pytest
 
 from tests.cluster.gate import Gate
 from tests.cluster.hosts import kill, network
-from tests.cluster.jobs import GATE_ROW, PASSES, RESUMABLE, assert_same_result
+from tests.cluster.jobs import BRANCH_STAGES, DEEP, GATE_ROW, PASSES, RESUMABLE, assert_same_result
 from tests.cluster.processes import PATIENCE, wait_for
 from tests.cluster.s3 import environment_for
 from tests.support import unavailable
@@ -54,13 +54,15 @@ class Site:
             host.start(*program, "--host", host.address, "--nthreads", 1, "--no-nanny", *quiet)
         wait_for(lambda: all("Registered to" in host.log.read_text() for host in self.workers))
 
-    def fit(self, name, *options):
+    def fit(self, name, *options, stages=None):
         """Start a fit, and yield each visit to the gate. It goes on when the next is asked for."""
         self.gate.reset()
+        if stages:
+            self.gate.open_for_the_trunk()
         log, stores = self.folder / "fit.log", ("s3://data/roll.zarr", f"s3://data/{name}")
-        command = (sys.executable, "-m", "dspherelets", "fit", *stores, *RESUMABLE, *options)
+        command = (sys.executable, "-m", "tests.cluster.gate", "fit", *stores, *RESUMABLE, *options)
         job = self.driver.start(*command, "--scheduler", SCHEDULER, log=log)
-        for _ in range(PASSES):
+        for _ in range(len(stages) if stages else PASSES):
             visit = wait_for(lambda: self.gate.arrival() or job.poll() is not None)
             assert visit is not True, log.read_text()
             yield visit
@@ -105,6 +107,14 @@ def test_a_restart_of_the_s3_server_changes_nothing(site, expected, tmp_path):
             site.start_s3()
     assert len({visit.pid for visit in site.gate.visits()}) == 2
     assert_same_result(site.download("result.zarr", tmp_path / "copy"), expected)
+
+
+def test_branches_pass_between_hosts_through_the_server(site, expected_deep, tmp_path):
+    assert [visit.fold for visit in site.fit("deep.zarr", *DEEP, stages=BRANCH_STAGES)] == (
+        BRANCH_STAGES
+    )
+    assert len({visit.pid for visit in site.gate.visits() if visit.fold == "Grower"}) == 2
+    assert_same_result(site.download("deep.zarr", tmp_path / "copy"), expected_deep)
 
 
 def test_a_worker_whose_link_is_cut_changes_nothing(site, expected, tmp_path):

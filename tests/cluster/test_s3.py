@@ -6,15 +6,20 @@ import uuid
 
 import fsspec
 import pytest
+import zarr
 
+import dspherelets
 from dspherelets.locations import retries
 from dspherelets.store.folder import Folder
+from tests.cluster.gate import BRANCH_ROWS
 from tests.cluster.jobs import (
+    DEEP,
     RESUMABLE,
     assert_only_the_interrupted_range_was_repeated,
     assert_same_result,
 )
 from tests.cluster.s3 import KEY, SECRET, TOKEN, running_s3
+from tests.deep import small_branches
 from tests.support import run
 
 pytestmark = pytest.mark.cluster
@@ -66,6 +71,19 @@ def test_passing_errors_are_retried_and_a_lasting_one_loses_no_work(
     assert {path[-5:] for path in server.paths if "/roll.zarr/c/" in path} == {"c/6/0", "c/7/0"}
     files.get(stores[1], str(tmp_path / "copy.zarr"), recursive=True)
     assert_same_result(tmp_path / "copy.zarr", expected)
+
+
+def test_branches_outlast_passing_errors_and_are_read_from_there(
+    server, files, stores, roll, expected_deep, tmp_path
+):
+    server.fail({("PUT", "branches/origin/c/1/0/0"): ["SlowDown"], ("GET", "rows/0"): ["cut"]})
+    with small_branches(BRANCH_ROWS):
+        assert run("fit", *stores, *RESUMABLE, *DEEP).exit_code == 0
+    assert not any(server.errors.values())
+    files.get(stores[1], str(tmp_path / "copy.zarr"), recursive=True)
+    assert_same_result(tmp_path / "copy.zarr", expected_deep)
+    leaves = dspherelets.load(stores[1]).assign(zarr.open_array(roll)[:20], level=7)
+    assert leaves.tolist() == expected_deep["points/leaf"][:20].values.tolist()
 
 
 def test_a_killed_job_resumes_on_the_same_input_and_shows_no_credentials(

@@ -11,7 +11,9 @@ import pytest
 from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.exceptions import ClusterError
 from tests.cluster.jobs import (
+    DEEP,
     RESUMABLE,
+    assert_no_finished_task_was_repeated,
     assert_only_the_interrupted_range_was_repeated,
     assert_same_result,
 )
@@ -88,6 +90,23 @@ def test_a_batch_job_outlives_a_cancelled_worker_and_resumes_after_its_own_end(
     assert "JobState=COMPLETED" in slurm.run("scontrol", "show", "job", driver), log
     assert_only_the_interrupted_range_was_repeated(gate)
     assert_same_result(output, expected)
+
+
+def test_branches_outlast_a_cancelled_worker_job(
+    slurm, jobs, gate, cluster_file, roll, expected_deep, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT", "1s")
+    file = cluster_file("type: slurm\njobs: 2\ncores: 1\nmemory: 2GB\ninterface: lo")
+    gate.open_for_the_trunk()
+    job = jobs.start(roll, tmp_path / "result.zarr", *DEEP, "--cluster", file)
+    gate.release(job.stop())
+    slurm.run("scancel", job_of(job.stop()))
+    while visit := job.stop():
+        gate.release(visit)
+    code, log = job.finish()
+    assert code == 0, log
+    assert_no_finished_task_was_repeated(gate)
+    assert_same_result(tmp_path / "result.zarr", expected_deep)
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,8 @@ from dspherelets.geometry.tree.growth import Extended, SplitRule, extend_tree
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.store.fits.parts import KeptRows
 
-# A branch is fitted again without the nodes below its floor, if they are more than this share.
-_WORTH_PRUNING = 0.1
+# Fewer than this share of a branch's nodes are not worth a second fit, or a verdict.
+_FEW_NODES = 0.1
 
 
 class BranchRows:
@@ -127,13 +127,14 @@ class Grower:
 
         grown = extend_tree(top.tree(), X, self.rule, wanted, serial)
         most = self.sizes.most_nodes(int(self.trunk.stats.rows[root]))
-        if stopped := int(np.sum(grown.earlier < 0)) > most:
+        stopped = (1 - _FEW_NODES) * int(np.sum(grown.earlier < 0)) > most
+        if np.sum(grown.earlier < 0) > most:
             grown = grown.pruned(_fullest_splits(grown, most // 2))
         fitted = self._fit(grown.tree, X, rows)
         nodes = nodes_of(fitted)
         if self.stops_at_floor:
             shorter = grown.pruned(_above_floor(nodes, depth, self.rule.smallest))
-            if len(grown.size) - len(shorter.size) > _WORTH_PRUNING * np.sum(grown.earlier < 0):
+            if len(grown.size) - len(shorter.size) > _FEW_NODES * np.sum(grown.earlier < 0):
                 grown, fitted = shorter, self._fit(shorter.tree, X, rows)
                 nodes, stopped = nodes_of(fitted), False
         new = len(self.trunk.tree.parent) + np.cumsum(grown.earlier < 0) - 1
