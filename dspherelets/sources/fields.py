@@ -140,7 +140,8 @@ class Contents:
     crs
         The coordinate system of points, if the input states one.
     columns
-        All that a table has of numbers for each row, whether they are features or not.
+        All that a table has of numbers for each row, features or not. Each stands by the name that
+        selects it, with the one that says what it is.
     """
 
     features: list[Field]
@@ -158,7 +159,7 @@ class Contents:
     codes: tuple[str, ...] = ()
     lacks: frozenset[str] = frozenset()
     crs: str | None = None
-    columns: tuple[str, ...] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:

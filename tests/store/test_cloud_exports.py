@@ -45,6 +45,10 @@ INPUTS = {
     "float.pcd": lambda path: write_pcd(path, "ascii", "F"),
     "in.csv": lambda path: COLOURED.assign(site="a").to_csv(path, index=False),
     "shares.parquet": COLOURED.assign(**{c: v / 255 for c, v in SHADES.items()}).to_parquet,
+    "in.pts": lambda path: np.savetxt(path, COLOURED.iloc[:, [0, 1, 2, 6, 3, 4, 5]], "%.8g"),
+    "unnamed.csv": lambda path: COLOURED.rename(
+        columns=dict(zip("xyz", "uvw", strict=True))
+    ).to_csv(path),
     "in.nc": lambda path: COLOURED.to_xarray().to_netcdf(path),
 }
 
@@ -52,7 +56,8 @@ INPUTS = {
 @pytest.mark.parametrize("name", INPUTS)
 def test_colours_and_attributes_of_every_format_survive(name):
     INPUTS[name](name)
-    dspherelets.fit(name, "fit.zarr", **FIT, variables=list("xyz"), points="compact")
+    variables = {"in.pts": None, "unnamed.csv": list("uvw")}.get(name, list("xyz"))
+    dspherelets.fit(name, "fit.zarr", **FIT, variables=variables, points="compact")
     export("fit.zarr", "out.ply")
     export("fit.zarr", "out.las")
     ply, las = vertices("out.ply"), laspy.read("out.las")

@@ -32,6 +32,8 @@ from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.wording import listed
 
 _is_scan_name = re.compile(r"(?i)\.(pts|xyz(i|n|rgb)?)(\.(gz|bz2|xz))?($|\?)").search
+#: What follows x, y and z in a scan without a header, by the number of its columns.
+_SCAN_ATTRIBUTES = {4: "intensity", 6: "red green blue", 7: "intensity red green blue"}
 _SKIPPED = {
     "empty": "row{} of empty cells",
     "comment": "comment{} among the rows",
@@ -82,7 +84,12 @@ def read_file(
     is_free = not selection.variables and (like is None or like.n_features == 3)
     if _is_scan_name(path) and len(columns) > 3 and is_free:
         table = table._replace(features=_position(columns, notices))
-    return table.contents(selection, like, notices)
+    contents, scan = table.contents(selection, like, notices), _is_scan_name(path)
+    if scan and not form.named and (usual := _SCAN_ATTRIBUTES.get(len(columns))):
+        usual = "nx ny nz" if (scan[1].lower(), len(columns)) == ("xyzn", 6) else usual
+        meant = dict(zip(form.names, f"x y z {usual}".split(), strict=True))
+        contents.columns = {name: meant[name] for name in contents.columns}
+    return contents
 
 
 def _position(columns: list[TableColumn], notices: list[str]) -> tuple[str, ...]:

@@ -119,7 +119,7 @@ def choose_variables(
         variables=names,
         notices=notices,
         lacks=lacks,
-        columns=tuple(alike) if len(dims) == 1 else (),
+        columns={name: name for name in alike} if len(dims) == 1 else {},
     )
 
 

@@ -113,7 +113,7 @@ class Table(NamedTuple):
             sample_dims=("sample",),
             named=False,
             notices=notices,
-            columns=self._of_numbers() if self.named else (),
+            columns=self._of_numbers(),
             codes=tuple(self.columns[p].name for p in reasons if reasons[p] == _CODES),
         )
         if self.named and self.columns[features[0]].kind != "lists":
@@ -127,10 +127,10 @@ class Table(NamedTuple):
             self._label_rows(contents, self.dates, {*features, *weights})
         return contents
 
-    def _of_numbers(self) -> tuple[str, ...]:
+    def _of_numbers(self) -> dict[str, str]:
         counts, kinds = Counter(c.name for c in self.columns), (*_NUMBERS, "flags")
         sound = (c.name for c in self.columns if c.kind in kinds and not c.fault)
-        return tuple(name for name in sound if name and counts[name] == 1)
+        return {name: name for name in sound if name and counts[name] == 1}
 
     def _label_rows(self, contents: Contents, dates: Sequence[int], used: set[int]) -> None:
         times = [place for place in dates if place in self.saved_index] or dates

@@ -1,7 +1,9 @@
 """The point that each row of a result belongs to: its position, and what else the input says."""
 
+import math
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +24,7 @@ _AXIS_NAMES = (
     ("y", "lat", "latitude", "north", "northing"),
     ("z", "height", "elev", "elevation", "alt", "altitude"),
 )
+_CF_AXES = {"X": "x", "Y": "y", "degrees_east": "x", "degrees_north": "y"}
 _COLOR_NAMES = (COLORS, ("r", "g", "b"), tuple(f"diffuse_{color}" for color in COLORS))
 
 #: For each of x, y and z that is there, by its number: its place among some names.
@@ -70,8 +73,10 @@ class Points:
         return np.zeros((3, np.prod([part.stop - part.start for part in box]))), {}
 
     def moved(self, box: Box, position: Floats) -> Floats:
-        """Replace the axes that the output `position` has, if there is one."""
+        """Replace the axes that the output `position` stands for, if there is one."""
         if self.position:
+            if not self.rows.is_like_input(self.position.name):
+                position[:] = 0  # An embedding has nothing to do with the input's axes.
             values = self.rows.read(self.position, box)
             for axis, place in self.axes_of(self.position).items():
                 position[axis] = values[place]
@@ -138,36 +143,86 @@ class _InputPoints(Points):
     _axis_names: Mapping[str, int]
 
     def axes_of(self, series: Series) -> Axes:
-        own = self._axis_names
-        axes = {own[name]: k for k, name in enumerate(series.inner_names) if name in own}
-        if not axes and self.rows.is_like_input(series.name) and self.dtypes:
-            raise SettingError(
-                f"{series.name} has {listed(series.inner_names)}, and none of the points' "
-                f"coordinates, {listed(own)}. Leave `position` out."
-            )
-        return axes or axes_among(series.inner_names)
+        if not self.rows.is_like_input(series.name):
+            return axes_among(series.inner_names)
+        own, names = self._axis_names, feature_names(self.rows)
+        if axes := {own[name]: place for place, name in enumerate(names) if name in own}:
+            return axes
+        raise SettingError(
+            f"{series.name} has {listed(names)}, and none of the points' coordinates, "
+            f"{listed(own)}. Leave `position` out."
+        )
+
+
+class Column(NamedTuple):
+    """A number that the input has for each point."""
+
+    name: str  # says what it is, even in a file that has no header
+    dtype: np.dtype[Any]
 
 
 class TablePoints(_InputPoints):
-    """The points of any input. `source` has the result's rows, and `dtypes` among its features."""
+    """The points of any input. `source` has the result's rows, and `columns` as its features."""
 
     def __init__(
-        self, rows: StoredRows, position: Series | None, source: Source, dtypes: Mapping[str, Any]
+        self,
+        rows: StoredRows,
+        position: Series | None,
+        source: Source,
+        columns: Mapping[str, Column],
     ) -> None:
         super().__init__(rows, position)
-        self._source, names = source, source.layout.feature_names()
-        self._places = {name: place for place, name in enumerate(names)}
-        self._axis_names = {names[place]: axis for axis, place in axes_among(names).items()}
-        self.dtypes = {name: t for name, t in dtypes.items() if name not in self._axis_names}
+        self._source = source
+        self._places = {name: place for place, name in enumerate(columns or feature_names(rows))}
+        features, self._grid = feature_names(rows), _grid_axes(rows)
+        named = named_axes([column.name for column in columns.values()])
+        if self._grid:
+            self._axis_names = {features[0]: 2}
+        elif {0, 1} <= {*named} and (2 in named or len(features) != 3):
+            self._axis_names = {list(columns)[place]: axis for axis, place in named.items()}
+        else:
+            self._axis_names = {features[k]: axis for axis, k in axes_among(features).items()}
+        self._others = {n: column for n, column in columns.items() if n not in self._axis_names}
+        self.dtypes = dict(self._others.values())
+
+    def labels(self) -> list[Series]:
+        return [series for series in super().labels() if series not in self._grid]
 
     def _given(self, box: Box) -> tuple[Floats, dict[str, Array]]:
         values, (position, _) = self._source.read(box).values.T, super()._given(box)
+        for axis, series in enumerate(self._grid):
+            position[axis] = self.rows.read(series, box)[0]
         for name, axis in self._axis_names.items():
             own = values[self._places[name]]
             is_missing = np.isin(own, np.array(self.rows.layout.missing_value or (), own.dtype))
             position[axis] = np.where(is_missing, np.nan, own)
         with np.errstate(invalid="ignore"):
-            return position, {n: values[self._places[n]].astype(t) for n, t in self.dtypes.items()}
+            return position, {
+                column.name: values[self._places[name]].astype(column.dtype)
+                for name, column in self._others.items()
+            }
+
+
+def feature_names(rows: StoredRows) -> list[str]:
+    """Return the names of a row's own features, as the outputs have them."""
+    layout = rows.layout
+    if layout.variable_dim is None and len(layout.variables or ()) == math.prod(
+        layout.feature_shape
+    ):
+        return list(layout.variables or ())
+    return replace(layout, order=None).feature_names()[-math.prod(layout.feature_shape) :]
+
+
+def _grid_axes(rows: StoredRows) -> list[Series]:
+    """Return the coordinates that are x and y, if a row is only a height."""
+    labels = [series for series in rows.labels if series.dtype.kind in "iuf"]
+    if math.prod(rows.layout.feature_shape) > 1:
+        return []
+    meant = (_CF_AXES.get(str(s.attrs.get("axis", s.attrs.get("units"))), s.name) for s in labels)
+    if {0, 1} <= {*(axes := named_axes(list(meant)))}:
+        return [labels[axes[0]], labels[axes[1]]]
+    # The rows of a picture run across.
+    return [s for s in labels if s.name in rows.dims][::-1] if len(rows.dims) == 2 else []
 
 
 class ScanPoints(_InputPoints):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,15 @@ from dspherelets.sources.archives.members import Member, members_of
 from dspherelets.sources.checksums import has_checksums
 from dspherelets.sources.readers import reader_of_file
 from dspherelets.sources.wording import listed
-from dspherelets.store.exports.clouds import Points, ScanPoints, TablePoints, axes_among, named_axes
+from dspherelets.store.exports.clouds import (
+    Column,
+    Points,
+    ScanPoints,
+    TablePoints,
+    axes_among,
+    feature_names,
+    named_axes,
+)
 from dspherelets.store.exports.rows import Series, StoredRows
 from dspherelets.store.single_files import files_of
 from dspherelets.store.tables import read_table
@@ -71,27 +78,31 @@ def _found(
         return ScanPoints(rows, position, members)
 
     first, *others = in_parallel(lambda member: _columns(member, rows), members)
-    dtypes = {
-        name: np.result_type(dtype, *(other[name] for other in others))
-        for name, dtype in first.items()
+    columns = {
+        name: Column(meant, np.result_type(dtype, *(other[name].dtype for other in others)))
+        for name, (meant, dtype) in first.items()
         if all(name in other for other in others)
     }
-    if len(named_axes(list(dtypes))) == 3:
-        selection = Selection(rows.layout.group, tuple(dtypes), select=selection.select)
-        return TablePoints(
-            rows, position, open_source(data, selection, storage_options=options), dtypes
-        )
-    return Points(rows, position) if position else TablePoints(rows, None, source, {})
+    # Wide rows are no points, but their embedding is.
+    has_axes = len(named_axes([column.name for column in columns.values()])) == 3
+    if position and not has_axes and len(feature_names(rows)) > 3:
+        return Points(rows, position)
+    if not {*feature_names(rows)} < {*columns}:
+        return TablePoints(rows, position, source, {})
+    selection = Selection(rows.layout.group, tuple(columns), select=selection.select)
+    return TablePoints(
+        rows, position, open_source(data, selection, storage_options=options), columns
+    )
 
 
-def _columns(member: Member, rows: StoredRows) -> dict[str, np.dtype[Any]]:
-    """Return the type of each number that a file has for a point."""
+def _columns(member: Member, rows: StoredRows) -> dict[str, Column]:
+    """Return each number that a file has for a point."""
     assert member.reader
     with member.named_in_errors():
         if declared := getattr(member.reader.load(), "properties", None):
-            return declared(member.system, member.data)
+            return {n: Column(n, t) for n, t in declared(member.system, member.data).items()}
         contents = member.read(Selection(), replace(rows.layout, order=None))
-    return dict.fromkeys(contents.columns, np.dtype(np.float64))
+    return {name: Column(meant, np.dtype(float)) for name, meant in contents.columns.items()}
 
 
 def _stand_in(rows: StoredRows) -> Series:
