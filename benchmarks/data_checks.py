@@ -24,6 +24,8 @@ def dimension() -> None:
     real = {
         "digits": load_digits().data,
         "Fashion-MNIST": real_data.fashion_mnist()[0].astype("f4"),
+        "patches of china.jpg": real_data.patches("china.jpg", 20_000),
+        "patches of flower.jpg": real_data.patches("flower.jpg", 20_000),
         "ocean profiles": real_data.ocean_profiles(),
         "LiDAR ground": real_data.lidar_ground(),
         "dragon": real_data.dragon(),

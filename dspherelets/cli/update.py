@@ -13,6 +13,11 @@ from dspherelets.cli import options
 @options.per_row
 @options.selection
 @options.weights
+@click.option(
+    "--outliers",
+    type=click.Choice(["exclude", "keep", "error"]),
+    help="What to do about rows that lie far from all others.  [default: as the model did]",
+)
 @options.running
 def update(model: str, source: Any, store: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Add the rows of INPUT to a fitted MODEL, without reading the old ones.

@@ -1,6 +1,7 @@
 """The table of per-row outputs. `fit`, `project`, `Model`'s methods and the writer all use it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,11 @@ def _offset(block: PlacedRows, _: None) -> Array:
     return block.X - block.projector.features.prepare(block.nearest[0])
 
 
-def _coordinates_by_level(block: PlacedRows, part: tuple[NodePieces, int]) -> Array:
+def _coordinates_by_level(
+    block: PlacedRows, part: tuple[NodePieces, int], dtype: Any = np.float32
+) -> Array:
     (family, frames, arrays), depth = part
-    out = np.empty((depth + 1, len(block.X), frames.basis.shape[1] - 1), np.float32)
+    out = np.empty((depth + 1, len(block.X), frames.basis.shape[1] - 1), dtype)
     family.encode_levels(frames, arrays, block.X, block.leaf, out)
     return out
 
@@ -119,6 +122,13 @@ OPTIONAL: Outputs = {
 }
 #: The same as `node`, as NumPy's own integers.
 WIDE_NODE = USUAL["node"]._replace(dtype=np.int64)
+
+
+def in_double_precision(coordinates: RowOutput) -> RowOutput:
+    """Return either output `coordinates` as float64."""
+    if coordinates.make is _coordinates_by_level:
+        coordinates = coordinates._replace(make=partial(_coordinates_by_level, dtype=np.float64))
+    return coordinates._replace(dtype=np.float64)
 
 
 def detail_of(level: int) -> RowOutput:

@@ -13,9 +13,14 @@ from dspherelets.engine.grouping import Grouped, group_by_branch, write_grouped
 from dspherelets.engine.per_row import write_rows
 from dspherelets.engine.scan import Scan
 from dspherelets.model.answering import BranchingMaker, maker_for
+from dspherelets.model.cuts import nodes_of
+from dspherelets.model.outputs import in_double_precision
 from dspherelets.model.row_output import OutputMaker, Outputs, Query
 from dspherelets.notices import warn
 from dspherelets.store.output import Output
+
+#: The share of `max_error` that rounding a stored value may add.
+_ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,20 @@ def _counting(maker: BranchingMaker, bound: float | None, branch: int) -> _Count
     return _CountingMisses(maker.of_branch(branch), bound)
 
 
+def _precise_enough(
+    query: Query, bound: float, outputs: Outputs, dtype: Any
+) -> tuple[Outputs, Any]:
+    """Return the outputs and the rows' type, in float64 where rounding would break `bound`."""
+    region, features = query.region, query.region.fit.features
+    longest = _ROUNDING * bound / np.finfo(np.float32).eps
+    # Coordinates are relative to their cell, but rows are relative to the origin.
+    cells = region.nodes.stats.diameter[nodes_of(region, query.cut, query.kind)]
+    if cells.max() > longest and "coordinates" in outputs:
+        outputs = {**outputs, "coordinates": in_double_precision(outputs["coordinates"])}
+    places = np.linalg.norm(region.nodes.frames.mean + features.offset / features.scale, axis=1)
+    return outputs, np.float64 if places.max() + cells.max() > longest else dtype
+
+
 def write_points(
     scan: Scan, output: Output, query: Query, outputs: Outputs, grouped: Grouped | None = None
 ) -> int:
@@ -42,8 +61,11 @@ def write_points(
 
     Rows in any order would have each block read every branch, so they are `grouped` by branch.
     """
-    fit, maker = query.region.fit, maker_for(query, outputs, scan.source.dtype)
+    fit, dtype = query.region.fit, scan.source.dtype
     bound = query.cut.or_default(fit.record.findings, query.kind).max_error
+    if bound is not None:
+        outputs, dtype = _precise_enough(query, bound, outputs, dtype)
+    maker = maker_for(query, outputs, dtype)
     if isinstance(maker, BranchingMaker):
         due = fit.trunk.stats.rows[query.region.grafter.branches.roots]
         grouped = grouped or group_by_branch(scan, maker.locate, due)

@@ -9,6 +9,7 @@ from dspherelets.fitting.branches.growing import BranchRows, FittedBranch
 from dspherelets.fitting.branches.running import BranchWork
 from dspherelets.fitting.node_values import nodes_of
 from dspherelets.fitting.stages import EarlierRows, Start
+from dspherelets.fitting.update.bounds import with_earlier_bounds
 from dspherelets.fitting.update.merging import pooled_rows
 from dspherelets.geometry.branches.tables import Grafted, NodeTable, graft
 from dspherelets.geometry.cells.frames import Cells
@@ -43,7 +44,7 @@ class _Merger:
         sums = _family_sums(whole, before.kinds, batches)
         earlier = EarlierRows(moments, _cells(whole, before), sums, exact)
         start = Start(before.tree, moments.anchors(before.tree), before.manifold_dim, earlier)
-        fitted = rows.fit(start, before.kinds)
+        fitted = with_earlier_bounds(rows.fit(start, before.kinds), before)
 
         training, held_out = rows.samples(self.shown, self.held)
         rng = np.random.default_rng([rows.screening.holdout.seed, number])

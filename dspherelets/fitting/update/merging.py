@@ -13,6 +13,7 @@ from dspherelets.fitting.stages import EarlierRows, Passes, Start, cells_of, fit
 from dspherelets.fitting.stray_rows import Strays
 from dspherelets.fitting.survey import held_sample_size, shown_sample_size
 from dspherelets.fitting.trunk import Trunk
+from dspherelets.fitting.update.bounds import with_earlier_bounds
 from dspherelets.fitting.update.first_pass import FirstPass, NewRows
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.rows.repeats import row_hashes
@@ -56,6 +57,7 @@ def merged(old: Fit, scan: Scan, settings: Settings, first: FirstPass, new: NewR
     passes = Passes.over(scan, Grouper(first.screening, [tree]))
     start = Start(tree, first.anchors, found.manifold_dim, earlier)
     [fitted] = fit_trees(passes, [start], families, [new.moments])
+    fitted = with_earlier_bounds(fitted, old.trunk)
     sizes = Sizes(
         found.max_depth, found.max_depth, found.min_samples_leaf, Quota(0, 0), found.sample_rows
     )

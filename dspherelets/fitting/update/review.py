@@ -158,8 +158,11 @@ def check_rows(rows: NewRows, total: int, settings: Settings) -> None:
     if counts.stray:
         said = f"{counts.stray:,} of {total:,} new rows are far from all that the model has seen"
         if settings.outliers == "error":
-            raise InputError(f'{said}, and it was fitted with `outliers="error"`.')
-        warn(f"{said}, and are left out. If a value marks gaps, give it as `missing_value`.")
+            raise InputError(f'{said}. Pass `outliers="exclude"` or `outliers="keep"`.')
+        warn(
+            f"{said}, and are left out. If a value marks gaps, give it as `missing_value`. "
+            'If such rows are real, pass `outliers="keep"`.'
+        )
     if not counts.used:
         raise InputError(f"None of the {total:,} new rows can be used, so there is nothing to add.")
 

@@ -16,6 +16,7 @@ from dspherelets.fitting.stages import sums_passes
 from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.update import review
 from dspherelets.fitting.update.branches import plan_merging
+from dspherelets.fitting.update.fencing import widened_fence
 from dspherelets.fitting.update.merging import first_pass_for, merged
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
@@ -35,11 +36,12 @@ from dspherelets.store.points import output_row_bytes
 
 @dataclass
 class UpdateOutputs:
-    """The keywords of `fit` that an update does not take from its model."""
+    """The keywords of `fit` that an update need not take from its model."""
 
     points: bool | str = defaults.POINTS
     outputs: Any = None
     noise: float | None = None
+    outliers: str | None = None  # the model's
 
 
 class PlannedUpdate(NamedTuple):
@@ -71,6 +73,9 @@ def update(
     group, variables, sample_dims, sample_axes, select, weights, missing_value
         As for `fit`. By default the new rows are selected and weighted as the fit's were,
         but conditions on time, `file` or position do not hold again. ``select={}`` drops all.
+    outliers : {"exclude", "keep", "error"}, optional
+        What to do about lone rows that lie far from both the old rows and the new. By default
+        the same as for the model's last rows.
     points, outputs, noise
         As for `fit`.
     memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
@@ -125,7 +130,8 @@ def plan_update(
     if old.sums is None:
         raise old.lacks("an update")
     d, p, _ = shape = TreeShape.of(old)
-    own = vars(asked) | {"levels": None}
+    outliers = asked.outliers or old.record.settings["outliers"]
+    own = vars(asked) | {"levels": None, "outliers": outliers}
     stored = {**old.record.settings, **own, "manifold_dim": d}
     settings = Settings(**{f.name: stored[f.name] for f in fields(Settings) if f.name in stored})
     settings.check_kinds(d, p)
@@ -193,6 +199,10 @@ def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
     total, first = scan.source.layout.n_rows, first_pass_for(plan.old, scan, settings)
     with scan.checkpoints.clock("tables"):
         rows = scan.reduce("moments", review.watching(old, first))
+        fence = old.fence
+        if rows.counted(total).stray and (wider := widened_fence(old, scan, settings)):
+            fence, first = wider, first._replace(screening=first.screening._replace(fence=wider))
+            rows = scan.reduce(None, review.watching(old, first))
         review.check_rows(rows, total, settings)
         review.warn_of_unused_values(rows, scan.source.layout)
         if not may_repeat:
@@ -208,5 +218,5 @@ def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
     if len(shown.keys):
         signatures[len(old.record.inputs)] = signature_among(shown.positions, shown.values)
     record = new.record.after(old.record, review.record(plan.old, new.record, rows, total))
-    new = replace(new, record=record, fence=old.fence, signatures=signatures)
+    new = replace(new, record=record, fence=fence, signatures=signatures)
     return publish(work, new, settings, grouped)

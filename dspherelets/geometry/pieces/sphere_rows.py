@@ -132,14 +132,14 @@ def _to_coordinates(y: Floats, pieces: Pieces, node: int, work: Floats) -> None:
 
 @inlined
 def _angle_over_sine(sine: Any, cosine: Any) -> Any:
-    """Return atan2(sine, cosine) / sine to float32 accuracy, far faster than the library does."""
-    for _ in range(3):
+    """Return atan2(sine, cosine) / sine, far faster than the library does."""
+    for _ in range(4):
         cosine = cosine + root(sine * sine + cosine * cosine)  # This halves the angle.
     inverse, series = 1.0 / cosine, splat(0.0)
     tangent = sine * inverse
     for power in range(19, 0, -2):
         series = 1 / power - tangent * tangent * series
-    return 8.0 * inverse * series
+    return 16.0 * inverse * series
 
 
 @summing_kernel
