@@ -2,7 +2,7 @@
 
     python benchmarks/text.py [--megabytes 200]
 
-Both contenders use every core, and are timed in turn in one process, after their imports. Our time
+Both contenders use every core, and run in turn in one process, after their imports. Our CPU time
 is that of opening the file, which finds its form, parses and checks every cell, and writes the
 numbers to a temporary file. Arrow's is that of reading it into a table in memory.
 """
@@ -42,9 +42,9 @@ def write(path: Path, megabytes: float, width: int, decimals: int, labelled: boo
 
 
 def seconds(read: Callable[[Path], Any], path: Path) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     read(path)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def ours(path: Path) -> Any:
@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=float, default=200)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
-    print("| Table | dspherelets (s) | `pyarrow.csv.read_csv` (s) | Ratio |\n|---|---|---|---|")
+    print("| Table | dspherelets (CPU s) | `pyarrow.csv.read_csv` (CPU s) | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         for name, form in TABLES.items():

@@ -263,6 +263,7 @@ def test_longitudes_name_places_in_either_convention(labels, condition, expected
 
 def test_only_longitudes_wrap_also_in_a_table():
     assert kept(EAST, slice(-60, 30), "lon", units="km") == [0, 30]
+    assert kept(EAST * 10, slice(900, 1200), "lon") == [900, 1200]
     table = FRAME[:12].assign(longitude=EAST)
     source = opened(table, variables=list("abcdef"), select=["longitude=-30:30"])
     assert_array_equal(rows_of(source), X[[0, 1, 11]])

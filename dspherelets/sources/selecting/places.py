@@ -24,7 +24,7 @@ _MOST_BITS_KEPT = 2**27
 _TRUTH = {"true": 1, "false": 0}
 _TURN = 360
 _is_east = re.compile(r"(?i)degrees?[_ ]?e(ast)?").fullmatch
-_is_longitude_name = re.compile(r"(?i)(.*_)?lon(gitude)?").fullmatch
+_is_longitude_name = re.compile(r"(?i)(.*_)?lon(gitude)?|long").fullmatch
 
 
 class _Criterion:
@@ -40,7 +40,8 @@ class _Criterion:
         #: Numbers are compared with the numbers that text spells, so that 3 comes before 14.
         self._by_value = not any(isinstance(label, str | bool) for label in labels)
         self._turns: tuple[int, ...] = (0,)
-        if _is_longitude(name, coord) and not (is_range and len(labels) < 2):
+        is_open = is_range and len(labels) < 2
+        if _is_longitude(name, coord, self._seen) and not is_open:
             self._turns = (0, -_TURN, _TURN)
         if isinstance(condition, slice):
             ends = [self._range(condition, falling=is_dim and _is_falling(self._seen))]
@@ -192,11 +193,11 @@ def _is_falling(values: Array) -> bool:
     return len(values) > 1 and bool((values[1:] <= values[:-1]).all() and values[-1] < values[0])
 
 
-def _is_longitude(name: str, coord: Coordinate) -> bool:
+def _is_longitude(name: str, coord: Coordinate, seen: Array) -> bool:
     units = str(coord.attrs.get("units", "degrees"))
     is_named = _is_longitude_name(name) or _is_longitude_name(coord.attrs.get("standard_name", ""))
     is_angle = _is_east(units) or (is_named and units.lower().startswith("deg"))
-    return coord.dtype.kind != "O" and bool(is_angle)
+    return bool(is_angle) and len(seen) > 0 and bool((abs(seen) <= 2 * _TURN).all())
 
 
 class _PassingPlaces:
