@@ -65,7 +65,8 @@ def main() -> None:
     parser.add_argument("--megabytes", type=float, default=200)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
-    print("| Table | dspherelets (CPU s) | `pyarrow.csv.read_csv` (CPU s) | Ratio |\n|---|---|---|---|")
+    print("| Table | dspherelets (CPU s) | `pyarrow.csv.read_csv` (CPU s) | Ratio |")
+    print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         for name, form in TABLES.items():

@@ -62,8 +62,8 @@ def shared_places(own: Field, theirs: Field) -> tuple[Ints, Ints]:
         narrow = min((each.dtype for each in labels), key=lambda dtype: dtype.itemsize)
         labels = [each.astype(narrow) for each in labels]
     codes = np.unique(np.concatenate(labels), return_inverse=True, equal_nan=False)[1]
-    keys = [each * len(codes) + _uses(each) for each in np.split(codes, [len(labels[0])])]
-    _, here, there = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+    first, second = (c * len(codes) + _uses(c) for c in np.split(codes, [len(labels[0])]))
+    _, here, there = np.intersect1d(first, second, assume_unique=True, return_indices=True)
     order = np.argsort(here)
     return here[order], there[order]
 

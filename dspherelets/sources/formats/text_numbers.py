@@ -181,7 +181,7 @@ def read_cells(cells: Any, lines: Any, thousands: str | None = None) -> ParsedCe
 
 
 def _counted(values: Floats, tally: CellCounts, summaries: Any) -> ParsedCells:
-    tally.numbers += len(values) - np.count_nonzero(np.isnan(values))
+    tally.numbers += len(values) - int(np.count_nonzero(np.isnan(values)))
     tally.has_fractions = bool((values > np.floor(values)).any())
     return ParsedCells(values, tally, summaries)
 

@@ -143,7 +143,7 @@ class _Criterion:
     def within(self, values: Array, spans: list[tuple[Any, Any]]) -> Array:
         """Say which values lie in any of the spans."""
         if self._dtype.kind == "O" and self._by_value:
-            values = np.frompyfunc(_value, 1, 1)(values)
+            values = _values_of(values)
         values = values.astype(np.int8) if values.dtype.kind == "b" else values
         passing = np.zeros(values.shape, bool)
         for low, high in spans:
@@ -158,7 +158,7 @@ class _Criterion:
         spans = [span for each in self.spans for span in each]
         labels = {low for low, high in spans if low is not None and low == high}
         if self._dtype.kind == "O" and len(labels) == len(spans):
-            values = np.frompyfunc(_value, 1, 1)(values) if self._by_value else values
+            values = _values_of(values) if self._by_value else values
             return np.asarray(np.frompyfunc(labels.__contains__, 1, 1)(values), bool)
         return self.within(values, spans)
 
@@ -167,6 +167,10 @@ def _labels_in(condition: Condition) -> list[Label]:
     if isinstance(condition, slice):
         return [end for end in (condition.start, condition.stop) if end is not None]
     return list(condition) if isinstance(condition, tuple) else [condition]
+
+
+def _values_of(texts: Array) -> Array:
+    return np.asarray(np.frompyfunc(_value, 1, 1)(texts))
 
 
 def _value(text: str) -> float:
