@@ -17,27 +17,30 @@ _KEYS = ("manifold_dim", "split", "fold", "level", "kind")
 @click.argument("store")
 @options.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print only the table of errors, as CSV.")
+@click.option("--latex", is_flag=True, help="Print only the table of errors, as LaTeX.")
 @options.storage_options
-def info(store: str, as_json: bool, as_csv: bool, storage_options: Any) -> None:
+def info(store: str, as_json: bool, as_csv: bool, latex: bool, storage_options: Any) -> None:
     """Print how a result was made, and what it found."""
     from dspherelets.cli.printing import print_record
     from dspherelets.store.folder import Folder
     from dspherelets.store.integrity import check_result
     from dspherelets.store.tables import naming_damage, read_table
 
-    if as_json and as_csv:
-        raise SettingError("--json and --csv each choose a format; give only one.")
+    if as_json + as_csv + latex > 1:
+        raise SettingError("--json, --csv and --latex each choose a format; give only one.")
     folder = Folder(store, storage_options)
     header = check_result(folder)
     command = header["dspherelets"]
-    if as_csv and command not in ("fit", "study"):
+    if (as_csv or latex) and command not in ("fit", "study"):
         raise SettingError(
             f"{folder.name} is a result of `{command}`, and only `fit` and `study` "
-            "make a table of errors. Leave out --csv."
+            f"make a table of errors. Leave out --{'csv' if as_csv else 'latex'}."
         )
     with naming_damage(folder):
         if as_csv:
             _print_csv(header, read_table(folder, "errors"))
+        elif latex:
+            _print_latex(folder, header)
         elif (print_findings := _findings(folder, header)) is None:
             print_record(header, as_json=as_json)
         else:
@@ -63,6 +66,23 @@ def _findings(folder: Any, header: Mapping[str, Any]) -> Callable[..., None] | N
         return partial(print_fit, *read_errors(folder))
     is_study = header["dspherelets"] == "study"
     return partial(print_study, header, read_table(folder, "errors")) if is_study else None
+
+
+def _print_latex(folder: Any, header: dict[str, Any]) -> None:
+    """Print the table that the result's own command printed."""
+    from dspherelets.cli.latex import latex_table
+    from dspherelets.methods import folds
+    from dspherelets.model import findings
+    from dspherelets.store.fits.storage import read_errors
+    from dspherelets.store.tables import read_table
+
+    if header["dspherelets"] == "study":
+        errors = read_table(folder, "errors")
+        title, columns = folds.title(header, errors), folds.summary(errors)
+    else:
+        record, levels = read_errors(folder)
+        title, columns = findings.title(record), findings.level_table(record, levels)
+    click.echo(latex_table(f"{title}.", columns))
 
 
 def _print_csv(header: dict[str, Any], errors: Mapping[str, Any]) -> None:

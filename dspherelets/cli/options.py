@@ -75,6 +75,10 @@ def _one_or_all(_context: Any, _parameter: Any, inputs: tuple[str, ...]) -> str 
     return inputs[0] if len(inputs) == 1 else list(inputs)
 
 
+def _names_or_false(_context: Any, _parameter: Any, names: list[str] | None) -> Any:
+    return False if names in (["false"], ["False"]) else names
+
+
 def with_default(
     names: str, default: Any, metavar: str | None, text: str, **more: Any
 ) -> Decorator:
@@ -236,13 +240,19 @@ tree_size = together(
 
 holdout_groups = together(
     click.option(
-        "--holdout-dim", metavar="DIM", help="Hold out whole steps along this sample dimension."
+        "--holdout-dim",
+        type=Listed(click.STRING),
+        callback=_names_or_false,
+        metavar="A,B",
+        help="Hold out whole steps along these sample dimensions, or with false single rows. "
+        "By default the data decides.",
     ),
     with_default(
         "--holdout-span",
-        defaults.HOLDOUT_SPAN,
-        "N",
-        "Consecutive steps that are held out together.",
+        str(defaults.HOLDOUT_SPAN),
+        "N,M",
+        "Consecutive steps that are held out together: one number, or one for each dimension.",
+        type=Listed(click.INT),
     ),
 )
 

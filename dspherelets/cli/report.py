@@ -10,9 +10,12 @@ from dspherelets.cli import options
 @click.command()
 @click.argument("store")
 @click.argument("output", metavar="OUTPUT.html")
-@options.overwrite("Replace OUTPUT.html even if it is no report.")
+@click.option("--figures", metavar="FOLDER", help="Also write each figure there, as PDF.")
+@options.overwrite("Replace OUTPUT.html and the figures even if report did not write them.")
 @options.storage_options
-def report(store: str, output: str, overwrite: bool, storage_options: Any) -> None:
+def report(
+    store: str, output: str, figures: str | None, overwrite: bool, storage_options: Any
+) -> None:
     """Write a result's findings and figures as one HTML page.
 
     STORE comes from fit, update, project or study. The page is made from it alone, and needs no
@@ -22,5 +25,6 @@ def report(store: str, output: str, overwrite: bool, storage_options: Any) -> No
     from dspherelets.locations.paths import public_name
     from dspherelets.report.page import write_page
 
-    lead = write_page(store, output, overwrite=overwrite, storage_options=storage_options)
-    click.echo(f"{worded(lead)}\nWrote {harmless(public_name(output))}")
+    lead = write_page(store, output, figures, overwrite=overwrite, storage_options=storage_options)
+    also = "" if figures is None else f", and its figures to {public_name(figures)}"
+    click.echo(f"{worded(lead)}\nWrote {harmless(public_name(output) + also)}")

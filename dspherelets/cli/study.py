@@ -72,18 +72,15 @@ def study(
 
 
 def print_study(header: Mapping[str, Any], errors: Mapping[str, Any], *, as_json: bool) -> None:
-    """Print each dimension and split at the level that its folds recommend, and the verdict."""
+    """Print each dimension and split at its chosen level, and the setting to prefer."""
     from dspherelets.arrays import values_of
-    from dspherelets.cli.printing import print_json, print_table, print_text, public_header, units
-    from dspherelets.methods.folds import summary
+    from dspherelets.cli.printing import print_json, print_table, print_text, public_header
+    from dspherelets.methods import folds
 
-    table = values_of(errors)
     if as_json:
-        print_json(public_header(header) | {"errors": table})
+        print_json(public_header(header) | {"errors": values_of(errors)})
         return
-    folds, columns = len(table["fold"]), summary(errors)
-    which = f"over {folds} folds" if folds > 1 else "on the held-out rows"
-    title = f"Mean squared error {which}, at the recommended level{units(header)}"
-    print_table(title, list(columns), zip(*columns.values(), strict=True))
-    if warnings := header.get("warnings"):
-        print_text(*(f"Warning: {text}" for text in warnings))
+    columns = folds.summary(errors)
+    print_table(folds.title(header, errors), list(columns), zip(*columns.values(), strict=True))
+    warnings = [f"Warning: {text}" for text in header.get("warnings", ())]
+    print_text(*folds.remarks(header, errors), *warnings)

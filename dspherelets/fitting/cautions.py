@@ -4,12 +4,10 @@ import numpy as np
 
 from dspherelets.arrays import Array
 from dspherelets.fitting.survey import Surveyed
-from dspherelets.geometry.rows.repeats import repeated_share
+from dspherelets.geometry.rows.repeats import MOST_REPEATED, repeated_share
 from dspherelets.notices import warn
 
 _MOST_UNLIKE = 10_000
-# Below this share, copies lower the test error by less than a tenth, even if they fit exactly.
-_MOST_REPEATED = 0.1
 _LEAST_EFFECTIVE = 0.05
 
 
@@ -42,10 +40,9 @@ def warn_of_repeated_rows(surveyed: Surveyed) -> None:
     if not len(held_out):
         return
     share = repeated_share(held_out, training, len(training) / surveyed.training_rows)
-    if share >= _MOST_REPEATED:
+    if share >= MOST_REPEATED:
         warn(
             f"About {share:.0%} of the held-out rows are exact copies of training rows, so the "
-            "test error can be far too low and the recommended level too deep. Keep one copy of "
-            "each row and give the counts as `weights`, or hold copies out together with "
-            "`holdout_dim`."
+            "test error can be far too low and the recommended level too deep. Unless such rows "
+            "recur by nature, keep one copy of each and give the counts as `weights`."
         )

@@ -19,7 +19,7 @@ from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
 from dspherelets.model.cuts import warn_if_unmet
-from dspherelets.model.holdouts import holdout_rule
+from dspherelets.model.holdouts import holdout_of
 from dspherelets.model.model import Model
 from dspherelets.model.region import Region
 from dspherelets.model.row_output import Outputs, Query, TreeShape
@@ -73,10 +73,12 @@ def fit(
         Further kinds of piece beside planes and spheres. "all" adds "quadratic".
     holdout : float, default 0.1
         The share of rows that is kept out of the fit to measure the test error.
-    holdout_dim : str, optional
-        Hold out whole steps along this sample dimension, such as times, instead of rows.
-    holdout_span : int, default 1
-        The consecutive steps along `holdout_dim` that are held out together.
+    holdout_dim : str, list of str or False, optional
+        Hold out whole steps along these sample dimensions, or with False single rows. By default
+        the data decides: steps of a time, runs of rows that depend on each other, exact copies
+        together, or else single rows. Held-out blocks join the model once they are measured.
+    holdout_span : int or list of int, default 1
+        The consecutive steps that are held out together, along all of `holdout_dim` or along each.
     random_state : int, default 0
         Seeds the holdout and the sample that the tree is grown on.
     group, variables : str, list of str, optional
@@ -230,7 +232,7 @@ def publish(work: StartedJob, fit: Fit, settings: Settings, grouped: Grouped | N
     if output := work.output:
         output.checkpoints.stage("tables", partial(write_fit, output, fit))
         if outputs := settings.stored_outputs(shape):
-            holdout = holdout_rule(vars(settings), inputs[-1].layout, len(inputs) - 1)
+            holdout = holdout_of(fit.record, len(inputs) - 1)
             dense = settings.dense_levels(shape.depth)
             query = Query(region, noise=settings.noise, dense=dense, holdout=holdout)
             write_points(work.scan, output, query, outputs, grouped)

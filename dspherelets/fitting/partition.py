@@ -15,6 +15,7 @@ from dspherelets.fitting.cautions import (
     warn_of_repeated_rows,
     warn_of_unlike_scales,
 )
+from dspherelets.fitting.holding_out import survey_and_hold_out
 from dspherelets.fitting.in_memory import fit_blocks
 from dspherelets.fitting.node_values import nodes_of
 from dspherelets.fitting.passes import Screening
@@ -22,7 +23,7 @@ from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Sizes, Trial, choose_sizes
 from dspherelets.fitting.stages import Start
 from dspherelets.fitting.stray_rows import Strays
-from dspherelets.fitting.survey import Surveyed, run_survey, shown_sample_size
+from dspherelets.fitting.survey import Surveyed, shown_sample_size
 from dspherelets.geometry.cells.moments import Anchors, place_anchors, sketch_rank
 from dspherelets.geometry.choices.judging import judge, unfinished_leaves
 from dspherelets.geometry.density.filler import Fillers, fit_fillers
@@ -56,9 +57,8 @@ class Overview(NamedTuple):
     def counted(self, training: int, held_out: int) -> "Overview":
         """Take the rows that a pass found inside the fence, and warn of the others."""
         counts, training, held_out = self.counts, int(training), int(held_out)
-        if not (stray := counts.training + counts.held_out - training - held_out):
-            return self
-        warn(self.strays.warning(stray, counts.total))
+        if stray := counts.used - training - held_out:
+            warn(self.strays.warning(stray, counts.total))
         counts = counts._replace(training=training, held_out=held_out, stray=stray)
         return self._replace(counts=counts)
 
@@ -76,17 +76,10 @@ class Partition(NamedTuple):
 
 def survey_and_grow(scan: Scan, trials: Sequence[Trial]) -> tuple[Overview, list[Partition]]:
     """Run the survey, and grow each trial's tree on its sample."""
-    settings, holdout = trials[0].settings, trials[0].holdout
+    settings = trials[0].settings
     # A smaller sample is part of a larger one, so the largest survey serves every trial.
     quota = max(trial.sizes.quota for trial in trials)
-    surveyed = run_survey(
-        scan,
-        holdout,
-        quota,
-        missing=settings.missing,
-        standardize=bool(settings.standardize),
-        outliers=settings.outliers,
-    )
+    surveyed, holdout = survey_and_hold_out(scan, settings, trials[0].holdout, quota)
     counts, features, held = surveyed.counts, surveyed.features, surveyed.held_sample
     p = len(features.scale)
     for trial in trials:

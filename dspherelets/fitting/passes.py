@@ -13,7 +13,7 @@ from dspherelets.geometry.cells.moments import Anchors, MomentSums, add_moments
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.units import Rescaled
-from dspherelets.geometry.kernels.groups import LEFT_OUT, Groups, group_rows
+from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, Groups, group_rows
 from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, measure_by_projecting
 from dspherelets.geometry.pieces.scores import ErrorSums
 from dspherelets.geometry.rows.features import Features, complete_rows, read_only
@@ -51,7 +51,7 @@ class Screening(NamedTuple):
 
     def roles(self, rows: Rows, X: Array) -> Array:
         """Return TRAINING, a held-out batch or LEFT_OUT for each row, given what `prepare` gave."""
-        role = self.holdout.roles(rows.positions)
+        role = self.holdout.roles(rows.positions, rows.values)
         if self.has_gaps:
             role[~complete_rows(X)] = LEFT_OUT
         if self.fence.active:
@@ -120,6 +120,22 @@ class SumsPass(NamedTuple):
     def merge(self, first: list[Any], second: list[Any]) -> list[Any]:
         each = zip(self.parts, first, second, strict=True)
         return [part.merge(a, b) for (_, part), a, b in each]
+
+
+class OverAllRows(NamedTuple):
+    """Takes some sums as if no row were held out."""
+
+    part: Summing
+
+    def start(self) -> Any:
+        return self.part.start()
+
+    def add(self, sums: Any, rows: GroupedRows) -> None:
+        groups = rows.groups._replace(role=np.full_like(rows.groups.role, TRAINING))
+        self.part.add(sums, rows._replace(groups=groups))
+
+    def merge(self, first: Any, second: Any) -> Any:
+        return self.part.merge(first, second)
 
 
 class MomentSumming(NamedTuple):

@@ -11,6 +11,7 @@ from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.pieces.registry import FAMILIES, families_for, kinds_of
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
 from dspherelets.model.cuts import Cut
+from dspherelets.model.holdouts import checked_blocks
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.model.row_output import Outputs, TreeShape
 from dspherelets.model.surface_outputs import check_outputs, surface_kind
@@ -31,8 +32,8 @@ class Settings:
     split: str = defaults.SPLIT
     kinds: Any = None
     holdout: float = defaults.HOLDOUT
-    holdout_dim: str | None = None
-    holdout_span: int = defaults.HOLDOUT_SPAN
+    holdout_dim: Any = None
+    holdout_span: Any = defaults.HOLDOUT_SPAN
     random_state: int = defaults.RANDOM_STATE
     missing: str = defaults.MISSING
     outliers: str = defaults.OUTLIERS
@@ -56,11 +57,7 @@ class Settings:
             self.min_samples_leaf = checks.whole("min_samples_leaf", self.min_samples_leaf, 1)
         self.kinds = self._checked_kinds()
         self.holdout = checks.number("holdout", self.holdout, 0, 1)
-        self.holdout_span = checks.whole("holdout_span", self.holdout_span, 1)
-        if self.holdout_span > 1 and self.holdout_dim is None:
-            raise SettingError(
-                "`holdout_span` counts steps along `holdout_dim`, which is not given."
-            )
+        self.holdout_dim, self.holdout_span = checked_blocks(self.holdout_dim, self.holdout_span)
         self.random_state = checks.whole("random_state", self.random_state, 0, 2**63 - 1)
         self.missing = checks.choice("missing", self.missing, ("drop", "error", "fill"))
         self.outliers = checks.choice("outliers", self.outliers, ("exclude", "keep", "error"))

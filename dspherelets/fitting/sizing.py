@@ -10,7 +10,7 @@ from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import held_sample_size
 from dspherelets.geometry.cells.moments import sketch_rank
 from dspherelets.geometry.pieces.levels import MAX_DEPTH
-from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.geometry.rows.holdout import BATCHES, Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import split_bytes
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
@@ -195,21 +195,23 @@ def _one_demand(trial: Trial) -> Demand:
     settings, holdout, n, p, item, scaled, d, sizes = trial
     leaves, branches = most_leaves(trial), trial.largest_branches
     rank = sketch_rank(p, d, leaves)
-    roles = 1 + holdout.batches
+    # The survey may choose blocks, and their tree is fitted twice.
+    batches = holdout.batches if holdout.settled else BATCHES
+    roles, fits = 1 + batches, 1 + (batches > 1)
 
     held, sampled_row = held_sample_size(n, p), p * item + 24
     sample = (sizes.sample + held) * sampled_row
     assured = min((sizes.quota.least + held) * sampled_row, sample)
-    moments = 8 * leaves * ((rank or p) + 1) * (p + 2)
+    moments = 8 * fits * leaves * ((rank or p) + 1) * (p + 2)
     by_node = (
         16 * leaves * max(_family_sums(settings, d, p), (6 * roles + 42) * len(settings.families))
     )
-    frames = 16 * leaves * (d + 3 + _further_axes(settings, d, p)) * p
+    frames = 16 * fits * leaves * (d + 3 + _further_axes(settings, d, p)) * p
     filled = settings.missing == "fill"
     prepared = 8 * p * (3 * scaled + 4 * filled)
     split = split_bytes(settings.split, p)
     growing = sample + sizes.sample * (8 * p * (1 + scaled + 2 * filled) + 64 + split.growing)
-    sums = max(assured, moments, by_node)
+    sums = max(assured, moments, fits * by_node)
     # Room for three sums is added for the driver, and is free while the tree grows.
     return Demand(
         row=40 + p + prepared + split.routing,
@@ -218,6 +220,6 @@ def _one_demand(trial: Trial) -> Demand:
         model=frames + 8 * leaves * rank * p + sizes.sample * split.kept,
         driver=max(growing - 3 * sums, 2 * moments, trunk_bytes(trial) + 2 * frames),
         together=128 * leaves,
-        branch=branches.task_bytes(n, p, item, holdout.batches) if branches else 0,
+        branch=branches.task_bytes(n, p, item, batches) if branches else 0,
         remedy=f"lower `max_depth` from {trial.likely_depth}" if sizes.max_depth else "",
     )

@@ -14,13 +14,14 @@ from dspherelets.fitting.passes import (
     FamilySumming,
     Grouper,
     MomentSumming,
+    OverAllRows,
     Summing,
     SumsPass,
 )
 from dspherelets.geometry.cells.frames import Cells, solve_cells
 from dspherelets.geometry.cells.moments import Anchors, LeafMoments, MomentSums
 from dspherelets.geometry.pieces.family import Arrays, Family, Solved
-from dspherelets.geometry.pieces.scores import ErrorSums, Measured
+from dspherelets.geometry.pieces.scores import ErrorSums, Measured, with_training_of
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.fits.parts import FamilySums
@@ -85,6 +86,7 @@ class FittedTree(NamedTuple):
     cells: Cells
     families: list[FittedFamily]
     measured: Measured  # of all the families' kinds
+    tested_moments: LeafMoments | None = None  # without held-out blocks, if `moments` has them
 
 
 def sums_passes(families: Sequence[Family], n_features: int, manifold_dim: int) -> list[str]:
@@ -107,7 +109,52 @@ def fit_trees(
     families: Sequence[Family],
     summed: Sequence[MomentSums] | None = None,
 ) -> list[FittedTree]:
-    """Run the passes, or what an earlier run left of them. The first may be `summed` already."""
+    """Run the passes, or what an earlier run left of them. The first may be `summed` already.
+
+    A model without its held-out blocks would serve them badly. So the same passes then fit each
+    tree twice: without them for the held-out errors, and with them for all the rest. `summed`
+    then has each tree's sums without them, followed by each tree's with them.
+    """
+    if passes.batches == 1:
+        return _fit_each(passes, starts, families, summed)
+    twice = passes._replace(run=partial(_run_twice, passes))
+    fitted = _fit_each(twice, [*starts, *starts], families, summed)
+    return list(map(_with_held_out_errors, fitted[len(starts) :], fitted))
+
+
+def _run_twice(passes: Passes, name: str, parts: Sequence[Sequence[Summing]]) -> list[list[Any]]:
+    """Run a pass whose `parts` name every tree twice, the second time over all its rows."""
+    trees, each = len(parts) // 2, len(parts[0])
+    pairs = zip(parts[:trees], parts[trees:], strict=True)
+    sums = passes.run(name, [[*first, *map(OverAllRows, second)] for first, second in pairs])
+    return [own[:each] for own in sums] + [own[each:] for own in sums]
+
+
+def _with_held_out_errors(whole: FittedTree, tested: FittedTree) -> FittedTree:
+    """Return the fit of all rows, with the counts and held-out errors of the tested one."""
+
+    def joined(own: FittedFamily, other: FittedFamily) -> FittedFamily:
+        training, held_out = own.sums.errors, other.sums.errors
+        totals = with_training_of(training.totals, held_out.totals)
+        errors = ErrorSums(totals, held_out.gram, training.peaks)
+        return own._replace(sums=own.sums._replace(errors=errors))
+
+    return FittedTree(
+        whole.tree,
+        whole.moments._replace(rows=tested.moments.rows),
+        whole.cells._replace(rows=tested.cells.rows),
+        list(map(joined, whole.families, tested.families)),
+        whole.measured.tested_as(tested.measured),
+        tested.moments,
+    )
+
+
+def _fit_each(
+    passes: Passes,
+    starts: Sequence[Start],
+    families: Sequence[Family],
+    summed: Sequence[MomentSums] | None,
+) -> list[FittedTree]:
     run, batches, checkpoints, spread = passes
     p, least = starts[0].anchors.origin.shape[1], min(start.manifold_dim for start in starts)
 

@@ -29,6 +29,22 @@ _SHOWN_ROWS, _SHOWN_VALUES = 4096, 2**21
 _ROUNDED_WEIGHT, _NO_WEIGHT = 1e-6, 1e-12
 
 
+class Watched(NamedTuple):
+    """Rows that were asked for by their positions."""
+
+    positions: Ints
+    values: Array
+
+    def joined(self, other: "Watched") -> "Watched":
+        """Return the rows of both."""
+        return Watched._make(map(np.concatenate, zip(self, other, strict=True)))
+
+
+class _Found(NamedTuple):
+    survey: Survey
+    watched: Watched
+
+
 class Surveyed(NamedTuple):
     """The survey's findings. The samples are in the input's order, and have no stray rows."""
 
@@ -38,6 +54,7 @@ class Surveyed(NamedTuple):
     held_sample: Sample
     strays: Strays
     effective_rows: float  # as many rows of equal weight would be as informative
+    watched: Watched  # in the input's order
     filled: Array | None = None  # the sample in fitted coordinates, once its gaps are filled
 
     @property
@@ -62,24 +79,36 @@ class _Surveying:
     dtype: np.dtype
     standardize: bool
     fill: bool
+    watch: Ints  # sorted positions
 
-    def start(self) -> Survey:
-        return Survey.empty(self.sizes, self.n_features, self.dtype)
+    def start(self) -> _Found:
+        none = Watched(np.empty(0, np.int64), np.empty((0, self.n_features), self.dtype))
+        return _Found(Survey.empty(self.sizes, self.n_features, self.dtype), none)
 
-    def add(self, survey: Survey, rows: Rows) -> Survey:
+    def add(self, known: _Found, rows: Rows) -> _Found:
         keys = uniforms(self.holdout.seed, SAMPLE_STREAM, rows.positions)
         weights = np.broadcast_to(1.0, len(rows)) if rows.weights is None else rows.weights
         found = survey_rows(
             Sample(keys, rows.positions, rows.values, weights),
-            self.holdout.roles(rows.positions) != TRAINING,
+            self.holdout.roles(rows.positions, rows.values) != TRAINING,
             weighted=rows.weights is not None,
             fill=self.fill,
             with_columns=self.standardize,
         )
-        return survey.merge(found, self.bound, fill=self.fill, in_place=True)
+        survey = known.survey.merge(found, self.bound, fill=self.fill, in_place=True)
+        return _Found(survey, self._with_watched(known.watched, rows))
 
-    def merge(self, first: Survey, second: Survey) -> Survey:
-        return first.merge(second, self.bound, fill=self.fill, in_place=False)
+    def merge(self, first: _Found, second: _Found) -> _Found:
+        survey = first.survey.merge(second.survey, self.bound, fill=self.fill, in_place=False)
+        return _Found(survey, first.watched.joined(second.watched))
+
+    def _with_watched(self, known: Watched, rows: Rows) -> Watched:
+        first, stop = np.searchsorted(self.watch, [rows.positions[0], rows.positions[-1] + 1])
+        places = np.searchsorted(rows.positions, self.watch[first:stop])
+        places = places[rows.positions[places] == self.watch[first:stop]]
+        if not len(places):
+            return known
+        return known.joined(Watched(rows.positions[places], rows.values[places]))
 
 
 def shown_sample_size(n_features: int) -> int:
@@ -100,14 +129,20 @@ def run_survey(
     missing: str,
     standardize: bool,
     outliers: str = "keep",
+    watch: Ints | None = None,
 ) -> Surveyed:
-    """Survey the input, and refuse it if its values cannot be used."""
+    """Survey the input, and refuse it if its values cannot be used.
+
+    The rows at the positions `watch` are kept beside the samples.
+    """
     layout, dtype = scan.source.layout, scan.source.dtype
     n, p = layout.n_rows, layout.n_features
     unit = _weighting_units(scan.source.feature_weights, p)
     sizes = min(quota.least, n), held_sample_size(n, p) if holdout.high > holdout.low else 1
-    fold = _Surveying(holdout, sizes, quota.bound(n), p, dtype, standardize, missing == "fill")
-    survey = scan.reduce("survey", fold)
+    watch = np.empty(0, np.int64) if watch is None else np.unique(watch)
+    fill = missing == "fill"
+    fold = _Surveying(holdout, sizes, quota.bound(n), p, dtype, standardize, fill, watch)
+    survey, watched = scan.reduce("survey", fold)
     _check_rows(survey, layout, missing)
 
     tally, strays = survey.tally, Strays(Fence.open(p))
@@ -132,7 +167,8 @@ def run_survey(
         offset, scale = tally.columns.standardization(tally.extremes.constant(dtype))
     features = Features(survey.seen, offset[survey.seen], (scale * unit)[survey.seen])
     effective = survey.weights.effective_rows or float(counted)
-    return Surveyed(counts, features, tally.sample, tally.held_sample, strays, effective)
+    watched = Watched(watch, watched.values[np.argsort(watched.positions)])
+    return Surveyed(counts, features, tally.sample, tally.held_sample, strays, effective, watched)
 
 
 def _weighting_units(weights: Floats | None, n_features: int) -> Floats:

@@ -28,7 +28,8 @@ def make_fit(
     """Return a job's fit, given the input's feature names, with errors down to `depth` at least."""
     overview, _, fitted = trunk
     nodes, (low, high, _) = nodes_of(fitted), overview.screening.fence
-    record, tree = Record.of(job, overview.counts, findings_of(trunk, nodes, cut)), nodes.tree
+    findings, tree = findings_of(trunk, nodes, cut), nodes.tree
+    record = Record.of(job, overview.counts, findings, overview.screening.holdout)
     is_leaf = tree.children()[1] == 0
     levels = sums_by_node(fitted).by_level(tree.level, np.ones_like(is_leaf), is_leaf)
     return Fit(
@@ -43,6 +44,7 @@ def make_fit(
         # New rows may cross it in any feature.
         fence=Fence(low, high, np.isfinite(low) | np.isfinite(high)),
         moments=fitted.moments,
+        tested_moments=fitted.tested_moments,
         sums={one.family.kinds[-1]: one.sums for one in fitted.families},
         fillers=overview.fillers,
     )

@@ -1,8 +1,8 @@
 """What a study keeps of each fold's fits, and the table that pools the folds."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,15 @@ from dspherelets import defaults
 from dspherelets.arrays import Array, Floats, Ints, Variable, values_of
 from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.pieces.scores import ratio
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.model.findings import on_holdout
+from dspherelets.model.units import units
 from dspherelets.store.fits.parts import Fit
-from dspherelets.store.tables import Table
+from dspherelets.store.header import Header
+from dspherelets.store.tables import Table, as_dataset
+
+if TYPE_CHECKING:
+    import xarray
 
 
 class FoldResult(NamedTuple):
@@ -31,6 +38,8 @@ class FoldResult(NamedTuple):
     test_mse_se: Floats
     max_error: Floats
     parameters: Ints
+    gain: Floats
+    gain_se: Floats
 
 
 def stacked(several: Sequence[FoldResult]) -> FoldResult:
@@ -72,12 +81,19 @@ def study_table(
         if name != "depth"
     }
     columns["verdict"] = columns["verdict"].astype(object)
+    gain, gain_se = columns.pop("gain"), columns.pop("gain_se")
     table = {name: Variable(dims[: values.ndim], values) for name, values in columns.items()}
-    mean, error = _pooled(columns["test_mse"], columns["test_weight"][..., None, None])
+    mse, weight = columns["test_mse"], columns["test_weight"][..., None, None]
+    pooled = {"cv_mse": mse, "cv_mse_se": columns["test_mse_se"], "gain": gain, "gain_se": gain_se}
     if len(folds) == 1:
-        error = columns["test_mse_se"][:, :, 0]
-    without_fold = dims[:2] + dims[3:]
-    table |= {"cv_mse": Variable(without_fold, mean), "cv_mse_se": Variable(without_fold, error)}
+        pooled = {name: values[:, :, 0] for name, values in pooled.items()}
+    else:
+        # The planes' share of the error weighs each fold's ratio to them.
+        by_gain = _pooled(gain, weight * np.nan_to_num(mse[..., :1]))
+        pooled = dict(zip(pooled, (*_pooled(mse, weight), *by_gain), strict=True))
+    table |= {name: Variable(dims[:2] + dims[3:], values) for name, values in pooled.items()}
+    best = list(kinds).index(defaults.KIND)
+    table["cv_level"] = Variable(dims[:2], _chosen_levels(values_of(table), best))
     labels = [
         np.array(manifold_dims),
         np.array(splits, dtype=object),
@@ -98,12 +114,66 @@ def _pooled(mse: Floats, weight: Floats) -> tuple[Floats, Floats]:
     return mean[:, :, 0], np.sqrt(ratio(scatter * folds, folds - 1))
 
 
+def _simplest(mse: Floats, error: Floats, size: Floats) -> int:
+    """Return the smallest of the choices that are within one standard error of the best."""
+    mse = np.where(np.isnan(mse), np.inf, mse)
+    best = mse.argmin()
+    return int(np.where(mse <= mse[best] + np.nan_to_num(error[best]), size, np.inf).argmin())
+
+
+def _chosen_levels(table: Mapping[str, Array], kind: int) -> Ints:
+    """Return each setting's simplest good level. Finer ones than its folds recommend fit noise."""
+    levels = np.quantile(table["recommended_level"], 0.5, axis=2, method="lower").astype(int)
+    for i, j in np.ndindex(levels.shape):
+        allowed = np.arange(levels[i, j] + 1)
+        mse, error = (table[name][i, j, allowed, kind] for name in ("cv_mse", "cv_mse_se"))
+        levels[i, j] = _simplest(mse, error, allowed.astype(float))
+    return levels
+
+
+def as_study(header: Header, errors: Table) -> "xarray.Dataset":
+    """Return a study as its caller gets it."""
+    holdout = header["holdouts"][0]["units"] if "holdouts" in header else "as the settings say"
+    return as_dataset(errors).assign_attrs(
+        warnings=header.get("warnings", []),
+        held_out=holdout,
+        units=units(header)[2:-1],
+        mse_units=units(header, 2)[2:-1],
+    )
+
+
+def title(header: Header, errors: Table) -> str:
+    """Return what the summary's errors were measured on."""
+    folds = len(errors["fold"].values)
+    which = f"over {folds} folds" if folds > 1 else "on the held-out rows"
+    return f"Mean squared error {which}, at the recommended level{units(header, 2)}"
+
+
+def remarks(header: Header, errors: Table) -> list[str]:
+    """Return which setting to prefer, and what was held out."""
+    table = values_of(errors)
+    kind = list(table["kind"]).index(defaults.KIND)
+    levels = _chosen_levels(table, kind)
+    # A higher dimension always leaves less error, but past one that has a floor it fits noise.
+    reached = np.isfinite(table["noise"]).mean(axis=2).max(axis=1) > 0.5
+    last = int(reached.argmax()) if reached.any() else len(reached) - 1
+    i, j = (index.ravel() for index in np.indices(levels[: last + 1].shape))
+    at = i, j, levels[i, j], kind
+    k = _simplest(table["cv_mse"][at], table["cv_mse_se"][at], table["parameters"].mean(axis=2)[at])
+    said = [
+        f"The simplest setting within one standard error of the best is d = "
+        f"{table['manifold_dim'][i[k]]} with the split {table['split'][j[k]]}, "
+        f"at level {levels[i[k], j[k]]}."
+    ]
+    holdouts = map(Holdout.from_json, header.get("holdouts", ()))
+    return said + [on_holdout(holdout) for holdout in holdouts if holdout.batches > 1]
+
+
 def summary(errors: Table) -> dict[str, list[str]]:
-    """Return, as columns of text, each dimension and split at the level its folds recommend."""
+    """Return, as columns of text, each dimension and split at its chosen level."""
     table = values_of(errors)
     best, lines = list(table["kind"]).index(defaults.KIND), []
-    for i, j in np.ndindex(table["noise"].shape[:2]):
-        level = np.quantile(table["recommended_level"][i, j], 0.5, method="lower")
+    for (i, j), level in np.ndenumerate(_chosen_levels(table, best)):
         mse, error = table["cv_mse"][i, j, level], table["cv_mse_se"][i, j, level, best]
         noise = np.sort(table["noise"][i, j])[len(table["fold"]) // 2]  # NaN sorts last.
         line: dict[str, Any] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dspherelets import checks, defaults
 from dspherelets.engine.grouping import scratch_bytes
@@ -20,14 +20,15 @@ from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.trunk import fit_trunks, passes_for
 from dspherelets.fitting.variable_units import settle_units
 from dspherelets.geometry.pieces.registry import kinds_of
+from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
-from dspherelets.methods.folds import FoldResult, fold_result, stacked, study_table
+from dspherelets.methods.folds import FoldResult, as_study, fold_result, stacked, study_table
 from dspherelets.notices import not_repeating
 from dspherelets.sources import Selection, Source, open_source
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.header import Header, read_header
-from dspherelets.store.tables import Table, as_dataset, read_table
+from dspherelets.store.tables import Table, read_table
 
 if TYPE_CHECKING:
     import xarray
@@ -65,7 +66,7 @@ def study(
     split : str or list of str
         The rules for cutting cells to compare.
     folds : int
-        Each row, or each group along `holdout_dim`, is held out in one of this many fits, at
+        Each row, or each block that `fit` would choose, is held out in one of this many fits, at
         most 100. With 1 there is a single fit, which holds out a tenth as `fit` does.
 
     Other Parameters
@@ -82,9 +83,11 @@ def study(
     Returns
     -------
     xarray.Dataset
-        `cv_mse` and its standard error `cv_mse_se` by (manifold_dim, split, level, kind), and
-        each fold's own errors, verdict, recommended level and noise. The attribute `warnings`
-        lists the run's warnings.
+        By (manifold_dim, split, level, kind), `cv_mse` and `gain`, the share of the planes' error
+        that is saved, with their standard errors `cv_mse_se` and `gain_se`. `cv_level` is the
+        coarsest level within one standard error of the best. Each fold has its own errors,
+        verdict, recommended level and noise. The attributes `held_out` and `warnings` say what
+        was held out together, and list the run's warnings.
 
     Raises
     ------
@@ -104,7 +107,7 @@ def study(
     shared, *others = split_keywords(keywords, Settings, Selection, RunOptions, without=refused)
     design = Design(manifold_dim, split, folds, shared)
     header, table = run_study(plan_study(source, store, design, *others), design)
-    return as_dataset(table).assign_attrs(warnings=header.get("warnings", []))
+    return as_study(header, table)
 
 
 @dataclass
@@ -162,22 +165,35 @@ def run_study(job: Job, design: Design) -> tuple[Header, Table]:
         if work is None:
             assert job.folder is not None
             return read_header(job.folder), read_table(job.folder, "errors")
-        stage, folds = work.scan.checkpoints.stage, []
+        stage, folds, first = work.scan.checkpoints.stage, [], None
         for fold in range(design.folds):
             with not_repeating(work.warnings):
-                folds.append(stage(f"fold-{fold}", partial(_run_fold, job, work, design, fold)))
+                done = stage(f"fold-{fold}", partial(_run_fold, job, work, design, fold, first))
+            folds.append(done.results)
+            first = first or done.holdout
+        assert first is not None
         table = study_table(
             folds, design.manifold_dim, design.split, kinds_of(design.shared.families)
         )
         if work.output:
             work.output.write_table("errors", table)
-        return work.finish({}), table
+        return work.finish({"holdouts": [first.to_json()]}), table
 
 
-def _run_fold(job: Job, work: StartedJob, design: Design, fold: int) -> FoldResult:
+class _Fold(NamedTuple):
+    results: FoldResult
+    holdout: Holdout
+
+
+def _run_fold(
+    job: Job, work: StartedJob, design: Design, fold: int, first: Holdout | None
+) -> _Fold:
+    """Fit one fold. The `first` chose what is held out together, so that folds never overlap."""
     logger.info("Fold %d of %d", fold + 1, design.folds)
     scan, results = _with_own_checkpoints(work.scan, f"fold-{fold}"), []
     trials, names = design.trials(fold, scan.source), scan.source.layout.feature_names()
+    if first:
+        trials = [trial._replace(holdout=trial.holdout.in_units_of(first)) for trial in trials]
     depth = design.shared.max_depth or max(trial.sizes.trunk_depth for trial in trials)
     for k, (trial, trunk) in enumerate(zip(trials, fit_trunks(scan, trials), strict=True)):
         fit = make_fit(trunk, work.header, names, {}, depth)
@@ -186,7 +202,7 @@ def _run_fold(job: Job, work: StartedJob, design: Design, fold: int) -> FoldResu
             fit, grouped = add_branches(own, fit, trunk, branches, keep=False, disk_bytes=disk)
             grouped.spill.remove()
         results.append(fold_result(fit))
-    return stacked(results)
+    return _Fold(stacked(results), trunk.overview.screening.holdout)
 
 
 def _with_own_checkpoints(scan: Scan, name: str) -> Scan:

@@ -3,9 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from dspherelets import defaults
 from dspherelets.arrays import Floats
 from dspherelets.geometry.choices.verdict import explain
+from dspherelets.geometry.rows.holdout import Holdout
+from dspherelets.model.holdouts import holdout_of
+from dspherelets.model.units import units
 from dspherelets.store.fits.parts import LevelErrors
 from dspherelets.store.fits.record import Record
 
@@ -53,7 +58,10 @@ def remarks(record: Record, errors: LevelErrors) -> list[str]:
     low, high = found.dimension_range or (0, 0)
     if low < high:
         said.append(f"The dimension lies between {low} and {high}, depending on the scale.")
-    said += _on_baseline(record, errors)
+    said += _on_baseline(record, errors) + _on_global_pca(record, errors)
+    if record.counts.held_out and (holdout := holdout_of(record)).batches > 1:
+        merged = " Once measured, they were fitted too." if record.holdouts[0] else ""
+        said.append(on_holdout(holdout) + merged)
     said += [
         f"Pieces of kind {kind} have a level of their own, {level}."
         for kind, level in found.recommended_levels.items()
@@ -71,6 +79,39 @@ def remarks(record: Record, errors: LevelErrors) -> list[str]:
     return said
 
 
+def on_holdout(holdout: Holdout) -> str:
+    """Say what blocks or copies were held out, and so what the errors predict."""
+    if holdout.copies:
+        return "Exact copies were held out together, so the errors are those of rows not yet seen."
+    dims = " and ".join(axis.dim for axis in holdout.axes)
+    new = f"other steps of {dims}" if dims else "another stretch of rows"
+    return (
+        f"Rows were held out in {holdout.describe()}, so the errors are those to expect of {new}, "
+        "and not of rows in between the fitted ones."
+    )
+
+
+def _margin(errors: LevelErrors, level: int) -> float:
+    """Return the standard error of the best pieces' held-out error, or 0 if it has none."""
+    return float(np.nan_to_num(errors.test_mse_se[level, errors.kinds.index(defaults.KIND)]))
+
+
+def _on_global_pca(record: Record, errors: LevelErrors) -> list[str]:
+    if not record.counts.held_out or record.findings.verdict == "exact":
+        return []
+    level, d = record.findings.recommended_level, record.findings.manifold_dim
+    mse, planes = shown_mse(record, errors), baseline(record, errors)
+    best, by_components = mse[defaults.KIND][level], {d: mse[defaults.PLANE_KIND][0]}
+    if planes is not None and level:
+        by_components[d + 1] = planes[0]
+    return [
+        f"One global PCA with {components} component{'s' * (components > 1)} does as well as the "
+        f"tree: its error is {error:.3g}, and that of level {level} is {best:.3g}."
+        for components, error in by_components.items()
+        if error <= best + _margin(errors, level)
+    ][:1]
+
+
 def _normals(record: Record) -> int:
     return record.findings.n_features - record.findings.manifold_dim
 
@@ -81,7 +122,8 @@ def _on_baseline(record: Record, errors: LevelErrors) -> list[str]:
     level, d = record.findings.recommended_level, record.findings.manifold_dim
     best, plane = shown_mse(record, errors)[defaults.KIND][level], planes[level]
     # A sphere lies in that plane, which thus gains one direction of noise without being better.
-    if not plane < _CLEARLY_LESS * best * (1 - 1 / _normals(record)):
+    bar = min(_CLEARLY_LESS * best, best - _margin(errors, level))
+    if not plane < bar * (1 - 1 / _normals(record)):
         return []
     return [
         f"A plane of dimension {d + 1}, with about a sphere's parameters, wins: its error at level "
@@ -93,8 +135,10 @@ def title(record: Record) -> str:
     """Return what the table's errors were measured on."""
     rows, d = record.counts, record.findings.manifold_dim
     which = f"{rows.held_out:,} held-out" if rows.held_out else f"{rows.training:,} training"
-    units = ", standardized" if record.settings["standardize"] else ""
-    return f"Mean squared error on {which} rows (d = {d}{units})"
+    notes = [f"d = {d}", units(record.header, 2)[2:-1]]
+    if rows.held_out and (holdout := holdout_of(record)).batches > 1:
+        notes.append(holdout.describe())
+    return f"Mean squared error on {which} rows ({', '.join(filter(None, notes))})"
 
 
 def level_table(record: Record, errors: LevelErrors) -> dict[str, list[str]]:
@@ -117,5 +161,13 @@ def level_table(record: Record, errors: LevelErrors) -> dict[str, list[str]]:
         **{kind: [f"{value:.3e}" for value in values] for kind, values in mse.items()},
         "± s.e.": ratios(errors.test_mse_se[:, errors.kinds.index(defaults.KIND)], best, ".1%"),
         f"{defaults.KIND}/{defaults.PLANE_KIND}": ratios(best, plane, ".2f"),
+        **_doubt_of_gain(errors),
         "": marks,
     }
+
+
+def _doubt_of_gain(errors: LevelErrors) -> dict[str, list[str]]:
+    if errors.gain_se is None or np.isnan(errors.gain_se).all():
+        return {}
+    own = errors.gain_se[:, errors.kinds.index(defaults.KIND)]
+    return {"±": [f"{error:.2f}" if math.isfinite(error) else "" for error in own]}

@@ -509,8 +509,13 @@ class Model:
         query = self._query(keywords, without=(*_OF_ROWS, "kind", "search"))
         return rebuild(query, self._folder_with_points())
 
-    def slope(self, *, levels: Sequence[int], kind: str = defaults.KIND) -> float:
+    def slope(
+        self, *, levels: Sequence[int], kind: str = defaults.KIND, return_interval: bool = False
+    ) -> Any:
         """Return the slope of log training MSE against log diameter over these levels.
+
+        With `return_interval`, also return its 95% interval, from the scatter of the levels about
+        the line. That needs three levels, and is NaN with fewer.
 
         Examples
         --------
@@ -520,7 +525,9 @@ class Model:
         errors = self._fit.errors
         place = errors.kinds.index(checked_kind(self._fit, kind))
         chosen = [checks.whole("levels", level, 0, self.depth) for level in np.ravel(levels)]
-        return rates.slope(errors.diameter[chosen], errors.train_mse[chosen, place])
+        line = errors.diameter[chosen], errors.train_mse[chosen, place]
+        found = rates.slope(*line)
+        return (found, rates.slope_interval(*line)) if return_interval else found
 
     def covering_numbers(self, epsilons: ArrayLike, *, kind: str = defaults.KIND) -> Floats:
         """Return the fewest pieces that keep every row within each distance.

@@ -12,7 +12,7 @@ from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.locations.paths import Location, public_name
 from dspherelets.model.answering import branch_demand
 from dspherelets.model.cuts import Cut
-from dspherelets.model.holdouts import holdout_rule
+from dspherelets.model.holdouts import holdout_of
 from dspherelets.model.matching import open_for_job, selection_for
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.model.recognising import has_rows_of, signatures_of
@@ -103,7 +103,7 @@ def _own_holdout(fit: Fit, source: Source) -> Holdout | None:
     for number, signature in signatures_of(fit).items():
         is_alike = fit.record.inputs[number].layout.sample_shape == source.layout.sample_shape
         if is_alike and has_rows_of(source, fit, number, signature):
-            return holdout_rule(fit.record.settings, source.layout, number)
+            return holdout_of(fit.record, number)
     return None
 
 

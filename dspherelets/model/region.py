@@ -7,18 +7,23 @@ import numpy as np
 from dspherelets import checks
 from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import SettingError, StoreError
+from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.geometry.cells.removing import without_rows
 from dspherelets.geometry.density.distribution import Density
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.tuning import ENOUGH_ROWS
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
+from dspherelets.geometry.rows.features import complete_rows, read_only
 from dspherelets.model.caching import Recent
 from dspherelets.model.grafting import Grafter
-from dspherelets.store.fits.parts import Branch, Fit
+from dspherelets.store.fits.parts import Branch, Fit, KeptRows
 
 _KEPT_REGIONS = 4
 # With fewer held-out rows than these, a branch cannot choose or calibrate a distribution.
 _FEWEST_HELD_OUT = 200
+_MOST_TESTED_SINGLY = 2048
 
 
 class Region:
@@ -57,12 +62,39 @@ class Region:
 
     @cached_property
     def density(self) -> Density:
-        """The distribution of the rows."""
-        fit, nodes = self.fit, self.nodes
+        """The distribution of the training rows, which the held-out ones calibrate."""
+        fit = self.fit
         if fit.moments is None or fit.held_out is None:
             raise fit.lacks("the distribution of its rows")
-        rows, noise = (fit.held_out.observed, self.sample), fit.record.findings.noise
-        return Density(nodes.tree, fit.moments, nodes.manifold_dim, *rows, fit.fillers, noise)
+        return self._density(fit.tested_moments or fit.moments, fit.held_out.observed)
+
+    @cached_property
+    def close_density(self) -> Density:
+        """The distribution that fills and denoises: as close to the rows as single ones bear out.
+
+        Held-out blocks ask for a smoother one, which suits other blocks but not the fitted rows.
+        """
+        fit = self.fit
+        if fit.tested_moments is None or fit.record.holdouts[0] is None:
+            return self.density
+        assert fit.moments is not None and fit.held_out is not None
+        return self._tested_singly(fit.moments, fit.held_out, fit.record.counts.held_out)
+
+    def _density(self, moments: LeafMoments, held_out: Array) -> Density:
+        fit, nodes = self.fit, self.nodes
+        rows, noise = (held_out, self.sample), fit.record.findings.noise
+        return Density(nodes.tree, moments, nodes.manifold_dim, *rows, fit.fillers, noise)
+
+    def _tested_singly(self, moments: LeafMoments, held_out: KeptRows, count: int) -> Density:
+        """Hold out a few of the `count` rows of merged blocks again, with their neighbours in."""
+        size = min(max(count // 4, min(ENOUGH_ROWS, count // 2)), _MOST_TESTED_SINGLY)
+        chosen = np.sort(np.random.default_rng(0).permutation(len(held_out.weight))[:size])
+        rows, fillers, tree = held_out.observed[chosen], self.fit.fillers, self.nodes.tree
+        X = fillers.likeliest.fill(rows, plausibly=True) if fillers else rows
+        known = complete_rows(X)
+        slot = np.searchsorted(tree.leaves(), tree.route(read_only(X[known])))
+        others = without_rows(moments, slot, X[known], held_out.weight[chosen][known])
+        return self._density(others, rows[known])
 
     @property
     def filler(self) -> Mixture | Rescaled | None:
@@ -98,13 +130,32 @@ class BranchRegion(Region):
     @cached_property
     def density(self) -> Density:
         """The distribution of the branch's rows. The region must be wide."""
-        fit, nodes, held_out = self.fit, self.nodes, self._kept.held_out.observed
-        assert fit.moments is not None and fit.held_out is not None
-        if len(held_out) < min(_FEWEST_HELD_OUT, len(fit.held_out.observed)):
+        # A branch keeps no moments without its held-out blocks.
+        if self.fit.tested_moments or self._holds_out_too_few:
             return self.trunk.density
-        moments = self._grafted.moments(sketched=bool(fit.moments.factor.size))
-        rows, noise = (held_out, self.sample), fit.record.findings.noise
-        return Density(nodes.tree, moments, nodes.manifold_dim, *rows, fit.fillers, noise)
+        return self._density(self._moments(), self._kept.held_out.observed)
+
+    @cached_property
+    def close_density(self) -> Density:
+        """The same for filling and denoising."""
+        if self.fit.tested_moments is None:
+            return self.density
+        if self._holds_out_too_few:
+            return self.trunk.close_density
+        root = self.trunk.grafter.branches.roots[self._branch]
+        count = int(self.trunk.nodes.stats.test_rows[root])
+        return self._tested_singly(self._moments(), self._kept.held_out, count)
+
+    @property
+    def _holds_out_too_few(self) -> bool:
+        assert self.fit.held_out is not None
+        return len(self._kept.held_out.weight) < min(
+            _FEWEST_HELD_OUT, len(self.fit.held_out.weight)
+        )
+
+    def _moments(self) -> LeafMoments:
+        assert self.fit.moments is not None
+        return self._grafted.moments(sketched=bool(self.fit.moments.factor.size))
 
 
 def checked_kind(fit: Fit, kind: str) -> str:

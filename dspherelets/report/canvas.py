@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Box, Floats, Ints
+from dspherelets.sources.coordinates import is_time
 from dspherelets.store.exports.rows import Series, StoredRows
 
 _MOST_PIXELS = 720  # along a side
@@ -26,6 +27,7 @@ class Side(NamedTuple):
 
     label: str
     edges: Floats  # of its pixels
+    time: Series | None = None  # the coordinate, if the edges stand for dates
 
 
 class Canvas(NamedTuple):
@@ -100,7 +102,7 @@ def _on_grid(rows: StoredRows, across: str, up: str) -> Canvas:
     others = [dim for dim, size in sizes.items() if size > 1 and dim not in steps]
     spans = sorted(np.ptp(side.edges) for side in sides)
     where = "on the input's grid" + (f", over all of {', '.join(others)}" if others else "")
-    is_timed = any("since" in side.label for side in sides)
+    is_timed = any(side.time for side in sides)
     is_map = bool(spans[1] < 6 * spans[0]) and not is_timed
     return Canvas(sides[0], sides[1], pixels, is_map, where)
 
@@ -116,7 +118,10 @@ def _grid_side(rows: StoredRows, dim: str, size: int, step: int) -> Side:
         if (np.diff(centers) > 0).all() or (np.diff(centers) < 0).all():
             # Continue straight past both ends, where interpolation alone would stop short.
             known, centers = (np.pad(v, 1, "reflect", reflect_type="odd") for v in (known, centers))
-            return Side(_label(series), np.interp(borders, known, centers))
+            edges = np.interp(borders, known, centers)
+            return (
+                Side(dim, edges, series) if is_time(series.attrs) else Side(_label(series), edges)
+            )
     return Side(f"{dim} (index)", borders)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dspherelets import checks, defaults
 from dspherelets.arrays import Floats
 from dspherelets.engine.blocks import Rows
+from dspherelets.exceptions import SettingError
 from dspherelets.geometry.pieces.levels import sum_by_level
 from dspherelets.model.answering import maker_for
 from dspherelets.model.findings import baseline
@@ -33,15 +34,18 @@ _PROJECTION = {"approximation": USUAL["approximation"]}
 _GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 1}
 
 
-def plot_errors(model: Model, ax: "Axes | None" = None, *, against: str = "level") -> "Axes":
-    """Plot the mean squared error of each level, for each kind of piece.
+def plot_errors(
+    model: "Model | xarray.Dataset", ax: "Axes | None" = None, *, against: str = "level"
+) -> "Axes":
+    """Plot the mean squared error of each level, for each kind of piece or setting of a study.
 
     The error is the held-out one with its standard error, or else the training one. A ring marks
     the recommended level, and levels that fit the noise have open markers.
 
     Parameters
     ----------
-    model : Model
+    model : Model or xarray.Dataset
+        A model, or the table of a `study`.
     ax : matplotlib.axes.Axes, optional
         By default that of a new figure.
     against : {"level", "pieces", "parameters", "diameter"}
@@ -59,6 +63,8 @@ def plot_errors(model: Model, ax: "Axes | None" = None, *, against: str = "level
     'held-out MSE'
     """
     against = checks.choice("against", against, tuple(_ABSCISSAS))
+    if not isinstance(model, Model):
+        return _plot_study(model, ax, against)
     ax, (mse, which), errors = style.axes(ax), measured_error(model), model.errors
     x, noisy = errors[against].broadcast_like(mse), errors.fits_noise.values
     for kind, look in style.kind_styles(errors.kind.values).items():
@@ -67,9 +73,12 @@ def plot_errors(model: Model, ax: "Axes | None" = None, *, against: str = "level
         ax.plot(here[noisy], y[noisy], look["marker"], color=look["color"], ms=4, mfc="white")
         ax.vlines(here, y - error, y + error, color=look["color"], linewidth=0.8)
     fit = trunk_of(model).fit
-    if (plane := baseline(fit.record, fit.errors)) is not None and against != "parameters":
-        label = f"planes of dimension {model.manifold_dim + 1}"
-        ax.plot(x.sel(kind=defaults.KIND), plane, c="0.35", lw=1, ls=(0, (4, 2)), label=label)
+    if (plane := baseline(fit.record, fit.errors)) is not None:
+        d, p = model.manifold_dim, fit.record.findings.n_features
+        # An affine plane of dimension k has (k + 1) (p − k) parameters.
+        own = errors.pieces * (d + 2) * (p - d - 1)
+        here = own if against == "parameters" else x.sel(kind=defaults.KIND)
+        ax.plot(here, plane, c="0.35", lw=1, ls=(0, (4, 2)), label=f"planes of dimension {d + 1}")
     chosen = {"level": model.recommended_level, "kind": defaults.KIND}
     ax.plot(
         x.sel(chosen), mse.sel(chosen), "o", ms=11, mfc="none", c=style.INK, label="recommended"
@@ -85,7 +94,11 @@ def plot_errors(model: Model, ax: "Axes | None" = None, *, against: str = "level
     ax.set_yscale(_scale(mse.values))
     if against == "diameter":
         _draw_slopes(ax, errors.diameter.values, mse, 3 * model.recommended_level // 4)
-    return style.finish_chart(ax, _ABSCISSAS[against], f"{which} MSE{units(model)}")
+    return style.finish_chart(ax, _abscissa(against, units(model)), f"{which} MSE{units(model, 2)}")
+
+
+def _abscissa(against: str, unit: str) -> str:
+    return _ABSCISSAS[against] + (unit if against == "diameter" else "")
 
 
 def _scale(values: Floats) -> str:
@@ -182,7 +195,7 @@ def plot_spectra(model: Model, ax: "Axes | None" = None) -> "Axes":
             lines[0].set_label(f"{span}: {name}")
     ax.set_yscale(_scale(means))
     style.whole_ticks(ax.xaxis)
-    return style.finish_chart(ax, "level", f"eigenvalues of the cells{units(model)}")
+    return style.finish_chart(ax, "level", f"eigenvalues of the cells{units(model, 2)}")
 
 
 def _mean_spectra(fit: Fit) -> Floats:
@@ -247,9 +260,16 @@ def _by_feature(model: Model) -> tuple[str, Floats, Floats]:
     return which, spread.filled(np.nan), error.filled(np.nan)
 
 
-def plot_study(table: "xarray.Dataset", ax: "Axes", *, against: str) -> "Axes":
+def _plot_study(table: "xarray.Dataset", ax: "Axes | None", against: str) -> "Axes":
     """Plot the cross-validated error of each dimension and split that a study compared."""
-    table = table.sel(kind=defaults.KIND)
+    if "cv_mse" not in getattr(table, "data_vars", ()):
+        raise SettingError(
+            f"model is of type {type(table).__name__} but must be a Model or a study's table."
+        )
+    # A selection may have left a dimension as a single label.
+    single = [dim for dim in ("manifold_dim", "split", "fold", "kind") if dim not in table.dims]
+    ax, table = style.axes(ax), table.expand_dims(single)
+    table = table.sel(kind=defaults.KIND if defaults.KIND in table.kind else table.kind[0])
     for i, j in np.ndindex(table.sizes["manifold_dim"], table.sizes["split"]):
         trial = table.isel(manifold_dim=i, split=j)
         x = trial[against].broadcast_like(trial.pieces).mean("fold")
@@ -257,7 +277,14 @@ def plot_study(table: "xarray.Dataset", ax: "Axes", *, against: str) -> "Axes":
         label = f"d = {trial.manifold_dim.item()}, {trial.split.item()}"
         ax.plot(x, y, marker="osD^v"[j], ls="--" if j else "-", ms=3, c=f"C{i}", label=label)
         ax.vlines(x, y - error, y + error, color=f"C{i}", linewidth=0.8)
+        if "cv_level" in trial:
+            chosen = trial.level == trial.cv_level
+            ax.plot(x[chosen], y[chosen], "o", ms=9, mfc="none", c=f"C{i}")
     ax.set(xscale="linear" if against == "level" else "log", yscale=_scale(table.cv_mse.values))
     if against == "level":
         style.whole_ticks(ax.xaxis)
-    return style.finish_chart(ax, _ABSCISSAS[against], "cross-validated MSE")
+    length, square = (table.attrs.get(name) for name in ("units", "mse_units"))
+    xlabel = _abscissa(against, f" ({length})" if length else "")
+    return style.finish_chart(
+        ax, xlabel, "cross-validated MSE" + (f" ({square})" if square else "")
+    )

@@ -1,19 +1,25 @@
 """Maps of the stored per-row outputs and the worst rows, from one pass in bounded memory."""
 
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dspherelets.arrays import Floats, Ints
+from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.tree.cuts import by_level, covering
+from dspherelets.model.region import Region
+from dspherelets.model.units import units
 from dspherelets.report import style
-from dspherelets.report.canvas import Canvas, Projected, horizontal
+from dspherelets.report.canvas import Canvas, Projected, Side, horizontal
+from dspherelets.sources.coordinates import TimeAxis, is_time
 from dspherelets.store.exports.rows import Series, StoredRows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 WORST_ROWS = 10
+_MOST_CELLS, _PIXELS_IN_A_CELL = 128, 200
 #: The outputs that are drawn, and what a pixel shows of its rows.
 LAYERS = {
     "residual": "The root-mean-square residual",
@@ -68,8 +74,33 @@ def gather(rows: StoredRows, canvas: Canvas | None) -> Gathered:
     return Gathered(layers, worst, placed, total / placed if placed else math.nan)
 
 
-def plot_layer(name: str, values: Floats, canvas: Canvas, ax: "Axes") -> None:
-    """Draw one of the `LAYERS`."""
+def legible_cells(node: Floats, trunk: Region) -> tuple[Floats, int]:
+    """Return a layer of nodes with their ancestors at a level that can be read, and that level."""
+    known, tree, pieces = np.isfinite(node), trunk.nodes.tree, trunk.fit.errors.pieces
+    most = np.clip(known.sum() // _PIXELS_IN_A_CELL, 2, _MOST_CELLS)
+    level = min(int(np.searchsorted(pieces, most, "right")) - 1, tree.depth)
+    number, coarser = _in_trunk(node[known].astype(int), trunk), node.copy()
+    above = covering(tree.parent, tree.level, by_level(tree.parent, tree.level, level))[number]
+    coarser[known] = np.where(above < 0, number, above)
+    return coarser, level
+
+
+def _in_trunk(number: Ints, trunk: Region) -> Ints:
+    """Return each node, or for one in a branch the leaf of the trunk above it."""
+    if trunk.fit.branches is None:
+        return number
+    number, holding, size = number.copy(), trunk.grafter.holding(number), len(trunk.number)
+    for branch in np.unique(holding[holding >= 0]):
+        own = number[holding == branch] - trunk.fit.branches.starts[branch]
+        parent = trunk.fit.branches.pages.nodes(branch).parent
+        while (below := own >= size).any():
+            own[below] = parent[own[below] - size]
+        number[holding == branch] = own
+    return number
+
+
+def plot_layer(name: str, values: Floats, ax: "Axes", *, canvas: Canvas, unit: str = "") -> None:
+    """Draw one of the `LAYERS`. `unit` follows the name of a distance."""
     colors, known = style.library("colors"), values[np.isfinite(values)]
     look: dict[str, Any] = {"cmap": "tab20", "vmin": 0, "vmax": 20}
     if name == "node":
@@ -79,18 +110,34 @@ def plot_layer(name: str, values: Floats, canvas: Canvas, ax: "Axes") -> None:
         look = {"cmap": "magma", "norm": colors.LogNorm(min(known.min(), 0.01), 1)}
     else:
         look = {"cmap": "viridis", "vmin": 0, "vmax": np.quantile(known, 0.98) or known.max() or 1}
-    mesh = ax.pcolormesh(canvas.across.edges, canvas.up.edges, values, rasterized=True, **look)
+    sides = (ax.xaxis, canvas.across), (ax.yaxis, canvas.up)
+    mesh = ax.pcolormesh(*(_laid_along(*each) for each in sides), values, rasterized=True, **look)
     if name != "node":
         extend = "max" if known.max() > look.get("vmax", 1) else "neither"
         bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.015, 0, 0.02, 1)), extend=extend)
-        bar.set_label(name.replace("_", "-"))
+        bar.set_label(f"{name}{unit}" if name == "residual" else "p-value", parse_math=False)
         bar.outline.set_linewidth(0)
     else:  # The same room, so that all maps have one size.
         ax.text(1.1, 0.5, " ", transform=ax.transAxes)
     ax.set(facecolor="#ECECEC", aspect="equal" if canvas.is_to_scale else "auto")
-    ax.ticklabel_format(useOffset=False, scilimits=(-4, 8))
-    ax.xaxis.label.update(style.verbatim(canvas.across.label))
-    ax.yaxis.label.update(style.verbatim(canvas.up.label))
+
+
+def _laid_along(axis: Any, side: Side) -> Floats:
+    """Give an axis its label and ticks, and return the side's edges in its numbers."""
+    axis.label.update(style.verbatim(side.label))
+    if side.time is None:
+        axis.get_major_formatter().set_useOffset(False)
+        axis.get_major_formatter().set_powerlimits((-4, 8))
+        return side.edges
+    time, decoded = side.time, _decoded(side.time, side.edges)
+    if decoded.dtype.kind != "M":  # A calendar that matplotlib does not know.
+        axis.set_major_locator(style.library("ticker").MaxNLocator(3))
+        axis.set_major_formatter(lambda value, _: _texts(time, [value], ".7g")[0])
+        return side.edges
+    dates = style.library("dates")
+    axis.set_major_locator(locator := dates.AutoDateLocator())
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    return np.asarray(dates.date2num(decoded))
 
 
 def worst_table(rows: StoredRows, worst: Ints, projected: Projected | None) -> dict[str, list[str]]:
@@ -108,16 +155,26 @@ def worst_table(rows: StoredRows, worst: Ints, projected: Projected | None) -> d
             table[f"{names[k]} on the piece"] = [f"{value:.8g}" for value in points[:, k]]
     for name in filter(rows.held.__contains__, LAYERS):
         values = [rows.read(rows.held[name], box)[0, 0] for box in boxes]
-        table[name] = _texts(rows.held[name], values, ".3g")
+        unit = units(rows.header) if name == "residual" else ""
+        table[name + unit] = _texts(rows.held[name], values, ".3g")
     return table
 
 
-def _texts(series: Series, values: list[Any], form: str) -> list[str]:
+def _decoded(series: Series, values: Any) -> Array:
     import xarray
 
     from dspherelets.sources.objects.xarray_objects import with_decoded_times
 
-    found = with_decoded_times(xarray.Variable("row", np.array(values), series.attrs)).values
+    variable = xarray.Variable("row", np.array(values), series.attrs)
+    return np.asarray(with_decoded_times(variable).values)
+
+
+def _texts(series: Series, values: list[Any], form: str) -> list[str]:
+    found = _decoded(series, values)
     if found.dtype.kind == "M":
         return list(np.datetime_as_string(found, "auto"))
+    if is_time(series.attrs):
+        with suppress(ValueError, OverflowError):  # Months of no fixed length stay numbers.
+            dates = map(TimeAxis.of(series.attrs).date, found.tolist())
+            return [date[:16].removesuffix(" 00:00") for date in dates]
     return [format(value, form) if found.dtype.kind == "f" else str(value) for value in found]

@@ -1,5 +1,6 @@
 """One self-contained HTML page for a result."""
 
+import os
 import re
 from typing import Any
 
@@ -8,6 +9,7 @@ from dspherelets.extras import require
 from dspherelets.locations.paths import Location, Options
 from dspherelets.model.model import Model
 from dspherelets.report import sections
+from dspherelets.report.files import check_replaceable
 from dspherelets.sources.wording import listed
 from dspherelets.store.fits.storage import read_fit
 from dspherelets.store.folder import Folder
@@ -19,6 +21,7 @@ from dspherelets.store.tables import naming_damage
 #: How every report starts, so that a later one may replace it.
 SIGNATURE = b"<!DOCTYPE html>\n<!-- dspherelets report -->"
 _LONGEST_LIST = 40
+_PRINT_DPI = 300
 #: What describes the result of each command.
 _DESCRIBERS = {
     "fit": lambda folder, _: sections.of_model(Model(read_fit(folder))),
@@ -31,6 +34,7 @@ def write_report(
     model: Model | Location,
     path: Location,
     *,
+    figures: Location | None = None,
     overwrite: bool = False,
     storage_options: Options = None,
 ) -> None:
@@ -44,9 +48,11 @@ def write_report(
         A model, or the store of a fit, an update, a projection or a study.
     path : path or URL
         An earlier report there is replaced.
+    figures : path or URL, optional
+        A folder that also gets each of the page's figures, as PDF. Earlier ones are replaced.
     overwrite : bool
-        Also replace a file that is no report. The result's input, and paths within a local Zarr
-        store, are refused even so.
+        Also replace a file that is no report, or none of its figures. The result's input, and
+        paths within a local Zarr store, are refused even so.
     storage_options : dict, optional
         For the fsspec file system of a URL.
 
@@ -61,11 +67,16 @@ def write_report(
     >>> model = dspherelets.fit(dspherelets.datasets.spiral(200), manifold_dim=1, max_depth=1)
     >>> dspherelets.report.write_report(model, "memory://spiral.html")
     """
-    write_page(model, path, overwrite=overwrite, storage_options=storage_options)
+    write_page(model, path, figures, overwrite=overwrite, storage_options=storage_options)
 
 
 def write_page(
-    result: Model | Location, path: Location, *, overwrite: bool, storage_options: Options
+    result: Model | Location,
+    path: Location,
+    figures: Location | None,
+    *,
+    overwrite: bool,
+    storage_options: Options,
 ) -> str:
     """Do the work of `write_report`, and return the sentence that leads the page."""
     template = _template()
@@ -90,6 +101,14 @@ def write_page(
     warnings = dict.fromkeys([*header["input"]["notices"], *header.get("warnings", ())])
     shown = {"attrs": header, "warnings": list(warnings), **contents._asdict()}
     page = template.render(without_folders(shown, header))
+    if figures is not None:
+        images = [image for section in contents.sections for image in section.images]
+        files = {f"{os.fspath(figures).rstrip('/')}/{one.name}.pdf": one for one in images}
+        kept = inputs_of(header, storage_options)
+        for file in files:
+            check_replaceable(file, kept, overwrite, storage_options)
+        for file, image in files.items():
+            write_file(file, image.file(".pdf", _PRINT_DPI), storage_options)
     write_file(path, page.encode(errors="replace"), storage_options)
     return contents.lead
 

@@ -10,7 +10,7 @@ from dspherelets.arrays import Floats, Ints
 from dspherelets.exceptions import SettingError
 from dspherelets.model.model import Model, trunk_of
 from dspherelets.report import style
-from dspherelets.report.findings import counted
+from dspherelets.report.findings import counted, units
 from dspherelets.report.patches import by_sampled_row, curvatures
 from dspherelets.report.view import View
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-_SCALES = {"residual": ("RMS distance", "plasma"), "curvature": ("1 / radius", "viridis")}
+_SCALES = {"residual": ("RMS distance", 1, "plasma"), "curvature": ("1 / radius", -1, "viridis")}
 
 
 def plot_residual(
@@ -92,12 +92,14 @@ def _color_rows(
         rows = view.place(model.sample.observed.values)
     else:
         view, rows = View.flat(over), _places_in_grid(model, over)
-    unit, colormap = _SCALES[quantity]
+    name, power, colormap = _SCALES[quantity]
     # A few tiny spheres must not take up the whole scale, nor rounding where all values are alike.
     top = np.quantile(values, 0.98) or values.max() or 1.0
     dots = style.dots(ax, rows, values, cmap=colormap, vmin=min(values.min(), 0.75 * top), vmax=top)
     extend, bar = "max" if values.max() > top else "neither", ax.inset_axes((1.03, 0.1, 0.035, 0.8))
-    ax.figure.colorbar(dots, cax=bar, label=unit, extend=extend).outline.set_linewidth(0)
+    scale = ax.figure.colorbar(dots, cax=bar, extend=extend)
+    scale.set_label(name + units(model, power), parse_math=False)
+    scale.outline.set_linewidth(0)
     view.label(ax)
     if over is not None:
         ax.set_aspect("auto")

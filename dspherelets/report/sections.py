@@ -1,7 +1,6 @@
 """What the page says of each kind of result."""
 
 import base64
-import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,29 +13,51 @@ from dspherelets.arrays import Box, Floats
 from dspherelets.methods import folds
 from dspherelets.model.findings import advice, level_table, title
 from dspherelets.model.model import Model, trunk_of
+from dspherelets.model.units import units
 from dspherelets.report import charts, findings, maps, style
 from dspherelets.report.canvas import Projected, canvas_for
+from dspherelets.report.files import encoded
 from dspherelets.report.pieces import plot_pieces
 from dspherelets.report.sampled import plot_curvature, plot_residual
 from dspherelets.report.view import View
 from dspherelets.store.exports.rows import StoredRows
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import Header
-from dspherelets.store.tables import as_dataset, read_table
+from dspherelets.store.tables import read_table
 
 #: More pieces than this cannot be told apart in a small picture.
 _LEGIBLE_PIECES = 1024
 _NARROW, _BROAD = 4.6, 8.0  # inches
 # The browser sets the text, and has glyphs that matplotlib's font lacks.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "dspherelets", "font.size": 10}
+_SETTINGS["pdf.fonttype"] = 42  # TrueType, since many journals refuse Type 3.
 
 
 class Image(NamedTuple):
-    """A figure as a data URL, and what it shows."""
+    """A figure, and what it shows."""
 
-    url: str
+    size: tuple[float, float]  # inches
+    name: str  # of its file, without a suffix
     caption: str
-    broad: bool
+    draw: Callable[[Any], Any]  # on an axes
+
+    @property
+    def broad(self) -> bool:
+        """Whether it takes the page's whole width."""
+        return self.size[0] == _BROAD
+
+    @property
+    def url(self) -> str:
+        """The figure as a data URL."""
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.file('.svg', 170)).decode()}"
+
+    def file(self, suffix: str, dpi: int) -> bytes:
+        """Draw the figure in a format."""
+        with style.library("style").context(["default", _SETTINGS]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = style.library("figure").Figure(figsize=self.size, layout="constrained")
+            self.draw(figure.subplots())
+            return encoded(figure, suffix, dpi=dpi)
 
 
 class Section(NamedTuple):
@@ -58,13 +79,14 @@ class Page(NamedTuple):
 
 def of_model(model: Model) -> Page:
     """Describe the result of a fit or an update."""
-    fit, chart = trunk_of(model).fit, partial(_image, (_NARROW, 3.4))
+    fit, chart = trunk_of(model).fit, partial(Image, (_NARROW, 3.4))
     stored = _of_rows(fit.folder, model)[1] if fit.folder and fit.record.has_points else []
     against = {
         "level": "Error by level. Open markers are levels that fit the noise.",
         "pieces": "Error by the number of pieces.",
         "parameters": "Error by the number of parameters in the pieces.",
-        "diameter": "In theory the slope is 4, and 6 where the pieces follow the curvature.",
+        "diameter": "In theory the slope is 4, and 6 where the pieces follow the curvature. "
+        + findings.slopes(model),
     }
     chosen = model.errors.sel(kind=defaults.KIND)
     *usual, marks = level_table(fit.record, fit.errors).items()
@@ -79,7 +101,10 @@ def of_model(model: Model) -> Page:
             "Each level cuts the rows into about twice as many cells, and each cell has one piece "
             "of every kind. The mean squared error (MSE) is the mean squared distance from a row "
             "to its piece.",
-            [chart(t, partial(charts.plot_errors, model, against=a)) for a, t in against.items()],
+            [
+                chart(f"error-by-{name}", text, partial(charts.plot_errors, model, against=name))
+                for name, text in against.items()
+            ],
         ),
         Section(
             "The table",
@@ -90,7 +115,7 @@ def of_model(model: Model) -> Page:
         Section(
             "Features, dimension and covering",
             images=[
-                chart(text, partial(plot, model))
+                chart(plot.__name__.removeprefix("plot_"), text, partial(plot, model))
                 for plot, text in (
                     (charts.plot_features, "What the default cut leaves of each feature."),
                     (charts.plot_spectra, "A gap that lasts over levels marks the dimension."),
@@ -116,12 +141,12 @@ def of_projection(folder: Folder, header: Header) -> Page:
     return Page(f"{lead} a mean squared error of {found.mse:.3g}.", [remark], sections)
 
 
-def of_study(folder: Folder, _: Header) -> Page:
+def of_study(folder: Folder, header: Header) -> Page:
     """Describe the result of `study`."""
     errors = read_table(folder, "errors")
-    table, draw = folds.summary(errors), partial(charts.plot_study, as_dataset(errors))
+    table, draw = folds.summary(errors), partial(charts.plot_errors, folds.as_study(header, errors))
     images = [
-        _image((_NARROW, 3.4), f"Error by {name}.", partial(draw, against=name))
+        Image((_NARROW, 3.4), f"error-by-{name}", f"Error by {name}.", partial(draw, against=name))
         for name in ("level", "pieces", "parameters", "diameter")
     ]
     verdicts = table.get("verdict", [""] * len(table["d"]))  # Stores of 1.0.0 have none.
@@ -132,13 +157,12 @@ def of_study(folder: Folder, _: Header) -> Page:
     ]
     text = "A higher dimension always has less error, so compare at equal parameters too."
     sections = [
-        Section("The table", "Mean squared error at each recommended level.", table=table),
+        Section("The table", f"{folds.title(header, errors)}.", table=table),
         Section("Error and scale", f"The pieces are of kind `{defaults.KIND}`. {text}", images),
     ]
     compared, over = len(remarks), findings.counted(len(errors["fold"].values), "fold")
-    return Page(
-        f"Verdicts on {findings.counted(compared, 'setting')}, over {over}", remarks, sections
-    )
+    lead = f"Verdicts on {findings.counted(compared, 'setting')}, over {over}"
+    return Page(lead, [*remarks, *folds.remarks(header, errors)], sections)
 
 
 def _of_rows(folder: Folder, model: Model | None) -> tuple[maps.Gathered | None, list[Section]]:
@@ -153,8 +177,13 @@ def _of_rows(folder: Folder, model: Model | None) -> tuple[maps.Gathered | None,
         shape = height / width if canvas.is_to_scale else 0.5
         inches = _BROAD if shape < 0.65 else _NARROW
         size = inches, float(np.clip(0.8 * inches * shape + 0.5, 2.2, 6))
+        captions = dict(maps.LAYERS)
+        if model is not None:
+            found.layers["node"], level = maps.legible_cells(found.layers["node"], trunk_of(model))
+            captions["node"] += f", down to level {level}"
+        draw = partial(maps.plot_layer, canvas=canvas, unit=units(rows.header))
         images = [
-            _image(size, f"{maps.LAYERS[name]}.", partial(maps.plot_layer, name, values, canvas))
+            Image(size, f"map-{name}", f"{captions[name]}.", partial(draw, name, values))
             for name, values in found.layers.items()
         ]
         text = (
@@ -190,14 +219,17 @@ def _projected(rows: StoredRows, model: Model | None) -> Projected | None:
 
 def _pieces(model: Model) -> Section:
     width, height = np.ptp(View.of(model, None).place(model.sample.observed.values)[:, :2], axis=0)
-    picture = partial(_image, (_NARROW, np.clip(0.5 + 4 * height / (width or 1.0), 2.8, 4.2)))
+    picture = partial(Image, (_NARROW, np.clip(0.5 + 4 * height / (width or 1.0), 2.8, 4.2)))
     images = [
-        picture(_level_caption(model, level), partial(plot_pieces, model, level=level))
-        for level in _pictured_levels(model)
+        picture(f"pieces-level-{j}", _level_caption(model, j), partial(plot_pieces, model, level=j))
+        for j in _pictured_levels(model)
     ]
     images += [
-        picture("Each row has the residual of its cell.", partial(plot_residual, model)),
-        picture("Each row has the curvature of its piece.", partial(plot_curvature, model)),
+        picture(name, f"Each row has the {name} of its {of}.", partial(plot, model))
+        for name, of, plot in (
+            ("residual", "cell", plot_residual),
+            ("curvature", "piece", plot_curvature),
+        )
     ]
     sampled, d = findings.counted(model.sample.sizes["row"], "row"), model.manifold_dim
     text = f"The `{defaults.KIND}` pieces, over {sampled} drawn uniformly from the training rows."
@@ -219,15 +251,4 @@ def _level_caption(model: Model, level: int) -> str:
     mse, which = findings.measured_error(model)
     mark = ", the recommended one" if level == model.recommended_level else ""
     error = float(mse.sel(level=level, kind=defaults.KIND))
-    return f"Level {level}{mark}: {which} MSE {error:.3g}."
-
-
-def _image(size: tuple[float, float], caption: str, draw: Callable[[Any], Any]) -> Image:
-    content = io.BytesIO()
-    with style.library("style").context(["default", _SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = style.library("figure").Figure(figsize=size, layout="constrained")
-        draw(figure.subplots())
-        figure.savefig(content, format="svg", dpi=170, metadata={"Date": None})
-    encoded = base64.b64encode(content.getvalue()).decode()
-    return Image(f"data:image/svg+xml;base64,{encoded}", caption, size[0] == _BROAD)
+    return f"Level {level}{mark}: {which} MSE {error:.3g}{findings.units(model, 2)}."

@@ -50,7 +50,10 @@ def axes(ax: "Axes | None") -> "Axes":
 
 def finish_chart(ax: "Axes", xlabel: str, ylabel: str) -> "Axes":
     """Label a chart, and give it its frame and its legend."""
-    ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    # Units come from the data, and are never math.
+    ax.set_xlabel(xlabel, parse_math=False)
+    ax.set_ylabel(ylabel, parse_math=False)
+    ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color=FAINT, linewidth=0.6)
     for axis in (ax.xaxis, ax.yaxis):

@@ -8,6 +8,7 @@ import numpy as np
 from dspherelets.arrays import Floats
 from dspherelets.exceptions import SettingError
 from dspherelets.report import style
+from dspherelets.report.findings import units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,9 +44,9 @@ class View(NamedTuple):
             raise SettingError(f"angles is {angles!r} but must be two numbers, such as (25, 20).")
         if p > 3:
             mean = X.mean(axis=0, dtype=np.float64)
-            names = ["PC 1", "PC 2", "PC 3"]
+            names = [f"PC {k}{units(model)}" for k in (1, 2, 3)]
             return cls(mean, principal_axes(X, mean), names, _rotation(*angles))
-        names = [str(name) for name in model.nodes.feature.values]
+        names = [f"{name}{units(model)}" for name in model.nodes.feature.values]
         if p == 2:
             return cls.flat(names)
         # Rotations, since a mirror would show a left-handed helix as a right-handed one.

@@ -39,7 +39,16 @@ logger = logging.getLogger(__name__)
 _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
 # What may be deleted of a result whose header, which would tell, is lost.
 _USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
-_USUAL_GROUPS += ["filler", "held_out", "marks", "moments", "sums", "forks", "branches"]
+_USUAL_GROUPS += [
+    "filler",
+    "held_out",
+    "marks",
+    "moments",
+    "tested_moments",
+    "sums",
+    "forks",
+    "branches",
+]
 _USUAL_GROUPS += ["constant_data", "em", "posterior"]
 # These change what is read of an input, and so its fingerprint.
 _SELECTING = {"group", "variables", "sample_dims", "weights", "label", "select", "missing_value"}

@@ -152,8 +152,10 @@ def test_a_few_heavy_rows_get_a_warning():
     assert "as much as 5 of equal weight" in warnings_of(fit(CLEAN, weights=weights))
 
 
-def test_repeated_rows_get_a_warning():
-    assert "100% of the held-out rows" in warnings_of(fit(np.repeat(CLEAN[:300], 20, axis=0)))
+def test_copies_get_a_warning_only_if_they_are_parted():
+    repeated = np.repeat(CLEAN[:300], 20, axis=0)
+    assert "100% of the held-out rows" in warnings_of(fit(repeated, holdout_dim=False))
+    assert "copies" not in warnings_of(fit(repeated))
 
 
 def test_counts_as_weights_make_the_test_error_honest():

@@ -72,11 +72,13 @@ def test_whole_runs_of_times_are_held_out_and_widen_the_standard_error():
     train = oracle.training_rows(model, 4000).reshape(40, 100)
     assert_array_equal(train.all(axis=1), train.any(axis=1))
     assert np.sum(~train[:, 0]) == 10
-    by_group = np.sum((model.project(rows) - rows) ** 2, axis=1).reshape(40, 100).mean(axis=1)
+    tested = fit(rows[train.ravel()], holdout=0, max_depth=0)
+    by_group = np.sum((tested.project(rows) - rows) ** 2, axis=1).reshape(40, 100).mean(axis=1)
     held_out, root = by_group[~train[:, 0]], model.errors.sel(level=0, kind="best")
     assert_allclose(root.test_mse, held_out.mean(), rtol=1e-9)
     assert_allclose(root.test_mse_se, held_out.std(ddof=1) / np.sqrt(10), rtol=0.4)
-    assert root.test_mse_se > 2 * fit(data, **options).errors.test_mse_se.sel(level=0, kind="best")
+    by_rows = fit(data, holdout_dim=False, **options).errors.sel(level=0, kind="best")
+    assert root.test_mse_se > 2 * by_rows.test_mse_se
 
 
 def test_a_missing_weight_is_a_gap(tmp_path):

@@ -54,7 +54,7 @@ def test_the_keywords_of_fit_mean_the_same(value, keywords):
 
 def test_the_command_shows_each_verdict_and_each_warning_once(tmp_path):
     rows = np.vstack([datasets.sphere(2000, noise=0.01), [[1e9, 0, 0]]])
-    np.save(tmp_path / "rows.npy", np.vstack([rows, rows[:1200]]))
+    np.save(tmp_path / "rows.npy", np.vstack([rows, np.tile(rows[:1], (600, 1))]))
     store = tmp_path / "out.zarr"
     printed = run("study", tmp_path / "rows.npy", store, "-d", 2, "--folds", 3, "--max-depth", 5)
     found = json.loads(run("info", store, "--json").stdout)
@@ -83,8 +83,8 @@ def test_folds_of_whole_groups_show_the_error_that_folds_of_rows_hide():
     values = rng.normal(size=(24, 1, 3)) + rng.normal(0, 1e-3, (24, 30, 3))
     data = xr.DataArray(values, dims=("time", "place", "feature"))
     options = {"manifold_dim": 1, "folds": 4, "max_depth": 5, "sample_dims": ["time", "place"]}
-    by_row = dspherelets.study(data, **options).squeeze()
-    by_time = dspherelets.study(data, **options, holdout_dim="time").squeeze()
+    by_row = dspherelets.study(data, **options, holdout_dim=False).squeeze()
+    by_time = dspherelets.study(data, **options).squeeze()
     assert_array_equal(by_time.test_weight, [180] * 4)
     assert by_time.cv_mse[5, 2] > 100 * by_row.cv_mse[5, 2]
     assert_allclose(by_time.cv_mse_se, by_time.test_mse.std("fold", ddof=1) / 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
-from dspherelets.fitting.passes import MomentSumming, Screening
+from dspherelets.fitting.passes import MomentSumming, OverAllRows, Screening, Summing
 from dspherelets.geometry.cells.moments import Anchors, MomentSums
 from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, group_rows
 from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
@@ -21,7 +21,7 @@ from dspherelets.store.fits.record import Counts
 class NewRows(NamedTuple):
     """What is known of some new rows."""
 
-    moments: MomentSums
+    moments: list[MomentSums]  # of the training rows; then of all, if blocks are held out
     counts: Ints  # complete, blank and stray rows
     error: Floats  # Σ w and Σ w e, at the old model's default cut
     weights: Floats  # the least and the largest
@@ -33,7 +33,7 @@ class NewRows(NamedTuple):
     def counted(self, total: int) -> Counts:
         """Return the counts of an input of `total` rows."""
         complete, blank, stray = self.counts.tolist()
-        training, held_out = self.moments.rows.sum(axis=0).tolist()
+        training, held_out = self.moments[0].rows.sum(axis=0).tolist()
         return Counts(total, complete, training, held_out, blank, stray)
 
 
@@ -46,10 +46,16 @@ class FirstPass(NamedTuple):
     sample_sizes: tuple[int, int]
     known: Array  # the hashes of the model's sample
 
+    @property
+    def _summings(self) -> list[Summing]:
+        own = MomentSumming(self.anchors)
+        return [own, OverAllRows(own)] if self.screening.holdout.batches > 1 else [own]
+
     def start(self) -> NewRows:
         p = self.anchors.origin.shape[1]
         samples = (Sample.empty(size, p, np.dtype(float)) for size in self.sample_sizes)
-        sums = MomentSums.zeros(self.anchors), np.zeros(3, np.int64), np.zeros(2), np.zeros(2)
+        moments = [part.start() for part in self._summings]
+        sums = moments, np.zeros(3, np.int64), np.zeros(2), np.zeros(2)
         flags = np.zeros(len(self.known), bool), np.zeros_like(self.screening.features.used)
         return NewRows(*sums, *flags, *samples)
 
@@ -58,9 +64,9 @@ class FirstPass(NamedTuple):
         X, observed = screening.prepare(rows)
         role, leaf = screening.roles(rows, X), projector.tree.route(X)
         given = read_only(np.empty(0) if rows.weights is None else rows.weights)
-        MomentSumming(self.anchors).add(
-            known.moments, GroupedRows(X, given, group_rows(leaf, role))
-        )
+        grouped = GroupedRows(X, given, group_rows(leaf, role))
+        for part, sums in zip(self._summings, known.moments, strict=True):
+            part.add(sums, grouped)
 
         w, used = given if len(given) else np.ones(len(X)), role != LEFT_OUT
         gap = X - projector.pieces.project(X, np.where(used, projector.nodes(leaf), -1))[0]
@@ -89,8 +95,9 @@ class FirstPass(NamedTuple):
         )
 
     def merge(self, first: NewRows, second: NewRows) -> NewRows:
+        moments = zip(self._summings, first.moments, second.moments, strict=True)
         return NewRows(
-            MomentSumming(self.anchors).merge(first.moments, second.moments),
+            [part.merge(*both) for part, *both in moments],
             first.counts + second.counts,
             first.error + second.error,
             _span(first.weights, second.weights),

@@ -15,10 +15,11 @@ from dspherelets.fitting.survey import held_sample_size, shown_sample_size
 from dspherelets.fitting.trunk import Trunk
 from dspherelets.fitting.update.bounds import with_earlier_bounds
 from dspherelets.fitting.update.first_pass import FirstPass, NewRows
+from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.rows.repeats import row_hashes
 from dspherelets.geometry.rows.sampling import Quota, Sample
-from dspherelets.model.holdouts import holdout_rule
+from dspherelets.model.holdouts import next_holdout
 from dspherelets.model.region import Region
 from dspherelets.model.row_output import Query
 from dspherelets.store.fits.parts import Fit, KeptRows
@@ -33,7 +34,7 @@ def first_pass_for(old: Region, scan: Scan, settings: Settings) -> FirstPass:
     fit, layout, p = old.fit, scan.source.layout, len(old.fit.features.scale)
     assert fit.fence is not None and fit.moments is not None
     fence = Fence.open(layout.n_features) if settings.outliers == "keep" else fit.fence
-    holdout = holdout_rule(vars(settings), layout, len(fit.record.inputs))
+    holdout = next_holdout(fit.record, layout)
     sizes = min(layout.n_rows, shown_sample_size(p)), held_sample_size(layout.n_rows, p)
     return FirstPass(
         Screening(fit.features, holdout, True, fence, old.filler),
@@ -56,7 +57,10 @@ def merged(old: Fit, scan: Scan, settings: Settings, first: FirstPass, new: NewR
     )
     passes = Passes.over(scan, Grouper(first.screening, [tree]))
     start = Start(tree, first.anchors, found.manifold_dim, earlier)
-    [fitted] = fit_trees(passes, [start], families, [new.moments])
+    [fitted] = fit_trees(passes, [start], families, new.moments)
+    if fitted.tested_moments:  # The earlier rows that it started from include their blocks.
+        trained = LeafMoments.of(first.anchors, new.moments[0], scan.spread)
+        fitted = fitted._replace(tested_moments=(old.tested_moments or old.moments).merge(trained))
     fitted = with_earlier_bounds(fitted, old.trunk)
     sizes = Sizes(
         found.max_depth, found.max_depth, found.min_samples_leaf, Quota(0, 0), found.sample_rows

@@ -149,7 +149,8 @@ def plan_update(
     demand = Demand(
         row=80 + 8 * source.layout.n_features * (6 + 4 * (settings.missing == "fill")),
         output_row=output_row_bytes(source.layout, columns),
-        sums=2 * max(size["moments"], size["sums"]) + 2 * size["held_out"],
+        sums=2 * (1 + ("tested_moments" in size)) * max(size["moments"], size["sums"])
+        + 2 * size["held_out"],
         model=size["nodes"] + size["moments"],
         driver=4 * sum(size.values()),
         branch=branch_demand(old),

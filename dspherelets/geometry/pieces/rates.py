@@ -16,12 +16,29 @@ def slope(diameter: ArrayLike, mse: ArrayLike) -> float:
     >>> round(slope([1, 0.5, 0.25], [16, 1, 1 / 16]), 6)
     4.0
     """
+    x, y = _centred_logs(diameter, mse)
+    return float(x @ y / (x @ x)) if len(np.unique(x)) > 1 else np.nan
+
+
+def slope_interval(diameter: ArrayLike, mse: ArrayLike) -> tuple[float, float]:
+    """Return the slope's 95% interval, from the scatter of three or more levels about the line.
+
+    >>> np.round(slope_interval([1, 0.5, 0.25, 0.125], [16, 1.1, 1 / 16, 1 / 250]), 1)
+    array([3.8, 4.2])
+    """
+    from scipy.special import stdtrit
+
+    (x, y), found = _centred_logs(diameter, mse), slope(diameter, mse)
+    if (spare := len(x) - 2) < 1 or np.isnan(found):
+        return np.nan, np.nan
+    margin = stdtrit(spare, 0.975) * np.sqrt(np.sum((y - found * x) ** 2) / spare / (x @ x))
+    return float(found - margin), float(found + margin)
+
+
+def _centred_logs(diameter: ArrayLike, mse: ArrayLike) -> Floats:
     levels = np.array([diameter, mse], dtype=np.float64)
-    x, y = np.log(levels[:, (np.isfinite(levels) & (levels > 0)).all(axis=0)])
-    if len(np.unique(x)) < 2:
-        return np.nan
-    x -= x.mean()
-    return float(x @ y / (x @ x))
+    logs = np.log(levels[:, (np.isfinite(levels) & (levels > 0)).all(axis=0)])
+    return logs - logs.mean(axis=1, keepdims=True) if logs.size else logs
 
 
 def covering_numbers(parent: Ints, max_error: Floats, epsilons: ArrayLike) -> Floats:

@@ -19,13 +19,28 @@ class Measured(NamedTuple):
     weight: Floats  # (nodes, role) Σ w
     frame_loss: Floats  # (nodes, role) Σ w e for the frame, a plane of dimension d + 1
     loss: Floats  # (nodes, role, kind) Σ w e
-    powers: Floats  # (nodes, 3, kind) Σ w², Σ w² e and Σ w² e² over held-out rows
+    # Σ w², Σ w² e, Σ w² e² and Σ w² e e₀ over held-out rows, where e₀ is the first kind's error.
+    powers: Floats  # (nodes, 4, kind)
     max_error: Floats  # (nodes, kind) a distance
 
     def beside(self, other: "Measured") -> "Measured":
         """Return these errors with further kinds, measured on the same rows."""
+        # Families are measured apart, so within a node their errors are taken to be uncorrelated.
+        powers, mean = other.powers.copy(), ratio(self.powers[:, 1, :1], self.powers[:, 0, :1])
+        powers[:, 3] = powers[:, 1] * np.nan_to_num(mean)
+        other = other._replace(powers=powers)
         by_kind = (np.concatenate(both, axis=-1) for both in zip(self[2:], other[2:], strict=True))
         return Measured(self.weight, self.frame_loss, *by_kind)
+
+    def tested_as(self, other: "Measured") -> "Measured":
+        """Return these training errors, with the held-out ones of another fit of the same nodes."""
+        by_role = map(with_training_of, self[:3], other[:3])
+        return Measured._make([*by_role, other.powers, self.max_error])
+
+
+def with_training_of(training: Floats, held_out: Floats) -> Floats:
+    """Join the training role of one array (nodes, role, ...) with the batches of another."""
+    return np.concatenate([training[:, :1], held_out[:, 1:]], axis=1)
 
 
 class ErrorSums(NamedTuple):
@@ -51,7 +66,8 @@ class ErrorSums(NamedTuple):
         gram = symmetric(self.gram)
         mixed = gram @ recipe
         squared_weight = np.broadcast_to(gram[:, ONE, :1], max_error.shape)
-        powers = np.stack([squared_weight, mixed[:, ONE], np.sum(recipe * mixed, axis=1)], axis=1)
+        products = (np.sum(left * mixed, axis=1) for left in (recipe, recipe[..., :1]))
+        powers = np.stack([squared_weight, mixed[:, ONE], *products], axis=1)
         weight, frame_loss = self.totals[..., ONE], self.totals[..., OFF_FRAME]
         loss = np.maximum(self.totals @ recipe, 0.0)
         return Measured(weight, frame_loss, loss, powers, max_error)
@@ -66,6 +82,8 @@ class Score(NamedTuple):
     max_error: Floats
     frame_train_mse: Floats  # one number
     frame_test_mse: Floats
+    gain: Floats  # 1 − test_mse / that of the first kind, the planes
+    gain_se: Floats
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
@@ -78,16 +96,39 @@ def score_cut(measured: Measured, cut: Ints, held_out_rows: int) -> Score:
     weight, loss = measured.weight[cut].sum(axis=0), measured.loss[cut].sum(axis=0)
     test_weight = weight[1:].sum()
     test_mse = ratio(loss[1:].sum(axis=0), test_weight)
+    test_loss = loss[1:].sum(axis=0)
+    share = ratio(test_loss, test_loss[0])
 
-    # The standard error of a weighted mean, over independent units: rows, or batches of groups.
+    # Both are ratios of sums over independent units: rows, or batches of blocks.
     if len(weight) > 2:
         units = int(np.count_nonzero(weight[1:]))
+        widening = student(1, units)
         scatter = np.sum((loss[1:] - weight[1:, None] * test_mse) ** 2, axis=0)
+        paired = np.sum((loss[1:] - loss[1:, :1] * share) ** 2, axis=0)
     else:
-        units, powers = held_out_rows, measured.powers[cut].sum(axis=0)
-        scatter = np.maximum(powers[2] - 2 * test_mse * powers[1] + test_mse**2 * powers[0], 0.0)
-    error = np.sqrt(ratio(scatter * units, (units - 1) * test_weight**2))
-    largest = measured.max_error[cut].max(axis=0)
+        units, widening = held_out_rows, 1.0
+        ones, errors, squares, products = measured.powers[cut].sum(axis=0)
+        scatter = squares - 2 * test_mse * errors + test_mse**2 * ones
+        paired = squares - 2 * share * products + share**2 * squares[0]
+
+    def standard_error(scatter: Floats, total: Floats) -> Floats:
+        return widening * np.sqrt(ratio(np.maximum(scatter, 0.0) * units, (units - 1) * total**2))
+
     frame = measured.frame_loss[cut].sum(axis=0)
-    frame_mse = frame[TRAINING] / weight[TRAINING], ratio(frame[1:].sum(), test_weight)
-    return Score(loss[TRAINING] / weight[TRAINING], test_mse, error, largest, *frame_mse)
+    return Score(
+        train_mse=loss[TRAINING] / weight[TRAINING],
+        test_mse=test_mse,
+        test_mse_se=standard_error(scatter, test_weight),
+        max_error=measured.max_error[cut].max(axis=0),
+        frame_train_mse=frame[TRAINING] / weight[TRAINING],
+        frame_test_mse=ratio(frame[1:].sum(), test_weight),
+        gain=1 - share,
+        gain_se=standard_error(paired, test_loss[0]),
+    )
+
+
+def student(deviations: float, units: int) -> float:
+    """Return the standard errors from few `units` that cover as much as so many of a Gaussian."""
+    from scipy.special import ndtr, stdtrit
+
+    return float(stdtrit(units - 1, ndtr(deviations))) if units > 1 else np.nan

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from dspherelets.arrays import Array
+from dspherelets.arrays import Array, Ints
 
 _SIEVE_BITS = 20
 _FEWEST_COPIES = 4
+_COMMON = 1 / 64
+#: Below this share, copies lower the test error by less than a tenth, even if they fit exactly.
+MOST_REPEATED = 0.1
 
 
 def repeated_share(held_out: Array, training: Array, sampled: float) -> float:
@@ -33,3 +36,14 @@ def row_hashes(rows: Array) -> Array:
     words = np.ascontiguousarray(rows).view(np.uint32)
     factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
     return np.asarray(np.einsum("ij,j->i", words, factors))
+
+
+def value_keys(rows: Array) -> Ints:
+    """Return a hash of each row that depends neither on its type nor on the sign of a zero."""
+    return row_hashes(np.add(rows, 0.0, dtype=float)).view(np.int64)
+
+
+def common_keys(keys: Ints) -> Ints:
+    """Return those of a sample's keys that are too frequent to be one row's copies."""
+    distinct, counts = np.unique(keys, return_counts=True)
+    return distinct[counts > max(len(keys) * _COMMON, 1)]

@@ -45,6 +45,8 @@ _ERRORS: Fields = {
     "parameters": ("level kind", "parameters"),
     "frame_train_mse": ("level", f"training {_PLANE}"),
     "frame_test_mse": ("level", f"held-out {_PLANE}"),
+    "gain": ("level kind", "share of the planes' held-out error that is saved"),
+    "gain_se": ("level kind", "standard error of gain"),
     "fits_noise": ("level", "pieces fit the noise"),
 }
 _STATS: Fields = {
@@ -276,7 +278,15 @@ def kept_rows_from(table: Table) -> KeptRows:
 
 def moments_table(fit: Fit) -> Table:
     """Return the leaves' moments. Of a whole scatter matrix, one triangle is kept."""
-    tree, moments = fit.trunk.tree, fit.moments
+    return _moments_table(fit.trunk.tree, fit.moments)
+
+
+def tested_moments_table(fit: Fit) -> Table:
+    """Return the same without the held-out blocks."""
+    return _moments_table(fit.trunk.tree, fit.tested_moments)
+
+
+def _moments_table(tree: Tree, moments: LeafMoments | None) -> Table:
     assert moments is not None
     table = {
         "leaf": labelled("leaf", tree.leaves(), "node"),

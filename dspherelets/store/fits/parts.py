@@ -36,6 +36,8 @@ class LevelErrors(NamedTuple):
     fits_noise: Array
     frame_train_mse: Floats | None = None  # of the plane of dimension d + 1
     frame_test_mse: Floats | None = None
+    gain: Floats | None = None  # (levels, kind)
+    gain_se: Floats | None = None
 
     @property
     def depth(self) -> int:
@@ -131,6 +133,7 @@ class Fit:
     held_out: KeptRows | None = None  # with their gaps
     fence: Fence | None = None
     moments: LeafMoments | None = None
+    tested_moments: LeafMoments | None = None  # without held-out blocks, if `moments` has them
     sums: Mapping[str, FamilySums] | None = None  # by each family's last kind
     fillers: Fillers | None = None
     signatures: Mapping[int, Signature] | None = None  # by input, after an update

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.sources import Layout
 from dspherelets.store.header import Header
 from dspherelets.store.points import GROUP
@@ -67,13 +68,14 @@ class Record:
         self.has_points = GROUP in header.get("groups", ())
 
     @classmethod
-    def of(cls, job: Header, counts: Counts, findings: Findings) -> "Record":
+    def of(cls, job: Header, counts: Counts, findings: Findings, holdout: Holdout) -> "Record":
         """Return the record of a job that has found this."""
-        return cls(job | {"rows": counts._asdict(), "model": findings._asdict()})
+        found = {"rows": counts._asdict(), "model": findings._asdict()}
+        return cls(job | found | {"holdouts": [holdout.to_json()]})
 
     def with_findings(self, findings: Findings) -> "Record":
         """Return this record with other findings."""
-        return Record.of(self.header, self.counts, findings)
+        return Record(self.header | {"model": findings._asdict()})
 
     def has_output(self, name: str) -> bool:
         """Say whether the header lists a per-row output."""
@@ -82,7 +84,16 @@ class Record:
     def after(self, earlier: "Record", update: Mapping[str, Any]) -> "Record":
         """Return this record as that of an update of `earlier`."""
         history = {"earlier_inputs": earlier._inputs, "updates": [*earlier.updates, update]}
-        return Record(self.header | history)
+        return Record(self.header | history | {"holdouts": earlier._holdouts + self._holdouts})
+
+    @cached_property
+    def holdouts(self) -> list[Holdout | None]:
+        """The rule that held out each input's rows, or None if an older release did that."""
+        return [Holdout.from_json(one) if one else None for one in self._holdouts]
+
+    @property
+    def _holdouts(self) -> list[Header | None]:
+        return list(self.header.get("holdouts") or [None] * len(self._inputs))
 
     @cached_property
     def inputs(self) -> list[Input]:

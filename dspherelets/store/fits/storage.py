@@ -19,6 +19,7 @@ from dspherelets.store.tables import Table, naming_damage, read_table
 _OPTIONAL = {
     "held_out": ("held_out", groups.held_out_table, groups.kept_rows_from),
     "moments": ("moments", groups.moments_table, groups.moments_from),
+    "tested_moments": ("tested_moments", groups.tested_moments_table, groups.moments_from),
     "sums": ("sums", groups.sums_table, groups.sums_from),
     "fillers": ("filler", groups.fillers_table, groups.fillers_from),
     "signatures": ("marks", groups.signatures_table, groups.signatures_from),
