@@ -77,3 +77,15 @@ def some_rows(rows, n, seed=0):
 def with_noise(rows, noise, seed=0):
     """Return the rows plus Gaussian noise of this standard deviation in every feature."""
     return rows + np.random.default_rng([seed, 1]).normal(0, noise, rows.shape)
+
+
+def two_scans(rows, subsidence=0.5, seed=0):
+    """Return independent halves of a scan, and which rows of the second were lowered.
+
+    The ground sinks in a third of the squares of a grid whose side is 200.
+    """
+    order = np.random.default_rng(seed).permutation(len(rows))
+    before, after = rows[order[::2]], rows[order[1::2]]
+    sunk = (after[:, :2] // 200).sum(axis=1) % 3 == 0
+    after[sunk, 2] -= subsidence
+    return before, after, sunk

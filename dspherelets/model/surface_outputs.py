@@ -3,19 +3,23 @@
 from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from dspherelets import defaults
-from dspherelets.arrays import Array
+from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import SettingError
-from dspherelets.geometry.surfaces.quantities import QUANTITIES, lacking
+from dspherelets.geometry.surfaces.quantities import QUANTITIES, SIDED, lacking
 from dspherelets.model.cuts import nodes_of
 from dspherelets.model.projector import PlacedRows
+from dspherelets.model.region import Region
 from dspherelets.model.row_output import FEATURES, Needs, Outputs, Query, RowOutput
 from dspherelets.notices import warn
 
 _CURVED = "quadratic"
+# The surface of each trunk in use, by kind. Every branch takes its sides from it.
+_OF_TRUNK: WeakKeyDictionary[Region, dict[str, Any]] = WeakKeyDictionary()
 
 
 class _Request(NamedTuple):
@@ -37,23 +41,26 @@ def check_outputs(names: Collection[str], manifold_dim: int, n_features: int, ki
             raise SettingError(f"`outputs` names {name}, which {reason}")
 
 
-def _request(name: str, kind: str | None, query: Query) -> _Request:
+def _surface(region: Region, kind: str, cut: Ints | None) -> Any:
     from dspherelets.geometry.surfaces.surface import Surface  # SciPy's graphs are slow to import.
 
+    build = partial(Surface, region.fit.features.scale, region.nodes, kind, region.sample)
+    if region.trunk is not region:
+        return build(cut, _surface(region.trunk, kind, None))
+    if cut is not None:
+        return build(cut)
+    kept = _OF_TRUNK.setdefault(region, {})
+    return kept.get(kind) or kept.setdefault(kind, build())
+
+
+def _request(name: str, kind: str | None, query: Query) -> _Request:
     region, nodes, scale = query.region, query.region.nodes, query.region.fit.features.scale
     # `fit` and `project` cannot tell the default kind from one that was asked for.
     kind = surface_kind(nodes.kinds, kind or (query.kind if query.kind != defaults.KIND else None))
     check_outputs([name], nodes.manifold_dim, len(scale), kind)
     if __name__ not in query.shared:
-        surface = Surface(
-            scale,
-            nodes.tree,
-            region.pieces_of(kind),
-            nodes.by_kind("train_mse", kind),
-            nodes.stats._asdict(),
-            region.sample,
-            nodes_of(region, query.cut, kind) if query.cut.given else None,
-        )
+        cut = nodes_of(region, query.cut, kind) if query.cut.given else None
+        surface = _surface(region, kind, cut)
         query.shared[__name__] = _Request(surface, set())
     query.shared[__name__].names.add(name)
     return query.shared[__name__]
@@ -83,9 +90,7 @@ def _output(name: str, kind: str | None = None, axis: int | None = None) -> RowO
     )
 
 
-OUTPUTS: Outputs = {
-    name: _output(name) for name in ("normal", "principal_curvatures", "signed_distance")
-}
+OUTPUTS: Outputs = {name: _output(name) for name in SIDED}
 
 
 def geometry_outputs(query: Query, *, kind_was_given: bool) -> tuple[Outputs, dict[str, str]]:

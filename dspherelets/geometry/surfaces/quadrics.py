@@ -38,6 +38,7 @@ class Windows(NamedTuple):
     whiten: Floats  # (cells, d, p)
     across: Floats  # (cells,) the inverse variance of the height
     log_weight: Floats  # (cells,)
+    scatter: Floats  # (cells,) the variance of its rows' heights over the piece
 
 
 @summing_kernel
@@ -117,18 +118,19 @@ def _find_feet(
 @summing_kernel
 def blend(
     feet: Floats, facing: Floats, cell: Ints, quadrics: Quadrics, windows: Windows, bends: Floats
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Floats, Floats]:
     """Return the mean unit normal of the quadrics near each foot, and its mean height over them.
 
+    The third result is the standard deviation of rows about that mean, to which disagreement adds.
     Each quadric is turned to agree with `facing` (n, p). Unless `bends` is empty, their mean bend
     is added to it (n, p, p).
     """
-    normals, heights = np.zeros(feet.shape), np.zeros(len(feet))
+    normals, heights = np.zeros(feet.shape), np.zeros((2, len(feet)))
     if feet.shape[1] == 3:
         _blend(feet, 3, facing, cell, quadrics, windows, normals, heights, bends)
     else:
         _blend(feet, feet.shape[1], facing, cell, quadrics, windows, normals, heights, bends)
-    return normals, heights
+    return normals, heights[0], heights[1]
 
 
 @inlined_summing
@@ -144,7 +146,7 @@ def _blend(
     bends: Floats,
 ) -> None:
     point, normal, bend = quadrics
-    neighbors, mean, whiten, across, log_weight = windows
+    neighbors, mean, whiten, across, log_weight, scatter = windows
     count = neighbors.shape[1]
     say, height, sign = np.empty(count), np.empty(count), np.empty(count)
     gradient, mirror, turned = np.empty((count, p)), np.empty(p), np.empty(p)
@@ -177,16 +179,18 @@ def _blend(
             say[k] -= across[at] * height[k] ** 2 / 2
             most = max(most, say[k])
 
-        whole = 0.0
+        whole = middle = 0.0
         for k in range(count):
             above = say[k] - most + _NEGLIGIBLE
             say[k] = np.exp(above) - 1 if above > 0 else 0.0
-            whole += say[k]
+            if say[k] > 0:
+                whole, middle = whole + say[k], middle + say[k] * height[k]
+        heights[0, i] = middle / whole
         for k in range(count):
             if say[k] == 0:
                 continue
             at, share = neighbors[cell[i], k], say[k] / whole
-            heights[i] += share * height[k]
+            heights[1, i] += share * np.sqrt(scatter[at] + (height[k] - heights[0, i]) ** 2)
             for j in range(p):
                 normals[i, j] += share * gradient[k, j]
             if not len(bends):

@@ -16,13 +16,15 @@ QUANTITIES = {
     "normal": Quantity(("feature",), "unit normal"),
     "principal_curvatures": Quantity(("manifold_axis",), "curvatures, greatest first"),
     "signed_distance": Quantity((), "distance along the normal"),
+    "signed_distance_std": Quantity((), "standard deviation of the signed distance, if unchanged"),
 }
-_NEED_SIDES = ("normal", "principal_curvatures", "signed_distance")
+#: Those that only a surface with two sides has.
+SIDED = ("normal", "principal_curvatures", "signed_distance", "signed_distance_std")
 
 
 def lacking(name: str, manifold_dim: int, n_features: int, quadratic: bool) -> str:
     """Say what a quantity needs that such a model lacks; or return ""."""
-    if name in _NEED_SIDES and n_features != manifold_dim + 1:
+    if name in SIDED and n_features != manifold_dim + 1:
         return (
             "needs a surface with two sides: one feature more than `manifold_dim`. Here that is "
             f"{manifold_dim}, with {n_features} features. Change it, or choose `variables`."
