@@ -119,6 +119,5 @@ def as_geometry(arrays: Mapping[str, Any], attrs: Mapping[str, str]) -> Any:
     tangents = xr.concat(each, "manifold_axis", coords="minimal", compat="override")
     found = {**arrays, "tangents": tangents.transpose(*samples, "manifold_axis", ...)}
     dataset = xr.Dataset({name: found[name] for name in QUANTITIES if name in found}, attrs=attrs)
-    for name, variable in dataset.data_vars.items():
-        variable.attrs = {"long_name": QUANTITIES[str(name)].meaning}
+    dataset["tangents"].attrs["units"] = "1"
     return dataset

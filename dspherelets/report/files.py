@@ -28,7 +28,7 @@ def check_figure(path: str, job: Job) -> None:
     style.library("figure")
     if _suffix(path) not in _MAKER_KEYS:
         raise SettingError(f"The figure {path} must have a name that ends in .png, .svg or .pdf.")
-    kept, running = filter(None, (job.source.location, job.folder.name)), job.options
+    kept, running = [*job.source.origins(), job.folder.name], job.options
     check_replaceable(path, kept, running.overwrite, running.result_options)
 
 

@@ -60,6 +60,14 @@ def test_each_output_has_its_own_units_and_names_the_grid_mapping(grid):
     assert [tuple(map(one.attrs.get, keys)) for one in found] == [*expected, ("1", None, "crs")]
 
 
+def test_normals_and_curvatures_have_their_own_units():
+    rows = xr.DataArray(ROLL, dims=("sample", "axis"), attrs={"units": "m", "standard_name": "x"})
+    found = dspherelets.fit(rows, **FIT).geometry(rows)
+    names = ("tangents", "normal", "signed_distance", "mean_curvature")
+    assert [found[name].units for name in names] == ["1", "1", "m", "(m)-1"]
+    assert all(set(found[name].attrs) == {"long_name", "units"} for name in names)
+
+
 def test_a_standardized_residual_is_a_pure_number():
     rows = xr.DataArray(ROLL, dims=("sample", "axis"), attrs={"units": "K"})
     assert dspherelets.fit(rows, **FIT, standardize=True).residual(rows).units == "1"
