@@ -157,9 +157,7 @@ def _with_copies(rule: Holdout, surveyed: Surveyed) -> Holdout:
 def _with_enough_blocks(rule: Holdout, surveyed: Surveyed) -> Holdout:
     """Return the rule that counts only blocks with rows, which boxes over land may lack."""
     blocks, rows = np.unique(rule.units(_positions(surveyed)), return_counts=True)
-    fewest = min(
-        _ENOUGH_HELD, max(round(len(blocks) / 4), 2 if len(blocks) >= _FEWEST_STEPS else 1)
-    )
+    fewest = min(_ENOUGH_HELD, max(len(blocks) // 4, 2 if len(blocks) >= _FEWEST_STEPS else 1))
     has_all_rows = len(surveyed.sample.keys) >= surveyed.training_rows
     # Where many blocks show only one row, the sample has missed many others.
     has_seen_all = has_all_rows or np.mean(rows == 1) < 0.1
