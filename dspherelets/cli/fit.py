@@ -30,6 +30,7 @@ from dspherelets.cli import options
 @options.with_default("--holdout", defaults.HOLDOUT, "SHARE", "Rows kept for testing.")
 @options.holdout_groups
 @options.selection
+@options.use_coords
 @options.weights
 @options.feature_weights
 @options.preparation("fill")

@@ -34,6 +34,7 @@ from dspherelets.cli import options
 @options.tree_size
 @options.holdout_groups
 @options.selection
+@options.use_coords
 @options.weights
 @options.feature_weights
 @options.preparation("fill")

@@ -10,6 +10,7 @@ from dspherelets.engine.blocks import Rows
 from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError
 from dspherelets.fitting.stray_rows import Strays, without_strays
+from dspherelets.fitting.weighing import weights_to_begin_with, with_coordinates_weighed
 from dspherelets.geometry.choices.strays import Fence, place_fence
 from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
@@ -137,7 +138,7 @@ def run_survey(
     """
     layout, dtype = scan.source.layout, scan.source.dtype
     n, p = layout.n_rows, layout.n_features
-    unit = _weighting_units(scan.source.feature_weights, p)
+    unit = _weighting_units(weights_to_begin_with(scan), p)
     sizes = min(quota.least, n), held_sample_size(n, p) if holdout.high > holdout.low else 1
     watch = np.empty(0, np.int64) if watch is None else np.unique(watch)
     fill = missing == "fill"
@@ -166,6 +167,7 @@ def run_survey(
     if standardize and counted:
         offset, scale = tally.columns.standardization(tally.extremes.constant(dtype))
     features = Features(survey.seen, offset[survey.seen], (scale * unit)[survey.seen])
+    features = with_coordinates_weighed(scan, features, tally.sample.values, holdout.seed)
     effective = survey.weights.effective_rows or float(counted)
     watched = Watched(watch, watched.values[np.argsort(watched.positions)])
     return Surveyed(counts, features, tally.sample, tally.held_sample, strays, effective, watched)

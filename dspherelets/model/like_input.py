@@ -32,7 +32,7 @@ def map_like_input(data: Any, source: Source, function: RowFunction, columns: Co
             like_input(data, source, values[name], per_row=not features, inner=inner and inner[0]),
             columns[name],
         )
-        for name, (_, _, features, inner, _) in columns.items()
+        for name, (_, _, features, inner, *_) in columns.items()
     ]
 
 
@@ -57,7 +57,7 @@ def map_labelled(
             ),
             source,
         )
-        for name, (_, _, features, inner, _) in columns.items()
+        for name, (_, _, features, inner, *_) in columns.items()
     }
 
 

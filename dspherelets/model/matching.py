@@ -9,7 +9,7 @@ from dspherelets.sources.selecting.conditions import conditions_of, shown
 from dspherelets.store.fits.record import Record
 
 #: The fields of `Selection` that only a fit takes.
-FIT_ONLY = ("feature_weights", "label", "n_files")
+FIT_ONLY = ("feature_weights", "label", "n_files", "use_coords")
 
 
 def selection_for(record: Record, given: Selection) -> Selection:

@@ -1,7 +1,5 @@
 """The units of the per-row outputs that are not the input's own values."""
 
-import math
-
 from dspherelets.store.fits.parts import Fit
 
 #: Each output's power of the input's unit.
@@ -21,10 +19,9 @@ def units_attrs(name: str, fit: Fit) -> dict[str, str]:
     if power == 0 or (is_scaled and fit.record.settings.get("standardize")):
         return {"units": "1"}
     # The layout has units only if all variables share them, and coordinates may have others.
-    units, has_others = (
-        layout.attrs.get("units"),
-        layout.n_features > math.prod(layout.feature_shape),
-    )
-    if power is None or not units or is_scaled or has_others:
+    units, ground = layout.attrs.get("units"), layout.space and layout.space.ground
+    if ground and ground.converts:
+        units = "m"
+    if power is None or not units or is_scaled or (layout.n_added and not ground):
         return {}
     return {"units": units if power == 1 else f"({units})-1"}

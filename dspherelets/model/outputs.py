@@ -13,7 +13,8 @@ from dspherelets.geometry.pieces.family import NodePieces
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.model import density_outputs, surface_outputs
 from dspherelets.model.projector import PlacedRows
-from dspherelets.model.row_output import FEATURES, Needs, Outputs, RowOutput, TreeShape
+from dspherelets.model.row_output import FEATURES, Holds, Needs, Outputs, RowOutput, TreeShape
+from dspherelets.sources.space.mapping import Ground
 from dspherelets.store.points import LEVEL_DIM
 
 
@@ -33,8 +34,11 @@ def _residual(block: PlacedRows, _: None) -> Array:
     return block.nearest[1]
 
 
-def _offset(block: PlacedRows, _: None) -> Array:
-    return block.X - block.projector.features.prepare(block.nearest[0])
+def _offset(block: PlacedRows, added: int) -> Array:
+    offset = block.X - block.projector.features.prepare(block.nearest[0])
+    if added:  # The stored approximation has no coordinates, so these count from the leaf's mean.
+        offset[:, :added] = (block.X - block.projector.pieces.frames.mean[block.leaf])[:, :added]
+    return offset
 
 
 def _coordinates_by_level(
@@ -57,12 +61,15 @@ def _approximations(block: PlacedRows, levels: Sequence[int]) -> Iterator[Array 
         yield block.project(node)[0] if level in levels else None
 
 
-def _detail(block: PlacedRows, level: int) -> Array:
+def _detail(block: PlacedRows, part: tuple[int, Ground | None]) -> Array:
     """Return what a level adds to the one above it, on the way to each row's node."""
-    here = block.project(block.projector.ancestors(block.node, level))[0]
-    return (
-        here - block.project(block.projector.ancestors(block.node, level - 1))[0] if level else here
-    )
+    level, ground = part
+
+    def at(level: int) -> Array:
+        nearest = block.project(block.projector.ancestors(block.node, level))[0]
+        return ground.restore(nearest) if ground else nearest
+
+    return at(level) - at(level - 1) if level else at(level)
 
 
 def _held_out(block: PlacedRows, holdout: Holdout | None) -> Array:
@@ -78,7 +85,12 @@ USUAL: Outputs = {
 }
 #: Either gives the approximation at every level, and `points` has the smaller.
 _OFFSET = RowOutput(
-    "from the approximation to the row", _offset, "fitted_feature", np.float32, needs=Needs.CUT
+    "from the approximation to the row",
+    _offset,
+    "fitted_feature",
+    np.float32,
+    lambda query: query.layout.n_added,
+    Needs.PATH,
 )
 _COORDINATES = RowOutput(
     "place on the best piece",
@@ -133,7 +145,9 @@ def in_double_precision(coordinates: RowOutput) -> RowOutput:
 
 def detail_of(level: int) -> RowOutput:
     """Return the output that one level adds to the projection."""
-    return RowOutput("", _detail, FEATURES, part=lambda _: level, needs=Needs.CUT)
+    return RowOutput(
+        "", _detail, FEATURES, None, lambda query: (level, query.ground), Needs.CUT, Holds.STEPS
+    )
 
 
 def checked_outputs(names: Any) -> list[str] | None:

@@ -37,19 +37,20 @@ class _Rebuilder:
         stored = cache(partial(self._stored, box))
         for region, at, node in regions_holding(trunk, number):
             projector = replace(self.query, region=region).projector()
-            if self.index == "leaf":
-                node = projector.nodes(node)
             rows[at] = self._on_pieces(projector, node, at, stored)
         if np.isnan(rows[number >= 0]).any():
             raise StoreError("The store is damaged: some of its coordinates are missing.")
         return trunk.fit.features.restore(rows)
 
     def _on_pieces(
-        self, projector: Projector, node: Ints, at: Ints, stored: Callable[..., Array]
+        self, projector: Projector, index: Ints, at: Ints, stored: Callable[..., Array]
     ) -> Floats:
+        node = projector.nodes(index) if self.index == "leaf" else index
         pieces, level = projector.pieces, projector.tree.level[node]
         if self.query.region.fit.record.has_output("offset"):
-            return pieces.project(read_only(stored("offset")[at]), node)[0]
+            X, added = stored("offset")[at], self.layout.n_added
+            X[:, :added] += pieces.frames.mean[index, :added]
+            return pieces.project(read_only(X), node)[0]
         if self.index == "node":
             return pieces.decode(stored("coordinates")[at], node)
         t = np.zeros((len(node), pieces.frames.basis.shape[1] - 1))
@@ -63,7 +64,9 @@ class _Rebuilder:
         if name != "offset":
             return values
         nearest = self.read.features("approximation", box, self.layout).astype(float)
-        return self.query.region.fit.features.prepare(nearest) + values
+        start = self.query.region.fit.features.prepare(self.layout.replaced(nearest)).copy()
+        start[:, : self.layout.n_added] = 0  # Those count from the leaf's mean.
+        return start + values
 
 
 def rebuild(query: Query, folder: Folder) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from dspherelets.model.cuts import Cut, nodes_of
 from dspherelets.model.output_units import units_attrs
 from dspherelets.model.projector import PlacedRows, Projector
 from dspherelets.model.region import Region
+from dspherelets.sources import Layout
+from dspherelets.sources.space.mapping import Ground
 from dspherelets.store.fits.parts import Fit
 from dspherelets.store.points import LEVEL_DIM, Column
 
@@ -43,6 +45,15 @@ class Needs(IntEnum):
     ROWS_WITH_GAPS = 3  # those of a row with gaps too, even if the fit left such rows out
 
 
+class Holds(Enum):
+    """What the features of an output are. That says how they leave the layout's space."""
+
+    PLACES = auto()  # They are mapped back.
+    DEVIATIONS = auto()  # They only change their units.
+    STEPS = auto()  # They are in the input's units already.
+    DIRECTIONS = auto()  # They stay as they are, and keep the axes that coordinates add.
+
+
 @dataclass
 class Query:
     """What outputs are asked of: a model, and the keywords that say how to use it."""
@@ -55,6 +66,16 @@ class Query:
     dense: Sequence[int] = ()  # the levels of `approximations`
     holdout: Holdout | None = None  # None for other rows than the fit's
     shared: dict[str, Any] = field(default_factory=dict, init=False)  # between outputs' parts
+
+    @property
+    def layout(self) -> Layout:
+        """That of the fit's input, whose space all rows are in."""
+        return self.region.fit.record.inputs[0].layout
+
+    @property
+    def ground(self) -> Ground | None:
+        """How the rows are measured, if they are terrain, or a scan in mixed units."""
+        return self.layout.space.ground if self.layout.space else None
 
     def projector(self) -> Projector:
         """Return what projects rows onto the cut."""
@@ -76,17 +97,24 @@ class RowOutput(NamedTuple):
     dtype: Any = None  # by default the float type that is asked for
     part: Callable[[Query], Any] = lambda _: None
     needs: Needs = Needs.ROWS_WITH_GAPS
+    holds: Holds = Holds.PLACES
 
-    def column(self, dtype: Any, shape: TreeShape, dense: Sequence[int]) -> Column:
-        """Return the output's form for a model of these sizes."""
+    def column(self, dtype: Any, shape: TreeShape, dense: Sequence[int], whole: int = 0) -> Column:
+        """Return the output's form for a model of these sizes.
+
+        `whole` is the number of features in a row, if coordinates are among them.
+        """
         (d, p, depth), dims = shape, self.dims.split()
         sizes = {"manifold_axis": d, "axis": d + 1, "fitted_feature": p}
         attrs: dict[str, Any] = {"long_name": self.meaning} if self.meaning else {}
         if dims == [LEVEL_DIM, FEATURES]:
             attrs["stored_levels"] = list(dense)
+        if self.holds is Holds.DIRECTIONS and FEATURES in dims and whole:
+            dims, sizes = ["axis"], {"axis": whole}
         inner = next(((dim, sizes[dim]) for dim in dims if dim in sizes), None)
         levels = (depth + 1) * (LEVEL_DIM in dims)
-        return Column(self.dtype or dtype, attrs, FEATURES in dims, inner, levels)
+        places = self.holds is Holds.PLACES
+        return Column(self.dtype or dtype, attrs, FEATURES in dims, inner, levels, places)
 
 
 Outputs = Mapping[str, RowOutput]
@@ -98,8 +126,11 @@ class OutputMaker:
     def __init__(self, query: Query, outputs: Outputs, dtype: Any) -> None:
         fit, self._dtype, self._projector = query.region.fit, dtype, query.projector()
         self._makers = {name: (one.make, one.part(query)) for name, one in outputs.items()}
+        self._ground, whole = query.ground, query.layout.n_added and query.layout.n_features
+        self._deviations = [n for n, one in outputs.items() if one.holds is Holds.DEVIATIONS]
         self.columns = {
-            name: one.column(dtype, TreeShape.of(fit), query.dense) for name, one in outputs.items()
+            name: one.column(dtype, TreeShape.of(fit), query.dense, whole)
+            for name, one in outputs.items()
         }
         for name, column in self.columns.items():
             self.columns[name] = column._replace(attrs={**column.attrs, **units_attrs(name, fit)})
@@ -113,7 +144,11 @@ class OutputMaker:
 
     def make(self, block: PlacedRows) -> dict[str, Any]:
         """Return each output's values."""
-        return {name: make(block, part) for name, (make, part) in self._makers.items()}
+        made = {name: make(block, part) for name, (make, part) in self._makers.items()}
+        if ground := self._ground:
+            at = self._projector.features.restore
+            made |= {n: ground.restore_lengths(made[n], at(block.X)) for n in self._deviations}
+        return made
 
     def __call__(self, rows: Rows) -> dict[str, Any]:
         return self.make(self.place(rows))

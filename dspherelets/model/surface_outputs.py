@@ -14,7 +14,8 @@ from dspherelets.geometry.surfaces.quantities import QUANTITIES, SIDED, lacking
 from dspherelets.model.cuts import nodes_of
 from dspherelets.model.projector import PlacedRows
 from dspherelets.model.region import Region
-from dspherelets.model.row_output import FEATURES, Needs, Outputs, Query, RowOutput
+from dspherelets.model.row_output import FEATURES, Holds, Needs, Outputs, Query, RowOutput
+from dspherelets.model.true_ground import measured_on_ground
 from dspherelets.notices import warn
 
 _CURVED = "quadratic"
@@ -61,7 +62,7 @@ def _request(name: str, kind: str | None, query: Query) -> _Request:
     if __name__ not in query.shared:
         cut = nodes_of(region, query.cut, kind) if query.cut.given else None
         surface = _surface(region, kind, cut)
-        query.shared[__name__] = _Request(surface, set())
+        query.shared[__name__] = _Request(measured_on_ground(surface, query), set())
     query.shared[__name__].names.add(name)
     return query.shared[__name__]
 
@@ -87,6 +88,7 @@ def _output(name: str, kind: str | None = None, axis: int | None = None) -> RowO
         FEATURES if "feature" in dims else " ".join(dims),
         part=partial(_request, name, kind),
         needs=Needs.NEIGHBORS,
+        holds=Holds.DIRECTIONS,
     )
 
 

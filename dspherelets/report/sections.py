@@ -202,7 +202,7 @@ def _of_rows(folder: Folder, model: Model | None) -> tuple[maps.Gathered | None,
 def _projected(rows: StoredRows, model: Model | None) -> Projected | None:
     """Return what gives the projected rows of a list of points, stored or rebuilt."""
     layout = rows.layout
-    if len(layout.sample_dims) > 1 or len(layout.feature_dims) > 1:
+    if len(layout.sample_dims) > 1 or len(layout.feature_dims) > 1 or layout.n_added:
         return None
     order = list(layout.order or range(layout.n_features))
     if "approximation" in rows.held:

@@ -95,11 +95,12 @@ class Layout:
 
     @property
     def n_features(self) -> int:
-        return len(self._added) + math.prod(self.feature_shape)
+        return self.n_added + math.prod(self.feature_shape)
 
     @property
-    def _added(self) -> list[str]:
-        return self.space.added if self.space else []
+    def n_added(self) -> int:
+        """How many of the features, at the start of a row, come from its coordinates."""
+        return len(self.space.added) if self.space else 0
 
     @property
     def unplaced(self) -> "Layout":
@@ -116,7 +117,8 @@ class Layout:
     def feature_names(self) -> list[str]:
         """Return a name for each feature of a row, such as `height` or `temp[level=50]`."""
         names = self._own_names()
-        return self._added + (names if self.order is None else [names[i] for i in self.order])
+        names = names if self.order is None else [names[i] for i in self.order]
+        return self.space.added + names if self.space else names
 
     def _own_names(self) -> list[str]:
         inner = [dim for dim in self.feature_dims if dim != self.variable_dim]
@@ -160,12 +162,18 @@ class Layout:
         """Return rows (m, p) as the input would have them, but in the fit's order."""
         return self.space.restore(rows) if self.space else rows
 
+    def replaced(self, own: Array) -> Array:
+        """Undo `restore`, but for the coordinates that it dropped. Those are arbitrary."""
+        if self.space is None:
+            return own
+        return self.space.place(own, [np.zeros(len(own))] * len(self.space.axes))
+
     def unflatten(self, rows: Array, box_shape: tuple[int, ...], *, places: bool = True) -> Array:
         """Return the rows (m, p) of a box of samples as an array with the axes of `dims`.
 
         Unless they are `places` in the layout's space, their values are left as they are.
         """
-        rows = self.restore(rows) if places else rows[:, len(self._added) :]
+        rows = self.restore(rows) if places else rows[:, self.n_added :]
         if self.order is not None:
             rows = rows[:, np.argsort(self.order)]
         flattened = self.sample_dims + self.feature_dims

@@ -20,7 +20,7 @@ from dspherelets.sources.selecting.cutting import cut, cut_alike
 from dspherelets.sources.selecting.matching import matched
 from dspherelets.sources.selecting.selection import Selection
 from dspherelets.sources.source import Source, with_missing_values
-from dspherelets.sources.space.placing import placed_in
+from dspherelets.sources.space.placing import placed, placed_in
 from dspherelets.sources.weights import feature_weights, parse_feature_weights, weights_field
 
 _EVERYTHING = Selection()
@@ -91,7 +91,9 @@ def open_source(
         locations=[member.name for member in joined if member.system],
         order=[places[id(member)] for member in joined],
     )
-    return placed_in(space, source, contents)
+    if like:
+        return placed_in(space, source, contents)
+    return placed(source, contents, selection.use_coords)
 
 
 def _read(

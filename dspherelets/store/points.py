@@ -40,6 +40,7 @@ class Column(NamedTuple):
     features: bool = False  # (m, input features), stored in the input's own shape
     inner: tuple[str, int] | None = None  # (m, size), stored with this last dimension
     levels: int = 0
+    places: bool = True  # whether `features` are places, which go back to the input's own system
 
     @property
     def stored_levels(self) -> Sequence[int]:
@@ -80,7 +81,7 @@ class Column(NamedTuple):
         slices = dict(zip(layout.sample_dims, box, strict=True))
         region = tuple(slices.get(dim, slice(None)) for dim in self.form(layout))
         if self.features:
-            return region, layout.unflatten(values, shape)
+            return region, layout.unflatten(values, shape, places=self.places)
         return region, values.reshape(*shape, *values.shape[1:])
 
 
@@ -189,7 +190,7 @@ class PointReader:
         slices = dict(zip(layout.sample_dims, box, strict=True))
         grid = self._read(name, tuple(slices.get(dim, slice(None)) for dim in layout.dims))
         axes = [layout.dims.index(dim) for dim in layout.sample_dims + layout.feature_dims]
-        rows = grid.transpose(axes).reshape(-1, layout.n_features)
+        rows = grid.transpose(axes).reshape(-1, math.prod(layout.feature_shape))
         return rows if layout.order is None else rows[:, list(layout.order)]
 
     def __call__(self, name: str, box: Box, *level: int) -> Array:

@@ -329,7 +329,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         result = posterior_of(self)
         count = checks.whole("n_samples", n_samples, 1)
         rows, spheres = result.sample(count, seed_from(self.random_state))
-        return result.features.restore(rows), spheres
+        return result.layout.restore(result.features.restore(rows)), spheres
 
     def save(
         self, store: Location, *, overwrite: bool = False, storage_options: Options = None
