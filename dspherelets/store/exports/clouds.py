@@ -172,7 +172,7 @@ class TablePoints(_InputPoints):
         columns: Mapping[str, Column],
     ) -> None:
         super().__init__(rows, position)
-        self._source = source
+        self._source = source.unplaced
         self._places = {name: place for place, name in enumerate(columns or feature_names(rows))}
         features, self._grid = feature_names(rows), _grid_axes(rows)
         named = named_axes([column.name for column in columns.values()])

@@ -101,7 +101,7 @@ def _columns(member: Member, rows: StoredRows) -> dict[str, Column]:
     with member.named_in_errors():
         if declared := getattr(member.reader.load(), "properties", None):
             return {n: Column(n, t) for n, t in declared(member.system, member.data).items()}
-        contents = member.read(Selection(), replace(rows.layout, order=None))
+        contents = member.read(Selection(), replace(rows.layout.unplaced, order=None))
     return {name: Column(meant, np.dtype(float)) for name, meant in contents.columns.items()}
 
 
