@@ -1,4 +1,4 @@
-"""Filling, denoising, anomalies and prediction on real data, beside scikit-learn's methods.
+"""Filling, denoising, likelihood and prediction on real data, beside scikit-learn's methods.
 
 Run from the repository: python -m benchmarks.distributions [PART ...] [--seed N]. The part `speed`
 is the only one that is timed.
@@ -14,7 +14,6 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
-from sklearn.metrics import roc_auc_score
 from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import scale
@@ -110,15 +109,6 @@ def calibration(seed: int) -> None:
         show(f"{name}, relative error of draws", errors)
 
 
-def anomalies(seed: int) -> None:
-    (X, y), (fresh, truth) = data.fashion_mnist(), data.fashion_mnist("t10k")
-    areas = {}
-    for label in range(10):
-        model = dspherelets.fit(X[y == label], manifold_dim=16, random_state=seed)
-        areas[str(label)] = roc_auc_score(truth == label, model.score_samples(fresh))
-    show("Fashion-MNIST, AUC by class", areas | {"mean": np.mean(list(areas.values()))})
-
-
 def classify(seed: int) -> None:
     training, test = data.fashion_mnist(), data.fashion_mnist("t10k")
     models = SphereletClassifier(random_state=seed), KNeighborsClassifier(5)
@@ -172,7 +162,7 @@ def speed(seed: int) -> None:
     show("Fashion-MNIST, seconds to predict 10,000 rows", times)
 
 
-PARTS = fill, denoise, likelihood, calibration, anomalies, classify, regress, nearest, speed
+PARTS = fill, denoise, likelihood, calibration, classify, regress, nearest, speed
 
 if __name__ == "__main__":
     by_name = {part.__name__: part for part in PARTS}

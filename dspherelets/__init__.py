@@ -50,6 +50,9 @@ if TYPE_CHECKING:
     from dspherelets.methods.estimators import SphericalPCA as SphericalPCA
     from dspherelets.methods.geodesic import geodesic_distances
     from dspherelets.methods.mixture.estimator import SphereletMixture as SphereletMixture
+    from dspherelets.methods.outlier_detector import (
+        SphereletOutlierDetector as SphereletOutlierDetector,
+    )
     from dspherelets.methods.predictors.classifier import SphereletClassifier as SphereletClassifier
     from dspherelets.methods.predictors.imputer import SphereletImputer as SphereletImputer
     from dspherelets.methods.predictors.regressor import SphereletRegressor as SphereletRegressor
@@ -73,6 +76,7 @@ _ESTIMATOR_HOMES = {
     "SphereletClassifier": "methods.predictors.classifier",
     "SphereletImputer": "methods.predictors.imputer",
     "SphereletMixture": "methods.mixture.estimator",
+    "SphereletOutlierDetector": "methods.outlier_detector",
     "SphereletRegressor": "methods.predictors.regressor",
     "Spherelets": "methods.estimators",
     "SphericalPCA": "methods.estimators",

@@ -36,11 +36,7 @@ def lidar_ground(shared=None):
 
 def ocean_profiles(shared=None):
     """The 108,972 complete profiles of NOAA's ocean atlas: temperatures in °C at 19 depths."""
-    import xarray as xr
-
-    path = (shared or folder()) / "data/ocean_atlas_subset.nc"
-    with xr.open_dataset(path, decode_times=False) as atlas:
-        rows = np.moveaxis(atlas.TEMP.values, 1, -1).reshape(-1, 19).astype(float)
+    rows = np.moveaxis(ocean_fields(shared), 1, -1).reshape(-1, 19)
     return rows[np.isfinite(rows).all(axis=1)]
 
 
@@ -89,3 +85,35 @@ def two_scans(rows, subsidence=0.5, seed=0):
     sunk = (after[:, :2] // 200).sum(axis=1) % 3 == 0
     after[sunk, 2] -= subsidence
     return before, after, sunk
+
+
+def ocean_fields(shared=None):
+    """The atlas's temperatures in °C by month, depth, latitude and longitude, with NaN for land."""
+    import xarray as xr
+
+    path = (shared or folder()) / "data/ocean_atlas_subset.nc"
+    with xr.open_dataset(path, decode_times=False) as atlas:
+        return atlas.TEMP.values.astype(float)
+
+
+def clouds(shape, seed, share=0.3, width=3):
+    """Return a mask of smooth patches over the last two axes, other ones for each leading index."""
+    from scipy.ndimage import gaussian_filter
+
+    noise = np.random.default_rng([seed, 4]).normal(size=shape)
+    field = gaussian_filter(noise, width, mode="wrap", axes=(-2, -1))
+    return field > np.quantile(field, 1 - share)
+
+
+def clouded_surface(seed, shared=None):
+    """Each place's twelve monthly surface temperatures, and the same under clouds."""
+    months = np.moveaxis(fields := ocean_fields(shared)[:, 0], 0, -1)
+    hidden = np.moveaxis(clouds(fields.shape, seed), 0, -1)
+    return months.reshape(-1, 12), np.where(hidden, np.nan, months).reshape(-1, 12)
+
+
+def shallow_regions(seed, shared=None):
+    """January's profiles, and the same without their deep halves in patches of the ocean."""
+    profiles = np.moveaxis(ocean_fields(shared)[0], 0, -1)
+    hidden = clouds(profiles.shape[:2], seed)[..., None] & (np.arange(19) >= 10)
+    return profiles.reshape(-1, 19), np.where(hidden, np.nan, profiles).reshape(-1, 19)

@@ -296,7 +296,7 @@ per_row = together(
     points(" `--points compact` keeps only node, residual and d coordinates."),
     click.option("--compact", is_flag=True, hidden=True),
     outputs(
-        "More per-row outputs: filled, denoised, log_density, p_value, normal, "
+        "More per-row outputs: filled, filled_std, denoised, log_density, p_value, normal, "
         "principal_curvatures, signed_distance or held_out."
     ),
     click.option(

@@ -109,8 +109,8 @@ def fit(
     levels : list of int or "all", optional
         Levels whose approximation is also written in full, at n × p values each.
     outputs : list of str, optional
-        Further per-row outputs: "filled", "denoised", "log_density", "p_value", "normal",
-        "principal_curvatures", "signed_distance", "held_out" and "coordinates".
+        Further per-row outputs: "filled", "filled_std", "denoised", "log_density", "p_value",
+        "normal", "principal_curvatures", "signed_distance", "held_out" and "coordinates".
     noise : float, optional
         For the output "denoised", as in `Model.denoise`.
     memory_limit : int or str, optional

@@ -9,11 +9,13 @@ from dspherelets.fitting.branches.sizes import BranchSizes, branch_rows
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import held_sample_size
 from dspherelets.geometry.cells.moments import sketch_rank
+from dspherelets.geometry.density.filler import filling_bytes
 from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.rows.holdout import BATCHES, Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import split_bytes
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS
+from dspherelets.model.density_outputs import memory_for
 from dspherelets.model.holdouts import holdout_rule
 from dspherelets.sources import Source
 
@@ -211,13 +213,17 @@ def _one_demand(trial: Trial) -> Demand:
     prepared = 8 * p * (3 * scaled + 4 * filled)
     split = split_bytes(settings.split, p)
     growing = sample + sizes.sample * (8 * p * (1 + scaled + 2 * filled) + 64 + split.growing)
+    if filled:
+        learning = sizes.sample * 8 * p * scaled + filling_bytes(sizes.sample, p)
+        growing = max(growing, sample + learning)
+    answering = memory_for(settings.outputs or (), 2 * fits * leaves, p, rank or p)
     sums = max(assured, moments, fits * by_node)
     # Room for three sums is added for the driver, and is free while the tree grows.
     return Demand(
         row=40 + p + prepared + split.routing,
         sums=sums,
         sample=sample,
-        model=frames + 8 * leaves * rank * p + sizes.sample * split.kept,
+        model=frames + 8 * leaves * rank * p + sizes.sample * split.kept + answering,
         driver=max(growing - 3 * sums, 2 * moments, trunk_bytes(trial) + 2 * frames),
         together=128 * leaves,
         branch=branches.task_bytes(n, p, item, batches) if branches else 0,

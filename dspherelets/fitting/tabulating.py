@@ -58,6 +58,7 @@ def findings_of(trunk: Trunk, nodes: Nodes, cut: Mapping[str, Any]) -> Findings:
         (sizes.trunk_depth, sizes.min_samples_leaf),
     )
     found = {kind: judge(nodes, kind, *limits) for kind in set(judges.values())}
+    rehearsal = trunk.overview.fillers and trunk.overview.fillers.rehearsal
     level, noise, verdict, *_ = found[defaults.KIND]
     return Findings(
         manifold_dim=partition.manifold_dim,
@@ -71,6 +72,7 @@ def findings_of(trunk: Trunk, nodes: Nodes, cut: Mapping[str, Any]) -> Findings:
         recommended_levels={kind: found[own].level for kind, own in judges.items()},
         noise=noise if math.isfinite(noise) else None,
         cut=cut or {"level": level},
+        fill_error=rehearsal.error if rehearsal else None,
     )
 
 

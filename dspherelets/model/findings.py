@@ -67,6 +67,11 @@ def remarks(record: Record, errors: LevelErrors) -> list[str]:
         for kind, level in found.recommended_levels.items()
         if level != found.recommended_level
     ]
+    if found.fill_error is not None:
+        said.append(
+            "Values that were hidden in the shapes of the real gaps were filled with an RMS error "
+            f"of {found.fill_error:.3g}{', standardized' * bool(record.settings['standardize'])}."
+        )
     [(name, value)] = found.cut.items()
     if name != "level":
         said.append(f"The default cut is `{name}={value}`.")

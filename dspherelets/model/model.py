@@ -23,6 +23,7 @@ from dspherelets.model.cuts import Cut, covering_numbers, warn_if_unmet, whole_c
 from dspherelets.model.like_input import map_labelled, map_like_input, open_like, stacked
 from dspherelets.model.matching import FIT_ONLY, selection_for
 from dspherelets.model.rebuilding import rebuild
+from dspherelets.model.recognising import own_holdout
 from dspherelets.model.region import Region, checked_kind
 from dspherelets.model.row_output import Outputs, Query
 from dspherelets.sources import Selection
@@ -294,13 +295,21 @@ class Model:
         """
         return self._output(X, "residual", keywords)
 
-    def fill(self, X: Any, **keywords: Any) -> Any:
+    def fill(self, X: Any, *, return_std: bool = False, **keywords: Any) -> Any:
         """Return the rows with each gap filled by its expected value, given the rest of its row.
+
+        Parameters
+        ----------
+        return_std : bool
+            Also return each value's standard deviation.
 
         Returns
         -------
-        float64 values of shape (n, p)
+        filled : float64 values of shape (n, p)
             Observed values are unchanged. A row with nothing observed stays NaN.
+        std : float64 values of shape (n, p)
+            Only with `return_std`. It is 0 at observed values, and about 95% of the missing ones
+            lie within two of it.
 
         Raises
         ------
@@ -313,7 +322,10 @@ class Model:
         >>> abs(ring.fill([[1.0, np.nan]])).round()
         array([[1., 0.]])
         """
-        return self._from_density(X, "filled", keywords)
+        if not return_std:
+            return self._from_density(X, "filled", keywords)
+        chosen = {name: outputs.OPTIONAL[name] for name in ("filled", "filled_std")}
+        return tuple(self._made(X, chosen, self._query(keywords, without=_OF_PIECES), keywords))
 
     def denoise(self, X: Any, noise: float | None = None, **keywords: Any) -> Any:
         """Return the expected noise-free rows.
@@ -354,17 +366,17 @@ class Model:
         return self._from_density(X, "log_density", keywords)
 
     def p_value(self, X: Any, **keywords: Any) -> Any:
-        """Return the share of held-out rows that are at least as unlikely as each row.
+        """Return the share of ordinary rows that are at least as strange as each row.
 
         Returns
         -------
         float64 values of shape (n,)
-            About 1% of fresh, ordinary rows get less than 0.01.
+            About 1% of ordinary rows get less than 0.01, among new rows and in the fit's own input.
 
         Raises
         ------
         SettingError
-            If the fit held out fewer than 20 rows.
+            If the fit had fewer than 20 rows.
 
         Examples
         --------
@@ -594,6 +606,8 @@ class Model:
         record = self._fit.record
         layout, selection = record.inputs[0].layout, selection_for(record, given)
         source = open_like(layout, X, selection, how.storage_options)
+        if "p_value" in chosen:
+            query.holdout = own_holdout(self._fit, source)
         maker = maker_for(query, chosen, np.float64)
         return mapped(X, source, maker, maker.columns)
 

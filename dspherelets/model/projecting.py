@@ -8,20 +8,18 @@ from dspherelets.engine.grouping import scratch_bytes
 from dspherelets.engine.job import Job, RunOptions, selection_record
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
-from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.locations.paths import Location, public_name
 from dspherelets.model.answering import branch_demand
 from dspherelets.model.cuts import Cut
-from dspherelets.model.holdouts import holdout_of
+from dspherelets.model.density_outputs import memory_for
 from dspherelets.model.matching import open_for_job, selection_for
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
-from dspherelets.model.recognising import has_rows_of, signatures_of
+from dspherelets.model.recognising import own_holdout
 from dspherelets.model.region import Region
 from dspherelets.model.row_output import OutputMaker, Outputs, Query, TreeShape
 from dspherelets.model.writing import write_points
 from dspherelets.notices import warn
-from dspherelets.sources import Selection, Source
-from dspherelets.store.fits.parts import Fit
+from dspherelets.sources import Selection
 from dspherelets.store.fits.storage import read_fit
 from dspherelets.store.folder import Folder
 from dspherelets.store.points import output_row_bytes
@@ -66,13 +64,15 @@ def plan_projection(
     selection = selection_for(fit.record, selection)
     source = open_for_job(fit.record, data, selection, options.storage_options)
     outputs = stored_outputs(settings.points, settings.outputs, (), TreeShape.of(fit))
-    holdout = _own_holdout(fit, source) if "held_out" in outputs else None
+    holdout = own_holdout(fit, source) if outputs.keys() & {"held_out", "p_value"} else None
     query = Query(Region(fit), cut, settings.kind, settings.search, settings.noise, holdout=holdout)
     columns = OutputMaker(query, outputs, source.dtype).columns
+    p, axes = len(fit.features.scale), fit.moments.factor.shape[1] if fit.moments else 0
+    distribution = memory_for(outputs, len(fit.trunk.tree.parent), p, axes or p)
     demand = Demand(
-        row=16 * source.layout.n_features,
+        row=(48 if distribution else 16) * source.layout.n_features,
         output_row=output_row_bytes(source.layout, columns),
-        model=2 * fit.trunk.frames.basis.nbytes,
+        model=2 * fit.trunk.frames.basis.nbytes + distribution,
         branch=branch_demand(fit),
     )
     name = public_name(model_store)
@@ -96,15 +96,6 @@ def plan_projection(
         also_reads=name,
     )
     return Projection(job, query, outputs)
-
-
-def _own_holdout(fit: Fit, source: Source) -> Holdout | None:
-    """Return the holdout of the input that these rows were to the model, if they were one."""
-    for number, signature in signatures_of(fit).items():
-        is_alike = fit.record.inputs[number].layout.sample_shape == source.layout.sample_shape
-        if is_alike and has_rows_of(source, fit, number, signature):
-            return holdout_of(fit.record, number)
-    return None
 
 
 def run_projection(projection: Projection) -> None:

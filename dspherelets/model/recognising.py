@@ -4,7 +4,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.rows.features import Features
+from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.repeats import row_hashes
+from dspherelets.model.holdouts import holdout_of
 from dspherelets.sources import Source
 from dspherelets.store.fits.parts import Fit, Signature
 
@@ -26,6 +28,15 @@ def signature_among(position: Ints, observed: Array) -> Signature:
 def signatures_of(fit: Fit) -> dict[int, Signature]:
     """Return the signatures of a model's inputs, by their number."""
     return dict(fit.signatures or {0: signature_among(fit.sample.position, fit.sample.observed)})
+
+
+def own_holdout(fit: Fit, source: Source) -> Holdout | None:
+    """Return the holdout of the input that these rows were to the model, if they were one."""
+    for number, signature in signatures_of(fit).items():
+        is_alike = fit.record.inputs[number].layout.sample_shape == source.layout.sample_shape
+        if is_alike and has_rows_of(source, fit, number, signature):
+            return holdout_of(fit.record, number)
+    return None
 
 
 def has_rows_of(source: Source, fit: Fit, number: int, signature: Signature) -> bool:

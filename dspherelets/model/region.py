@@ -18,12 +18,14 @@ from dspherelets.geometry.pieces.registry import FAMILIES, kinds_of
 from dspherelets.geometry.rows.features import complete_rows, read_only
 from dspherelets.model.caching import Recent
 from dspherelets.model.grafting import Grafter
+from dspherelets.model.holdouts import holdout_of
 from dspherelets.store.fits.parts import Branch, Fit, KeptRows
 
 _KEPT_REGIONS = 4
 # With fewer held-out rows than these, a branch cannot choose or calibrate a distribution.
 _FEWEST_HELD_OUT = 200
 _MOST_TESTED_SINGLY = 2048
+_EARLIER_RUNS = 16
 
 
 class Region:
@@ -66,7 +68,8 @@ class Region:
         fit = self.fit
         if fit.moments is None or fit.held_out is None:
             raise fit.lacks("the distribution of its rows")
-        return self._density(fit.tested_moments or fit.moments, fit.held_out.observed)
+        moments = fit.tested_moments or fit.moments
+        return self._density(moments, fit.held_out.observed, self._blocks(fit.held_out))
 
     @cached_property
     def close_density(self) -> Density:
@@ -80,10 +83,26 @@ class Region:
         assert fit.moments is not None and fit.held_out is not None
         return self._tested_singly(fit.moments, fit.held_out, fit.record.counts.held_out)
 
-    def _density(self, moments: LeafMoments, held_out: Array) -> Density:
+    def _density(
+        self, moments: LeafMoments, held_out: Array, blocks: Ints | None = None
+    ) -> Density:
         fit, nodes = self.fit, self.nodes
         rows, noise = (held_out, self.sample), fit.record.findings.noise
-        return Density(nodes.tree, moments, nodes.manifold_dim, *rows, fit.fillers, noise)
+        return Density(
+            nodes.tree, moments, nodes.manifold_dim, *rows, fit.fillers, noise, blocks=blocks
+        )
+
+    def _blocks(self, held_out: KeptRows) -> Ints | None:
+        """Return the block of each kept row, if blocks were held out."""
+        record, fillers = self.fit.record, self.fit.fillers
+        if not (rule := holdout_of(record, len(record.inputs) - 1)).axes:
+            return None
+        training = fillers.position if fillers else None
+        training = self.fit.sample.position if training is None else training
+        position = np.append(training, held_out.position)
+        # Rows of earlier inputs have no position, but their order remains.
+        earlier = -1 - np.arange(len(position)) * _EARLIER_RUNS // len(position)
+        return np.where(position < 0, earlier, rule.units(position))
 
     def _tested_singly(self, moments: LeafMoments, held_out: KeptRows, count: int) -> Density:
         """Hold out a few of the `count` rows of merged blocks again, with their neighbours in."""

@@ -69,16 +69,6 @@ def test_p_values_are_uniform_and_find_rows_on_a_pieces_extension():
     assert model.p_value(beyond).max() < 0.01
 
 
-def test_a_small_holdout_is_named(caplog):
-    X = datasets.circle(500, noise=0.02)
-    fit(X, manifold_dim=1).p_value(X)
-    assert "too few for any below 0.0" in caplog.text
-    model = fit(X, manifold_dim=1, holdout=0)
-    with pytest.raises(SettingError, match="larger `holdout`"):
-        model.p_value(X)
-    assert np.isfinite(model.score_samples(X)).all()
-
-
 def test_wide_rows_are_filled_denoised_and_ranked():
     model = fit(wide(1500, 0)[1], manifold_dim=1, max_depth=3)
     clean, X = wide(100, 1)

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
@@ -13,7 +14,9 @@ from dspherelets.engine.workers import spread
 from dspherelets.geometry.density.conformal import Ranker
 from dspherelets.geometry.density.covariances import Smoothing
 from dspherelets.geometry.density.samples import Completed, covariances_of, serial
+from dspherelets.geometry.density.strangeness import Neighbors, Strangeness
 from dspherelets.geometry.density.units import Rescaled, units_of
+from dspherelets.geometry.density.unseen import Unseen
 
 FORMS = pytest.mark.parametrize(("p", "rank"), [(7, 0), (23, 5)], ids=["narrow", "wide"])
 
@@ -61,7 +64,7 @@ def test_answers_are_those_of_the_whole_mixture(p, rank):
     density, expected, variance = zip(*(textbook(mixture, row) for row in X), strict=True)
     assert_allclose(mixture.log_density(X), density, atol=1e-4)
     assert_allclose(mixture.fill(X), expected, atol=1e-4)
-    assert_allclose(mixture.fill_variance(X)[1], variance, atol=1e-3)
+    assert_allclose(mixture.fill_deviation(X).deviation ** 2, variance, atol=1e-3)
     assert_allclose(mixture.denoise(X, 0.2), [textbook(mixture, x, 0.2)[1] for x in X], atol=1e-4)
 
 
@@ -104,7 +107,8 @@ def test_no_answer_depends_on_the_other_rows_of_a_block(p, rank):
     mixture = covariances_of(curved(2000, p), 6, 10, rank).mixture(Smoothing(6), 0.2**2)
     X = hide(curved(300, p, 1), 0.2)
     X[5], X[100:140, 3:] = np.nan, np.nan
-    ranker = Ranker(mixture, curved(200, p, 2))
+    strangeness = Strangeness([mixture], [Neighbors.of(curved(90, p))])
+    ranker = Ranker(strangeness, Unseen(curved(200, p, 2)))
     for answer in (mixture.log_density, mixture.fill, lambda X: mixture.denoise(X, 0.2), ranker):
         parts = [answer(X[a:b]) for a, b in pairwise([0, 0, 1, 5, 6, 13, 120, 300])]
         assert_array_equal(np.concatenate(parts), answer(X))
@@ -156,3 +160,11 @@ def test_rows_are_completed_alike_on_any_number_of_threads():
         assert_array_equal(ours, theirs)
     assert_allclose(np.bincount(two.row, two.share), np.ones(len(X)))
     assert_allclose(two.values[:, 0], X[two.row, 0])
+
+
+def test_neighbours_are_found_over_the_observed_features_and_are_other_rows():
+    kept, X = curved(150, 5), np.vstack([curved(20, 5, 1), curved(150, 5)[:3]])
+    X[:, 1] = np.nan
+    distances = np.sort(cdist(np.delete(X, 1, 1), np.delete(kept, 1, 1))) / 2
+    others = np.r_[distances[:20, :5], distances[20:, 1:6]].mean(axis=1)
+    assert_allclose(Neighbors.of(kept).distance(X), others)

@@ -1,92 +1,110 @@
-"""P-values: the rank of a row's density among those of held-out rows with like gaps."""
+"""P-values: the rank of a row's strangeness among that of like rows with like gaps."""
 
-from typing import Any
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats
-from dspherelets.geometry.density.conditioning import patterns_of
-from dspherelets.geometry.density.mixture import Mixture
-from dspherelets.geometry.density.units import Rescaled
+from dspherelets.geometry.density.strangeness import Strangeness, odds_of_distance
+from dspherelets.geometry.density.unseen import Unseen, gaps_of_kind, kinds_of_gaps
+from dspherelets.geometry.rows.features import complete_rows
 
-#: Fewer held-out rows than these give no p-value below 0.05, and fewer than 100 none below 0.01.
+#: Fewer rows than these to rank among give no p-value below 0.05.
 FEWEST_ROWS = 20
-_ENOUGH_ROWS, _MOST_ROWS, _MOST_VALUES = 1000, 4096, 2**20
-_ALL_PATTERNS = 6  # Up to this many features, each pattern of gaps is ranked by itself.
-_COUNTS = 32  # Scattered gaps are ranked by their number, in at most so many steps.
-_REMEMBERED = 1024
+_FEWEST_WITH_GAPS, _MOST_WITH_GAPS = 200, 4096
+_TAIL = 0.1
+_REMEMBERED = 256
+
+
+class Ranks(NamedTuple):
+    """The scores of some rows, in rising order."""
+
+    scores: Floats
+
+    @classmethod
+    def of(cls, scores: Floats) -> "Ranks":
+        """Sort the scores."""
+        return cls(np.sort(scores))
+
+    def p_value(self, scores: Floats, own: Array) -> Floats:
+        """Return the share of rows that score as high, with this one unless it is their `own`."""
+        higher = len(self.scores) - np.searchsorted(self.scores, scores)
+        return np.maximum(higher + ~own, 1) / (len(self.scores) + 1)
+
+    def surprise(self, scores: Floats) -> Floats:
+        """Return about minus the log of the p-value, but without steps and without a ceiling."""
+        known, n = self.scores, len(self.scores)
+        values, first = np.unique(known, return_index=True)
+        tail = known[int((1 - _TAIL) * (n - 1)) :]
+        scale = np.mean(tail - tail[0]) or 1.0
+        beyond = np.log1p(np.maximum(scores - known[-1], 0) / scale)
+        return np.interp(scores, values, np.log((n + 1) / (n - first))) + beyond
+
+
+class _Kind(NamedTuple):
+    """What rows with one kind of gaps are ranked among."""
+
+    ways: list[Ranks]
+    combined: Ranks
 
 
 class Ranker:
-    """Ranks rows among held-out ones, each of which must have an observed feature.
+    """Ranks rows among others, to which the models of `strangeness` are as close as to them."""
 
-    A row with one run of gaps, or of observed features, is compared with rows that have just those
-    hidden. Other patterns are too many for that, and are compared by their number of gaps.
-    """
-
-    def __init__(self, mixture: Mixture | Rescaled, held_out: Array) -> None:
-        self.mixture, self.held_out = mixture, held_out
-        self._known: dict[Any, Floats] = {}
-        self._references(np.ones(held_out.shape[1], bool))
+    def __init__(self, strangeness: Strangeness, among: Unseen) -> None:
+        self.strangeness, self.among = strangeness, among
+        self._kinds: dict[Hashable, _Kind] = {}
+        self._within_kinds(among.rows[:1])  # Here, and not on every worker.
 
     def __call__(self, X: Array) -> Floats:
         """Return the p-value of each row of X (n, p); NaN if it has no observed feature."""
-        score, seen = self.mixture.typicality(X), np.isfinite(X)
-        first, pattern = patterns_of(seen)
-        kind = np.where(_simple(seen[first]), -1 - first, self._step(seen[first]))[pattern]
-        p = np.full(len(X), np.nan)
-        order = np.argsort(kind, kind="stable")
-        for at in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1):
-            if len(at) and seen[at[0]].any():
-                known = self._references(seen[at[0]])
-                p[at] = (1 + np.searchsorted(known, score[at], "right")) / (1 + len(known))
-        return p
+        return self.rank(X)[0]
 
-    def _step(self, seen: Array) -> Array:
-        width = -(-seen.shape[-1] // _COUNTS)
-        return np.minimum(np.sum(~seen, axis=-1) // width * width + width // 2, seen.shape[-1] - 1)
+    def rank(self, X: Array) -> tuple[Floats, Floats]:
+        """Return each row's p-value and its surprise, which tells equal p-values apart."""
+        p, surprise, own = self._within_kinds(X)
+        gappy = ~complete_rows(X) & np.isfinite(p)
+        if gappy.any() and (real := self._with_real_gaps):
+            p[gappy] = real.p_value(surprise[gappy], own[gappy])
+            surprise[gappy] = real.surprise(surprise[gappy])
+        return p, surprise
 
-    def _references(self, seen: Array) -> Floats:
-        """Return the sorted scores that rows with this pattern are ranked among."""
-        simple = _simple(seen[None])[0]
-        gaps = int(np.sum(~seen) if simple else self._step(seen))
-        key = seen.tobytes() if simple else gaps
-        if (known := self._known.get(key)) is None:
-            known = self._score(
-                self._with_pattern(seen) if simple else self._with_count(gaps), gaps
-            )
-            if len(self._known) < _REMEMBERED:
-                self._known[key] = known
-        return known
+    @cached_property
+    def _with_real_gaps(self) -> Ranks | None:
+        """Gaps seldom fall at random, so rows that have them differ from those given them."""
+        rows = self.among.rows[~complete_rows(self.among.rows)][:_MOST_WITH_GAPS]
+        return Ranks.of(self._within_kinds(rows)[1]) if len(rows) >= _FEWEST_WITH_GAPS else None
 
-    def _with_pattern(self, seen: Array) -> Array:
-        own = np.isfinite(self.held_out)
-        hidden, lacking = np.sum(own & ~seen, axis=1), np.sum(~own & seen, axis=1)
-        near = self._nearest(hidden, lacking, bool(seen.all()))
-        return np.where(seen, self.held_out[near], np.nan)
+    def _within_kinds(self, X: Array) -> tuple[Floats, Floats, Array]:
+        (fold, own), seen = self.among.place(X), np.isfinite(X)
+        scores, (p, surprise) = self.strangeness(X, fold), np.full((2, len(X)), np.nan)
+        for name, at in kinds_of_gaps(seen):
+            kind = self._kinds.get(name) or self._kind_of(seen[at[0]])
+            if len(self._kinds) < _REMEMBERED:
+                self._kinds[name] = kind
+            combined = self._combined(kind.ways, scores[at])
+            p[at] = kind.combined.p_value(combined, own[at])
+            surprise[at] = kind.combined.surprise(combined)
+        return p, surprise, own
 
-    def _with_count(self, gaps: int) -> Array:
-        more = gaps - np.sum(~np.isfinite(self.held_out), axis=1)
-        rows = self.held_out[self._nearest(more.clip(0), (-more).clip(0), False)]
-        keys = np.where(np.isfinite(rows), np.random.default_rng(gaps).random(rows.shape), -1)
-        return np.where(keys <= np.sort(keys, axis=1)[:, gaps - 1, None], np.nan, rows)
+    def _kind_of(self, seen: Array) -> _Kind:
+        at, rows = self.among.like(seen)
+        scores = self.strangeness(rows, self.among.fold[at])
+        # A density averages over the gaps, so a row with too many gets back its lost chance.
+        extra = np.sum(~np.isfinite(rows), axis=1) - gaps_of_kind(seen)
+        scores[:, 0] += np.random.default_rng(0).gamma(extra / 2) - extra / 2
+        scores = scores[complete_rows(scores)]
+        if not len(scores):
+            scores = np.zeros((1, scores.shape[1]))
+        ways = [Ranks.of(column) for column in scores.T]
+        return _Kind(ways, Ranks.of(self._combined(ways, scores)))
 
-    def _nearest(self, hidden: Array, lacking: Array, all_of_them: bool) -> Array:
-        """Return enough rows, first those that need the least change and lack no feature."""
-        p = self.held_out.shape[1]
-        distance = hidden + p * lacking
-        bound = np.sort(distance)[:_ENOUGH_ROWS][-1]
-        most = None if all_of_them else max(min(_MOST_ROWS, _MOST_VALUES // p), _ENOUGH_ROWS)
-        return np.flatnonzero(distance <= bound)[:most]
-
-    def _score(self, rows: Array, gaps: int) -> Floats:
-        # A score averages over the gaps, so a row with too many gets back the chance that it lost.
-        extra = np.sum(~np.isfinite(rows), axis=1) - gaps
-        chance = np.random.default_rng(0).gamma(extra / 2) - extra / 2
-        score = self.mixture.typicality(rows) - chance
-        return np.sort(score[np.isfinite(score)])
-
-
-def _simple(seen: Array) -> Array:
-    changes = np.sum(seen[:, 1:] != seen[:, :-1], axis=1)
-    return (changes <= 2) | (seen.shape[1] <= _ALL_PATTERNS)
+    def _combined(self, ways: list[Ranks], scores: Floats) -> Floats:
+        """Return the greater of two surprises: the density's, and the mean of the distances'."""
+        density, *distances = map(Ranks.surprise, ways, scores.T)
+        if not distances:
+            return density
+        odds = odds_of_distance(self.among.rows.shape[1])
+        return np.maximum(density, np.mean(distances, axis=0) + np.log(odds))

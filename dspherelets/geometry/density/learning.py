@@ -70,6 +70,31 @@ def learn(
         smoothing = choose(folds, loss, smoothing)
         cells = rows.regrown(smoothing.level, SMALLEST_CELL, rank, spread)
         mixture = cells.mixture(smoothing)
+        del rows, folds  # They are several times as large as X.
+    return _softened(cells, smoothing, X, weights, spread)
+
+
+def relearn(
+    smoothing: Smoothing,
+    X: Floats,
+    weights: Floats,
+    rank: int,
+    spread: Spread,
+    start: Learned | None = None,
+) -> Learned:
+    """Return what `learn` does for rows with gaps, if it chooses this smoothing."""
+    mixture = start.mixture() if start else _first_mixture(X, weights, rank, smoothing, spread)
+    for _ in range(1 if start else _ROUNDS):
+        rows = Completed.of(mixture, X, weights, spread)
+        cells = rows.regrown(smoothing.level, SMALLEST_CELL, rank, spread)
+        mixture = cells.mixture(smoothing)
+        del rows
+    return _softened(cells, smoothing, X, weights, spread)
+
+
+def _softened(
+    cells: Covariances, smoothing: Smoothing, X: Floats, weights: Floats, spread: Spread
+) -> Learned:
     for _ in range(_SOFT_STEPS):
         cells = em_step(cells, cells.mixture(smoothing), X, weights, spread)
     return Learned(cells, smoothing)

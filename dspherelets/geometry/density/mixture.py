@@ -19,7 +19,8 @@ from dspherelets.geometry.rows.repeats import row_hashes
 
 _BEAM = 8  # nodes that a row keeps at each level
 _HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
-_CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**19
+_REMOTEST = 1e30  # keeps deviations finite
+_CHUNK_ROWS, _CHUNK_VALUES = 2048, 2**18
 
 
 class Responsibilities(NamedTuple):
@@ -45,6 +46,15 @@ class Responsibilities(NamedTuple):
         np.minimum.at(first, self.row, wait)
         won = wait == first[self.row]
         return self._replace(row=self.row[won], node=self.node[won], share=np.ones(won.sum()))
+
+
+class Filled(NamedTuple):
+    """Rows with their gaps filled."""
+
+    values: Array  # (n, p)
+    deviation: Floats  # (n, p) 0 where a value is observed
+    #: (n,) the squared distance from a row's cells over the usual one inside them, and at least 1.
+    remoteness: Floats
 
 
 class Mixture(NamedTuple):
@@ -130,20 +140,22 @@ class Mixture(NamedTuple):
             out[at] = np.where(np.isnan(out[at]), moved, out[at])
         return out
 
-    def fill_variance(self, X: Array) -> tuple[Array, Floats]:
-        """Return what `fill` does, and each value's variance, which is 0 where it is observed.
-
-        Like `denoise`, this is for Gaussian components only.
-        """
-        out, gappy = _with_gaps(X)
-        variance, p = np.where(np.isnan(out), np.nan, np.zeros(X.shape)), self.n_features
+    def fill_deviation(self, X: Array) -> Filled:
+        """Return what `fill` does, and how sure that is. Components count as Gaussian."""
+        (out, gappy), p = _with_gaps(X), self.n_features
+        variance, remoteness = np.where(np.isnan(out), np.nan, np.zeros(X.shape)), np.ones(len(X))
         for found in self.posteriors(X[gappy]):
             at, each = gappy[found.place], self.expect(found, variance=True)
             moved = found.average(each.expected)
             spread = each.variance + (each.expected - moved[found.row]) ** 2
             out[at] = np.where(np.isnan(out[at]), moved[:, :p], out[at])
-            variance[at] = found.average(spread)[:, :p]
-        return out, variance
+            variance[at], remoteness[at] = found.average(spread)[:, :p], self._remoteness(found)
+        return Filled(out, np.sqrt(variance), remoteness)
+
+    def _remoteness(self, found: Responsibilities) -> Floats:
+        distance = condition(self.gaussians, found.rows, found.row, found.node, ExtraOutputs())[2]
+        seen = self.n_features - found.rows.gaps[found.rows.pattern]
+        return ((1 + found.average(distance[:, None])[:, 0]) / (1 + seen)).clip(1, _REMOTEST)
 
     def denoise(self, X: Array, noise: float) -> Floats:
         """Return the expected clean rows (Tweedie's formula). No variance may be below noise²."""

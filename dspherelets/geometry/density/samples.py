@@ -125,13 +125,15 @@ class Completed(NamedTuple):
         """
         slots, weight = len(tree.leaves()), self.share * self.weights[self.row]
         moments = moments_of(self.values, slot, slots, rank, weight)
-        rows = RowsWithGaps.of(self.X)
-        gaps, model = rows.gaps[rows.pattern[self.row]], self.mixture.gaussians
-        if rank:
-            moments.squares[:] += np.bincount(slot, weight * gaps * model.rest[self.node], slots)
-        elif gaps.any():
-            wanted = ExtraOutputs(doubt=moments.scatter, target=slot, weight=weight)
-            condition(model, rows, self.row, self.node, wanted)
+        model, size = self.mixture.gaussians, self.mixture.batch
+        for at in (slice(start, start + size) for start in range(0, len(slot), size)):
+            rows, node = RowsWithGaps.of(self.X[self.row[at]]), self.node[at]
+            if rank:
+                unsure = weight[at] * rows.gaps[rows.pattern] * model.rest[node]
+                moments.squares[:] += np.bincount(slot[at], unsure, slots)
+            elif rows.gaps.any():
+                wanted = ExtraOutputs(doubt=moments.scatter, target=slot[at], weight=weight[at])
+                condition(model, rows, np.arange(len(node)), node, wanted)
         counts: Array = np.bincount(slot, self.share, slots)[:, None] * [1, 0]
         moments = moments._replace(rows=counts, weight=np.maximum(moments.weight, 1e-100))
         return Covariances.of(tree, moments, spread)

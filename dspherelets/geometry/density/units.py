@@ -10,7 +10,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats
 from dspherelets.geometry.cells.moments import leading_factor
 from dspherelets.geometry.density.covariances import Covariances, Smoothing
-from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.mixture import Filled, Mixture
 from dspherelets.geometry.tree.cuts import by_level, covering
 
 _PULL = 16.0  # towards equal units, counted in rows
@@ -45,6 +45,12 @@ class Rescaled(NamedTuple):
         """See `Mixture.fill`."""
         filled = self.mixture.fill(X / self.unit, plausibly=plausibly)
         return np.where(np.isfinite(X), X, filled * self.unit)
+
+    def fill_deviation(self, X: Array) -> Filled:
+        """See `Mixture.fill_deviation`."""
+        values, deviation, remoteness = self.mixture.fill_deviation(X / self.unit)
+        values = np.where(np.isfinite(X), X, values * self.unit)
+        return Filled(values, deviation * self.unit, remoteness)
 
     def draw(self, n: int, seed: int) -> Floats:
         """See `Mixture.draw`."""

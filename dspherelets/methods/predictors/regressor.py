@@ -6,8 +6,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Spread
 from dspherelets.exceptions import InputError
+from dspherelets.geometry.density.deviations import AT_RANDOM, Widening
 from dspherelets.geometry.density.learning import Learned, learn
-from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.mixture import Filled, Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.methods.arguments import Examples, dense
@@ -22,7 +23,6 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.utils.validation import validate_data
 
 _FEWEST_TESTED, _MOST_TESTED = 40, 2048
-_WITHIN_TWO = 0.9545
 _RIDGES = np.logspace(-8, 2, 21)  # shares of a feature's scatter
 
 
@@ -88,7 +88,8 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
         """Return the expected targets, in the shape that `fit` was given them.
 
         With `return_std`, also return each one's standard deviation, which includes the noise. It
-        is widened until 95% of the rows that `fit` left out lie within two of them.
+        is widened until 97% of the rows that `fit` left out lie within two of them, and further for
+        features that lie outside the fitted ones.
 
         Examples
         --------
@@ -97,11 +98,8 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
         """
         spread = threads()
         parts = [spread(self._predicted, rows) for rows in self._batches(X)]
-        mean, variance = (np.concatenate(each) for each in zip(*parts, strict=True))
-        mean, std = (
-            mean * self._unit + self._origin,
-            np.sqrt(variance) * self._unit * self._widening,
-        )
+        mean, std = (np.concatenate(each) for each in zip(*parts, strict=True))
+        mean, std = mean * self._unit + self._origin, std * self._unit
         shape = len(mean), *self._target_shape
         return (mean.reshape(shape), std.reshape(shape)) if return_std else mean.reshape(shape)
 
@@ -127,8 +125,9 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
 
     def _predicted(self, X: Floats) -> tuple[Floats, Floats]:
         gaps, count = np.full((len(X), len(self._unit)), np.nan), len(self._unit)
-        mean, variance = self._mixture.fill_variance(self._joined(X, gaps))
-        return mean[:, -count:], variance[:, -count:]
+        filled = self._mixture.fill_deviation(self._joined(X, gaps))
+        each = zip(self._widenings, _by_target(filled, count), strict=True)
+        return filled.values[:, -count:], np.hstack([widen(target) for widen, target in each])
 
     def _joined(self, X: Floats, y: Floats) -> Floats:
         """Put features beside targets. A first column of zeros gives every row something seen."""
@@ -173,15 +172,20 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
         n = min(max(n // 10, _FEWEST_TESTED), n // 5, _MOST_TESTED)
         joined, w = self._with_ridge(rows, wide=rank > 0), rows.weights
         if n < _FEWEST_TESTED:
-            self._widening = np.ones(count)
+            self._widenings = [Widening()] * count
             return learn(joined, w, rank, error, spread)
         # Cells that are small enough to predict well are too sure of themselves.
         learned, tested = learn(joined[n:], w[n:], rank, error, spread), joined[:n]
-        mean, variance = (a[:, -count:] for a in learned.mixture().fill_variance(hidden(tested)))
-        misses = np.abs(mean - tested[:, -count:]) / np.sqrt(variance)
-        bound = np.quantile(misses, _WITHIN_TWO, axis=0, weights=w[:n], method="inverted_cdf")
-        self._widening = np.maximum(bound / 2, 1.0)
+        filled = learned.mixture().fill_deviation(hidden(tested))
+        each = zip(_by_target(filled, count), np.hsplit(tested[:, -count:], count), strict=True)
+        self._widenings = [Widening.of(target, truth, AT_RANDOM, w[:n]) for target, truth in each]
         return learned.added(tested, w[:n], spread)
 
     def _added(self, rows: Examples, spread: Spread) -> Learned:
         return self._learned.added(self._joined(rows.X, rows.y), rows.weights, spread)
+
+
+def _by_target(filled: Filled, count: int) -> list[Filled]:
+    """Return each of the last `count` columns by itself."""
+    values, deviation, remoteness = filled
+    return [Filled(values[:, [j]], deviation[:, [j]], remoteness) for j in range(-count, 0)]

@@ -12,7 +12,8 @@ from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.density.conditioning import Gaussians, padded
-from dspherelets.geometry.density.filler import Fillers
+from dspherelets.geometry.density.deviations import Widening
+from dspherelets.geometry.density.filler import Fillers, Rehearsal
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.pieces.levels import LevelSums
 from dspherelets.geometry.pieces.nodes import Nodes, NodeStats
@@ -369,22 +370,39 @@ def signatures_from(table: Table) -> dict[int, Signature]:
     }
 
 
+_FILLER_ROLES = "likeliest", "closest"
+
+
 def fillers_table(fit: Fit) -> Table:
     """Return the Gaussians that fill a fit's gaps. Each mixture's names start with its own."""
     assert fit.fillers is not None
-    return {
+    likeliest, closest, rehearsal, rows, position = fit.fillers
+    table = {
         f"{role}_{name}": variable._replace(dims=(f"{role}_node", *variable.dims[1:]))
-        for role, mixture in fit.fillers._asdict().items()
+        for role, mixture in zip(_FILLER_ROLES, (likeliest, closest), strict=True)
         for name, variable in _mixture_table(mixture).items()
     }
+    if rehearsal:
+        meaning = "RMS error at hidden values, and the factor and power that widen deviations"
+        figures = np.array([rehearsal.error, *rehearsal.widening])
+        table["rehearsal"] = labelled("figure", figures, meaning)
+    if rows is not None and position is not None:
+        table["observed"] = labelled("sample feature", rows, "a training row with its gaps")
+        table["position"] = labelled("sample", position, "place among the first input's rows")
+    return table
 
 
 def fillers_from(table: Table) -> Fillers:
-    """Undo `fillers_table`."""
-    return Fillers._make(
+    """Undo `fillers_table`. Release 1.1.0 kept only the mixtures."""
+    likeliest, closest = (
         _mixture_from({name.removeprefix(f"{role}_"): one for name, one in table.items()})
-        for role in Fillers._fields
+        for role in _FILLER_ROLES
     )
+    arrays, rehearsal = values_of(table), None
+    if "rehearsal" in arrays:
+        error, *widening = arrays["rehearsal"].tolist()
+        rehearsal = Rehearsal(error, Widening(*widening))
+    return Fillers(likeliest, closest, rehearsal, arrays.get("observed"), arrays.get("position"))
 
 
 def _mixture_table(mixture: Mixture) -> Table:

@@ -40,6 +40,7 @@ class Findings(NamedTuple):
     dimension_range: Sequence[int] | None = None  # what the estimate allows, if d was estimated
     verdict: str | None = None
     recommended_levels: Mapping[str, int] = {}  # by kind; never written to
+    fill_error: float | None = None  # the RMS error at values hidden like the real gaps
 
 
 class Input(NamedTuple):
