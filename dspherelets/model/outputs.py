@@ -73,7 +73,8 @@ def _detail(block: PlacedRows, part: tuple[int, Ground | None]) -> Array:
 
 
 def _held_out(block: PlacedRows, holdout: Holdout | None) -> Array:
-    return (holdout is None or holdout.roles(block.rows.positions) > 0) & (block.leaf >= 0)
+    rows = block.rows
+    return (holdout is None or holdout.roles(rows.positions, rows.values) > 0) & (block.leaf >= 0)
 
 
 #: Always part of `points`.

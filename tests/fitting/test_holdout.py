@@ -77,6 +77,17 @@ def test_a_reach_that_a_sample_would_miss_is_found_whatever_the_chunks():
     assert_allclose(whole.errors.test_mse, chunked.errors.test_mse)
 
 
+def test_copies_stay_together_wherever_they_stand_but_a_common_value_does_not(tmp_path):
+    rows = np.vstack([np.tile(datasets.torus(500, noise=0.02), (4, 1)), np.zeros((500, 3))])
+    order = np.random.default_rng(0).permutation(len(rows))
+    model = fit(rows[order], tmp_path, outputs=["held_out"], max_depth=2)
+    held = model.points.held_out.values[np.argsort(order)]
+    assert held.sum() == model.attrs["rows"]["held_out"]
+    assert (held[:2000].reshape(4, 500) == held[:500]).all()
+    assert 0.05 < held[:500].mean() < 0.15
+    assert 0.05 < held[2000:].mean() < 0.15
+
+
 def test_steps_of_a_time_are_measured_apart_and_then_fitted_too(tmp_path):
     data = months()
     model = fit(data, tmp_path, outputs=["held_out"], **GRID)
