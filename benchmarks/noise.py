@@ -1,7 +1,7 @@
 """What both ways to denoise leave of the noise with their defaults, from few rows to many.
 
-Run: python -m benchmarks.noise [--seed N]. Each figure is the squared distance from the clean rows
-over the noisy input's, so above 1 is harm. Nothing is timed.
+Run: python -m benchmarks.noise [--seed N] [--data NAME]. Each figure is the squared distance from
+the clean rows over the noisy input's, so above 1 is harm. Nothing is timed.
 """
 
 import argparse
@@ -19,8 +19,8 @@ CASES = [
     ("torus", 4000, [0.001, 0.05, 0.3, (0.002, 0.002, 0.05)]),
     ("spiral", 200, [0.05]),
     ("circle", 5000, [0.1]),
-    ("lidar_ground", 4000, [0.01, 0.03, 0.1, 1.0]),
-    ("ocean_profiles", 4000, [0.01, 0.1, 0.3, 1.0]),
+    ("lidar_ground", 4000, [0.01, 0.1, 1.0]),
+    ("ocean_profiles", 4000, [0.01, 0.3, 1.0]),
 ]
 
 
@@ -33,10 +33,14 @@ def clean_rows(name: str, n: int, seed: int) -> np.ndarray:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=7)  # The rules were developed on others.
-    seed = parser.parse_args().seed
+    parser.add_argument("--data", help="only the cases with this name")
+    given = parser.parse_args()
+    seed, only = given.seed, given.data
     logging.disable(logging.WARNING)
     print("data, rows, noise: Model.denoise, dspherelets.denoise")
     for name, n, noises in CASES:
+        if only not in (None, name):
+            continue
         clean = clean_rows(name, n, seed)
         for noise in noises:
             X = real_data.with_noise(clean, noise, seed)

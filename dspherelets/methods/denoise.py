@@ -23,7 +23,6 @@ from dspherelets.geometry.local.denoising import (
     roundness,
     size_for_thin_neighborhoods,
 )
-from dspherelets.geometry.local.noise import find_noise
 from dspherelets.geometry.rows.columns import Extremes
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
@@ -44,6 +43,8 @@ logger = logging.getLogger(__name__)
 OUTPUT = "denoised"
 #: A row counts among its own neighbours, and a sphere through d + 2 rows moves none.
 _SPARE_NEIGHBORS = 3
+#: Among this many features, a dimension too few is not mistaken for noise.
+_MANY_FEATURES = 8
 
 
 @dataclass(kw_only=True)
@@ -77,21 +78,20 @@ class DenoiseSettings(LocalSettings):
 
     def _mover(self, rows: Array, spread: Spread) -> Callable[[Array], Array]:
         usual, spherical = _without_strays(rows), self.method != "mbms"
-        d = _dimension_of(usual) if isinstance(self.manifold_dim, str) else self.manifold_dim
+        dims = _dimensions_of(usual) if isinstance(self.manifold_dim, str) else [self.manifold_dim]
         if self.n_neighbors and self.n_iter:
-            d = min(d, self.n_neighbors - _SPARE_NEIGHBORS)
+            d = min(dims[0], self.n_neighbors - _SPARE_NEIGHBORS)
             _warn_if_round(rows, d, self.n_neighbors)
             sizes = d, self.n_neighbors, self.n_iter
             steps = plan_steps(rows, *sizes, spherical=spherical, spread=spread)
             return partial(denoise_rows, steps)
-        noise = find_noise(usual, d)
-        if not noise.variance.any():
+        cautious = plan_cautious_steps(usual, dims, spherical=spherical, spread=spread)
+        if cautious is None:
             warn(
-                f"No noise can be told from the shape of these rows in {d} dimension(s), so they "
-                "are left as they are. To smooth them all the same, give `n_neighbors`."
+                "No noise can be told from the shape of these rows, so they are left as they are. "
+                "To smooth them all the same, give `n_neighbors`."
             )
-            return np.copy
-        return plan_cautious_steps(usual, d, noise, spherical=spherical, spread=spread)
+        return cautious or np.copy
 
 
 def _without_strays(rows: Array) -> Array:
@@ -100,10 +100,13 @@ def _without_strays(rows: Array) -> Array:
     return rows[usual] if usual.any() else rows
 
 
-def _dimension_of(rows: Array) -> int:
+def _dimensions_of(rows: Array) -> list[int]:
+    """Return the estimate, and halves of it if noise in many features may have raised it."""
     found = estimate_dimension(rows)
     logger.info("The dimension is taken to be %s: %s.", found.manifold_dim, found.reason)
-    return found.manifold_dim
+    d = found.manifold_dim
+    halves = 0 if found.clear or rows.shape[1] < _MANY_FEATURES else d.bit_length() - 1
+    return [d >> times for times in range(halves + 1)]
 
 
 def _warn_if_round(rows: Array, manifold_dim: int, n_neighbors: int) -> None:
@@ -197,5 +200,5 @@ def plan_denoise(
     step = settings.reference_rows(source) * (16 * source.layout.n_features + 32)
     asked = source, store, settings, selection, running, columns
     # While neighbourhoods are chosen, the best so far stand beside those that are tried.
-    steps = settings.n_iter or 2 * ITERATIONS
+    steps = settings.n_iter or 3 * ITERATIONS
     return plan_job("denoise", *asked, model_bytes=(steps + 1) * step)

@@ -4,7 +4,7 @@ A row that lies e from its piece, of which noise explains n on average, gains th
 n / e of the way, in squares. This is Stein's estimate, so it needs no clean rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import call
 
@@ -13,7 +13,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.local.denoising import Step, denoise_rows, plan_steps
 from dspherelets.geometry.local.neighborhoods import Frame, Neighbors, across, in_batches
-from dspherelets.geometry.local.noise import Noise
+from dspherelets.geometry.local.noise import Noise, find_noise
 
 #: The neighbours that are tried first, and the most that are used. To reach further than those,
 #: the reference is thinned.
@@ -81,7 +81,23 @@ class CautiousSteps:
 
 
 def plan_cautious_steps(
-    reference: Array, manifold_dim: int, noise: Noise, *, spherical: bool, spread: Spread = call
+    reference: Array, dims: Sequence[int], *, spherical: bool, spread: Spread = call
+) -> CautiousSteps | None:
+    """Try dimensions for as long as they gain more. Return None if none shows any noise."""
+    best, most = None, 0.0
+    for d in dims:
+        noise = find_noise(reference, d)
+        if not noise.variance.any():
+            continue
+        steps = _best_reach(reference, d, noise, spherical, spread)
+        if (gain := steps.gain() * noise.variance.mean()) <= most:
+            break
+        best, most = steps, gain
+    return best
+
+
+def _best_reach(
+    reference: Array, manifold_dim: int, noise: Noise, spherical: bool, spread: Spread
 ) -> CautiousSteps:
     """Try narrower and narrower neighbourhoods, for as long as they gain more."""
     rows = np.random.default_rng(0).permutation(reference)

@@ -89,11 +89,9 @@ class _Pair(NamedTuple):
 def _beside_detail(variance: float, pair: _Pair) -> float:
     """Return a bound for rough data, whose misfit grows slowly and unsteadily with the width."""
     narrow, wide = pair
-    if narrow.thickness < THIN:
-        variance = float(pair.less_misfit(narrow.calmest, wide.calmest))
+    variance = max(variance, float(pair.less_misfit(narrow.calmest, wide.calmest)))
     # Detail that is finer than the rows lie apart passes for noise, but it is not even.
-    share = min(narrow.evenness, variance / narrow.calmest, 1.0) if variance else 0.0
-    return variance * share if narrow.evenness > EVEN else 0.0
+    return min(variance, narrow.calmest) * min(narrow.evenness, 1) * (narrow.evenness > EVEN)
 
 
 def _pairs(scales: list[Leftovers]) -> list[_Pair]:
