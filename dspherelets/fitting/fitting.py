@@ -85,6 +85,10 @@ def fit(
         The group of a store, and the arrays or columns in it, that hold the features.
     sample_dims, sample_axes : list of str, list of int, optional
         The dimensions that count rows, by name or by position. The others are features.
+    use_coords : bool or list of str, default False
+        Fit the coordinates of the sample dimensions, or these coordinates or columns, with the
+        features. A grid of heights becomes terrain. Other coordinates get a weight that is chosen
+        on hidden values. Outputs such as "filled" keep the input's own variables.
     select : dict, optional
         For a dimension, column or attribute, the label, list of labels or slice to keep.
     weights : str or array of shape (n,), optional

@@ -108,9 +108,9 @@ def _with_filler(
     X, d = surveyed.features.prepare(sample.values), max(trial.manifold_dim for trial in trials)
     weights = sample.weights / sample.weights.mean()
     seed, shown = trials[0].settings.random_state, sample.first(shown_sample_size(X.shape[1]))
-    fillers = fit_fillers(X, d, seed, scan.spread, weights, sample.positions)._replace(
-        rows=surveyed.features.prepare(shown.values), position=shown.positions
-    )
+    fillers = fit_fillers(
+        X, d, seed, scan.spread, weights, sample.positions, scan.source.layout.n_added
+    )._replace(rows=surveyed.features.prepare(shown.values), position=shown.positions)
     filler = fillers.likeliest
     [filled] = scan.spread(lambda part: (filler.fill(part, plausibly=True),), X)
     # The rows that were not sampled are empty, stray or of no weight, and may be all gaps.

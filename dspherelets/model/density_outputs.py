@@ -13,7 +13,7 @@ from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.model.projector import PlacedRows
 from dspherelets.model.region import Region
-from dspherelets.model.row_output import FEATURES, Outputs, Query, RowOutput
+from dspherelets.model.row_output import FEATURES, Holds, Outputs, Query, RowOutput
 from dspherelets.notices import warn
 
 OfRows = Callable[[Array], Array]
@@ -110,6 +110,7 @@ OUTPUTS: Outputs = {
         _filled_std,
         FEATURES,
         part=lambda query: query.region.density.deviations,
+        holds=Holds.DEVIATIONS,
     ),
     "denoised": RowOutput("", _restored, FEATURES, part=_denoiser),
     "log_density": RowOutput(

@@ -399,7 +399,7 @@ class Model:
         1.0
         """
         n, seed = checks.whole("n", n, 0), checks.whole("random_state", random_state, 0)
-        return self._fit.features.restore(self._trunk.density.mixture.draw(n, seed))
+        return self._restored(self._trunk.density.mixture.draw(n, seed))
 
     def encode(self, X: Any, **keywords: Any) -> tuple[Any, Any]:
         """Return each row's projection as a node and d coordinates on that node's piece.
@@ -450,7 +450,8 @@ class Model:
         t, rows = t.reshape(-1, d), np.empty((nodes.size, len(self._fit.features.scale)))
         for region, at, own in regions_holding(self._trunk, nodes.astype(np.int64).ravel()):
             rows[at] = region.pieces_of(kind).decode(t[at], own)
-        return self._fit.features.restore(rows).reshape(*nodes.shape, len(self._fit.features.used))
+        rows = self._restored(rows)
+        return rows.reshape(*nodes.shape, rows.shape[1])
 
     def details(self, X: Any, **keywords: Any) -> Any:
         """Return what each level adds to the one above it: GMRA's wavelet corrections.
@@ -573,6 +574,10 @@ class Model:
         5
         """
         storage.save_fit(self._fit, Folder(store, storage_options), overwrite=overwrite)
+
+    def _restored(self, X: Floats) -> Floats:
+        """Return fitted coordinates as the input's own features."""
+        return self._fit.record.inputs[0].layout.restore(self._fit.features.restore(X))
 
     def _query(self, keywords: Mapping[str, Any], without: Sequence[str] = ()) -> Query:
         """Return what the keywords ask for, and refuse those that are named in `without`."""

@@ -89,7 +89,14 @@ class Region:
         fit, nodes = self.fit, self.nodes
         rows, noise = (held_out, self.sample), fit.record.findings.noise
         return Density(
-            nodes.tree, moments, nodes.manifold_dim, *rows, fit.fillers, noise, blocks=blocks
+            nodes.tree,
+            moments,
+            nodes.manifold_dim,
+            *rows,
+            fit.fillers,
+            noise,
+            blocks=blocks,
+            known=fit.record.inputs[0].layout.n_added,
         )
 
     def _blocks(self, held_out: KeptRows) -> Ints | None:

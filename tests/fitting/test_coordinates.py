@@ -5,7 +5,7 @@ import numpy as np
 import pyproj
 import pytest
 import xarray as xr
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets import InputError, fit, load, update
@@ -63,10 +63,12 @@ def test_a_scan_is_measured_in_metres_and_given_back_in_its_own_system(tmp_path,
     for same in (
         points.approximation,
         model.approximation(),
+        model.decode(*model.encode(xyz)),
         model.details(xyz, level=model.recommended_level).sum(axis=0),
     ):
         assert (abs(np.asarray(same) - projected) < 1e-3 * np.array(unit)).all()
     assert (abs(points.approximations.values[1] - xyz) < 0.1 * np.array(unit)).all()
+    assert (abs(model.draw(100).mean(axis=0) - xyz.mean(axis=0)) < 50 * np.array(unit)).all()
 
 
 def test_an_update_and_an_export_keep_to_the_system_of_a_scan(tmp_path):
@@ -137,6 +139,14 @@ def test_slopes_and_curvatures_are_true_all_over_the_globe():
     assert_allclose(np.einsum("yxti,yxi->yxt", found.tangents, found.normal), 0, atol=1e-9)
 
 
+def test_voids_in_a_raster_are_filled():
+    grid = hills()[0]
+    voids = grid.where(np.random.default_rng(0).random(grid.shape) > 0.2)
+    filled = fit(voids, manifold_dim=2, use_coords=True, missing="fill").fill(voids)
+    assert_array_equal(filled.where(voids.notnull()), voids)
+    assert abs(filled - grid).where(voids.isnull()).mean() < 0.25 * abs(grid.diff("lat")).mean()
+
+
 def ocean(follows_place):
     """Return two variables, of which `deep` follows either the place or `top`, and its gaps."""
     rng = np.random.default_rng(0)
@@ -147,6 +157,19 @@ def ocean(follows_place):
     data = xr.Dataset({"top": (list(coords), top), "deep": (list(coords), deep)}, coords)
     data = data.where((data.lat < 50) | (data.lon > 30))  # land
     return data, data.assign(deep=data.deep.where(rng.random(lon.shape) > 0.3))
+
+
+@pytest.mark.parametrize("follows_place", [True, False])
+def test_coordinates_count_as_much_as_they_help(tmp_path, follows_place):
+    truth, gappy = ocean(follows_place)
+    how = {"missing": "fill", "outputs": ["filled"], "use_coords": True}
+    model = fit(gappy, tmp_path / "a.zarr", variables=["top", "deep"], **QUICK, **how)
+    filled = model.fill(gappy)
+    assert list(filled.data_vars) == list(model.points.feature.values) == ["top", "deep"]
+    assert_allclose(model.points.filled.sel(feature="deep"), filled.deep)
+    assert_array_equal(filled.top, truth.top)
+    assert float((filled - truth).deep.where(gappy.deep.isnull()).std()) < 0.3 * truth.deep.std()
+    assert_allclose(model.approximation(), model.points.approximation, atol=1e-4)
 
 
 def test_chunks_do_not_change_the_weight_of_coordinates():

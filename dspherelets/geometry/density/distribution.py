@@ -1,7 +1,7 @@
 """All that a fit's moments say about rows. Each part is worked out when it is first asked for."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +77,7 @@ class Density:
         spread: Spread = serial,
         *,
         blocks: Ints | None = None,
+        known: int = 0,
     ) -> None:
         self.cells = Covariances.of(tree, moments, spread)
         self.manifold_dim, self.sample = manifold_dim, sample
@@ -85,6 +86,8 @@ class Density:
         self.held_out = held_out[np.random.default_rng(0).permutation(tuning.observed(held_out))]
         self._training = sample if fillers is None or fillers.rows is None else fillers.rows
         self._given_held_out, self._blocks = held_out, blocks
+        # The first `known` features are coordinates.
+        self._filling_error = partial(tuning.filling_error, known=known)
         self._recipes: dict[tuning.Loss, _Recipe] = {}
 
     @cached_property
@@ -95,7 +98,7 @@ class Density:
     @cached_property
     def filling(self) -> Mixture | Rescaled:
         """The mixture that best fills hidden values."""
-        return self._best(tuning.filling_error, self.fillers.closest if self.fillers else None)
+        return self._best(self._filling_error, self.fillers.closest if self.fillers else None)
 
     @cached_property
     def ranker(self) -> Ranker:
@@ -127,7 +130,7 @@ class Density:
         if self.fillers and self.fillers.rehearsal:
             # The cells hold filled values as if they were known, so their own would be too small.
             return Deviations(self.fillers.closest, self.fillers.rehearsal.widening)
-        mixtures = [self.filling] if self._holds_out_enough else self._crossed(tuning.filling_error)
+        mixtures = [self.filling] if self._holds_out_enough else self._crossed(self._filling_error)
         return Deviations(self.filling, WideningByGaps(mixtures, self._unseen))
 
     @cached_property

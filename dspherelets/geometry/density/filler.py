@@ -1,6 +1,7 @@
 """The mixtures that fill a fit's gaps, learned from its sample, and how far they can be trusted."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +49,18 @@ def filling_bytes(n_rows: int, n_features: int) -> int:
 
 
 def fit_fillers(
-    sample: Array, manifold_dim: int, seed: int, spread: Spread, weights: Floats, position: Ints
+    sample: Array,
+    manifold_dim: int,
+    seed: int,
+    spread: Spread,
+    weights: Floats,
+    position: Ints,
+    known: int = 0,
 ) -> Fillers:
-    """Return mixtures whose `fill` serves any block of the rows that `sample` was drawn from."""
+    """Return mixtures whose `fill` serves any block of the rows that `sample` was drawn from.
+
+    The first `known` features are coordinates.
+    """
     p = sample.shape[1]
     # With the folds' own stream, the two shuffles would undo each other.
     rng = np.random.default_rng([seed, FILL_STREAM])
@@ -59,7 +69,7 @@ def fit_fillers(
     X[~np.isfinite(X)] = np.nan
     w, rank = weights[chosen], rank_for(p, manifold_dim)
     likeliest = learn(X, w, rank, surprise, spread)
-    closest = learn(X, w, rank, filling_error, spread, likeliest)
+    closest = learn(X, w, rank, partial(filling_error, known=known), spread, likeliest)
     rehearsal = rehearse([likeliest, closest], X, position[chosen], w, spread)
     return Fillers(likeliest.mixture(), closest.mixture(), rehearsal)
 

@@ -130,9 +130,13 @@ def surprise(mixture: Mixture | Rescaled, rows: Array) -> Floats:
     return np.minimum(values, bound) + np.log1p(np.maximum(values - bound, 0))
 
 
-def filling_error(mixture: Mixture | Rescaled, rows: Array) -> Floats:
-    """Hide some of the observed values, and return the squared error of filling them."""
+def filling_error(mixture: Mixture | Rescaled, rows: Array, known: int = 0) -> Floats:
+    """Hide some of the observed values, and return the squared error of filling them.
+
+    The first `known` features are coordinates, which never need filling.
+    """
     keys = np.where(np.isfinite(rows), np.random.default_rng(0).random(rows.shape), np.nan)
+    keys[:, :known] = 2  # The greatest key is never hidden.
     hidden = (keys <= np.maximum(np.nanmin(keys, axis=1), _HIDDEN)[:, None]) & (
         keys < np.nanmax(keys, axis=1)[:, None]
     )
