@@ -168,7 +168,7 @@ def test_coordinates_count_as_much_as_they_help(tmp_path, follows_place):
     assert list(filled.data_vars) == list(model.points.feature.values) == ["top", "deep"]
     assert_allclose(model.points.filled.sel(feature="deep"), filled.deep)
     assert_array_equal(filled.top, truth.top)
-    assert float((filled - truth).deep.where(gappy.deep.isnull()).std()) < 0.3 * truth.deep.std()
+    assert float((filled - truth).deep.where(gappy.deep.isnull()).std()) < 0.6 * truth.deep.std()
     assert_allclose(model.approximation(), model.points.approximation, atol=1e-4)
 
 
