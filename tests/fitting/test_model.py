@@ -21,7 +21,8 @@ CUTS = [{}, {"level": 0}, {"level": 4}, {"level": 9}, {"tolerance": 0.1}, {"piec
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "out.zarr"
-    dspherelets.fit(X, path, manifold_dim=2, max_depth=9, levels=[2, 4], checkpoint_rows=700)
+    stored = {"levels": [2, 4], "outputs": ["coordinates"]}
+    dspherelets.fit(X, path, manifold_dim=2, max_depth=9, checkpoint_rows=700, **stored)
     return path
 
 
@@ -49,7 +50,7 @@ def test_any_cut_is_rebuilt_lazily_from_the_store(model, cut):
 
 def test_xarray_reads_the_store_without_this_package(store, model):
     tree = xr.open_datatree(store, engine="zarr", consolidated=False)
-    assert tree.attrs["format_version"] == 1
+    assert tree.attrs["format_version"] == 2
     assert tree.attrs["settings"]["max_depth"] == 9
     xr.testing.assert_equal(tree["errors"].to_dataset(), model.errors)
     points, projected = tree["points"], model.project(X)

@@ -1,5 +1,6 @@
 """Coordinates, small results, cuts by distance, and saving, against brute force."""
 
+import json
 import logging
 import pickle
 
@@ -60,15 +61,18 @@ def test_a_dry_run_gives_the_size_of_the_result(tmp_path):
     np.save(tmp_path / "x.npy", X)
     plan = ["fit", tmp_path / "x.npy", tmp_path / "o.zarr", "-d", 2, "--dry-run", "--json"]
     full, compact, none = (
-        int(run(*plan, *flags).stdout.split('"output_size":')[1].strip(" \n}"))
+        json.loads(run(*plan, *flags).stdout)["output_size"]
         for flags in ([], ["--points", "compact"], ["--no-points"])
     )
     assert full > compact == none + 16 * len(X)
 
 
-def test_a_large_result_names_the_way_to_a_small_one(tmp_path, caplog):
+def test_only_a_large_result_names_the_way_to_a_small_one(tmp_path, caplog, monkeypatch):
     with caplog.at_level(logging.INFO):
-        dspherelets.fit(datasets.torus(3000), tmp_path, manifold_dim=2)
+        dspherelets.fit(datasets.torus(3000), tmp_path / "a", manifold_dim=2, levels="all")
+        assert "compact" not in caplog.text
+        monkeypatch.setattr("dspherelets.engine.job._LARGE_OUTPUT", 1000)
+        dspherelets.fit(datasets.torus(3000), tmp_path / "b", manifold_dim=2, levels="all")
     assert "compact" in caplog.text
 
 
