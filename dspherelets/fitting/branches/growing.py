@@ -98,6 +98,54 @@ class FittedBranch(NamedTuple):
     stopped: bool = False  # whether the bound on the model's size has ended it
 
 
+class Grown(NamedTuple):
+    """A tree that has grown as far as it should, and its fit."""
+
+    extended: Extended
+    fitted: FittedTree
+    nodes: Nodes
+    stopped: bool
+
+
+class Growth(NamedTuple):
+    """How far branches grow."""
+
+    sizes: BranchSizes
+    max_depth: int
+    stops_at_floor: bool
+
+    def grow(
+        self,
+        tree: Tree,
+        unfinished: Array,
+        X: Array,
+        rule: SplitRule,
+        root: tuple[int, int],
+        fit: Callable[[Extended], tuple[FittedTree, Nodes]],
+    ) -> Grown:
+        """Grow the `unfinished` leaves on the rows X. `root` has the root's level and rows."""
+        depth, most = self.max_depth - root[0], self.sizes.most_nodes(root[1])
+
+        def wanted(leaf: Ints, level: Ints, _: Ints) -> Array:
+            return unfinished[leaf] & (level < depth)
+
+        grown = extend_tree(tree, X, rule, wanted, serial)
+        stopped = (1 - _FEW_NODES) * int(np.sum(grown.earlier < 0)) > most
+        if np.sum(grown.earlier < 0) > most:
+            grown = grown.pruned(_fullest_splits(grown, most // 2))
+        fitted, nodes = fit(grown)
+        if self.stops_at_floor:
+            shorter = grown.pruned(_above_floor(nodes, depth, rule.smallest))
+            if len(grown.size) - len(shorter.size) > _FEW_NODES * np.sum(grown.earlier < 0):
+                return Grown(shorter, *fit(shorter), False)
+        return Grown(grown, fitted, nodes, stopped)
+
+
+def numbered(in_trunk: Ints, trunk_nodes: int) -> Ints:
+    """Number a first branch's nodes, given their numbers in the trunk, or -1 for the others."""
+    return np.where(in_trunk < 0, trunk_nodes + np.cumsum(in_trunk < 0) - 1, in_trunk)
+
+
 @dataclass(frozen=True)
 class Grower:
     """What every task needs to grow its branches."""
@@ -106,45 +154,31 @@ class Grower:
     roots: Ints
     unfinished: Array  # by node of the trunk
     rule: SplitRule
-    sizes: BranchSizes
     rank: int
-    max_depth: int
-    stops_at_floor: bool
+    growth: Growth
 
     @cached_property
     def _branch_of(self) -> Ints:
         return branch_of_nodes(self.trunk.tree, self.roots)
 
     def __call__(self, branch: int, rows: BranchRows) -> FittedBranch:
-        names, root = ("level", "split_normal", "split_threshold"), self.roots[branch]
-        top = graft([NodeTable.of(self.trunk).take(self._branch_of == branch, names)])
-        training, held_out = rows.samples(self.sizes.grown_on, self.sizes.held)
-        X, unfinished = read_only(training.values), self.unfinished[top.number]
-        depth = self.max_depth - int(self.trunk.tree.level[root])
+        trunk, sizes, at = self.trunk, self.growth.sizes, self.roots[branch]
+        names = "level", "split_normal", "split_threshold"
+        top = graft([NodeTable.of(trunk).take(self._branch_of == branch, names)])
+        training, held_out = rows.samples(sizes.grown_on, sizes.held)
+        X = read_only(training.values)
 
-        def wanted(leaf: Ints, level: Ints, _: Ints) -> Array:
-            return unfinished[leaf] & (level < depth)
+        def fit(grown: Extended) -> tuple[FittedTree, Nodes]:
+            anchors = place_anchors(grown.tree, X, self.rank, serial)
+            fitted = rows.fit(Start(grown.tree, anchors, trunk.manifold_dim), trunk.kinds)
+            return fitted, nodes_of(fitted)
 
-        grown = extend_tree(top.tree(), X, self.rule, wanted, serial)
-        most = self.sizes.most_nodes(int(self.trunk.stats.rows[root]))
-        stopped = (1 - _FEW_NODES) * int(np.sum(grown.earlier < 0)) > most
-        if np.sum(grown.earlier < 0) > most:
-            grown = grown.pruned(_fullest_splits(grown, most // 2))
-        fitted = self._fit(grown.tree, X, rows)
-        nodes = nodes_of(fitted)
-        if self.stops_at_floor:
-            shorter = grown.pruned(_above_floor(nodes, depth, self.rule.smallest))
-            if len(grown.size) - len(shorter.size) > _FEW_NODES * np.sum(grown.earlier < 0):
-                grown, fitted = shorter, self._fit(shorter.tree, X, rows)
-                nodes, stopped = nodes_of(fitted), False
-        new = len(self.trunk.tree.parent) + np.cumsum(grown.earlier < 0) - 1
-        number = np.where(grown.earlier < 0, new, top.number[grown.earlier])
-        kept = kept_rows(training, self.sizes.shown), kept_rows(held_out, self.sizes.held)
-        return FittedBranch(fitted, nodes, number, *kept, stopped)
-
-    def _fit(self, tree: Tree, X: Array, rows: BranchRows) -> FittedTree:
-        anchors = place_anchors(tree, X, self.rank, serial)
-        return rows.fit(Start(tree, anchors, self.trunk.manifold_dim), self.trunk.kinds)
+        root = int(trunk.tree.level[at]), int(trunk.stats.rows[at])
+        grown = self.growth.grow(top.tree(), self.unfinished[top.number], X, self.rule, root, fit)
+        in_trunk = np.append(top.number, -1)[grown.extended.earlier]
+        number = numbered(in_trunk, len(trunk.tree.parent))
+        kept = kept_rows(training, sizes.shown), kept_rows(held_out, sizes.held)
+        return FittedBranch(grown.fitted, grown.nodes, number, *kept, grown.stopped)
 
 
 def _fullest_splits(grown: Extended, count: int) -> Array:

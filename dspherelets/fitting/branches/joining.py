@@ -40,10 +40,13 @@ def joined(
     errors = errors_of(levels, fit.record, nodes.kinds, depth)
 
     judged = judge_kinds(nodes, found.max_depth, found.min_samples_leaf)
-    chosen = {}
+    chosen, ungrown = {}, np.ones_like(ends)
+    for one in outcomes:
+        ungrown[one.trunk_node] = not one.size
     for kind in nodes.kinds:
         own, place = judged[deciding_kind(kind)], nodes.kinds.index(deciding_kind(kind))
-        chosen[kind] = _recommended_level(nodes, own, totals.risk[:, place], errors, place)
+        risk = sum_by_level(own.cost * nodes.stats.weight, nodes.tree.level, ungrown, ends)
+        chosen[kind] = _recommended_level(own, risk + totals.risk[:, place], errors, place)
     level = chosen[defaults.KIND]
     verdict, noise = _verdict(nodes.stats.weight[roots], outcomes, judged[defaults.KIND])
     found = found._replace(
@@ -65,12 +68,8 @@ def joined(
     )
 
 
-def _recommended_level(
-    trunk: Nodes, found: Recommendation, change: Floats, errors: LevelErrors, place: int
-) -> int:
+def _recommended_level(found: Recommendation, risk: Floats, errors: LevelErrors, place: int) -> int:
     """Go on from the trunk's own choice, for as long as the branches lower the risk."""
-    is_leaf, cost = trunk.tree.children()[1] == 0, found.cost * trunk.stats.weight
-    risk = sum_by_level(cost, trunk.tree.level, np.ones_like(is_leaf), is_leaf) + change
     risk, mse = risk[found.level : errors.depth + 1], errors.test_mse[found.level :, place]
     doubt = np.nan_to_num(errors.test_mse_se[found.level :, place])
     overfitted = mse - doubt > np.fmin.accumulate(mse)

@@ -11,7 +11,7 @@ from dspherelets import defaults
 from dspherelets.arrays import Ints
 from dspherelets.engine.grouping import Grouped, RunRows, group_by_branch
 from dspherelets.engine.scan import Scan
-from dspherelets.fitting.branches.growing import BranchRows, FittedBranch, Grower
+from dspherelets.fitting.branches.growing import BranchRows, FittedBranch, Grower, Growth
 from dspherelets.fitting.branches.joining import joined
 from dspherelets.fitting.branches.summary import Outcome, Summariser, template
 from dspherelets.fitting.passes import Screening
@@ -59,7 +59,8 @@ def plan_branches(trunk: Trunk, nodes: Nodes, trial: Trial) -> BranchWork | None
         return None
     roots = choose_roots(nodes, sizes.branch_rows)
     rule = rule._replace(smallest=limits.smallest)
-    grower = Grower(nodes, roots, unfinished, rule, limits, rank, sizes.max_depth, asked is None)
+    growth = Growth(limits, sizes.max_depth, stops_at_floor=asked is None)
+    grower = Grower(nodes, roots, unfinished, rule, rank, growth)
     room = limits.most_nodes(int(stats.rows[roots].max())), limits.shown, limits.held
     return BranchWork(roots, grower, room, sizes.max_depth)
 

@@ -76,11 +76,9 @@ class Summariser:
         by_node = sums_by_node(found.fitted)
         by_node = by_node._replace(measured=by_node.measured._replace(max_error=max_error))
         cost = np.column_stack([one.cost for one in judged.values()]) * stats.weight[:, None]
-        is_fork = np.isin(np.arange(len(new)), forks)
-        replaced = sum_by_level(cost, level + 1, is_fork, is_fork)
         totals = Totals(
             by_node.by_level(level, new, ends),
-            sum_by_level(cost, level, new, ends) - replaced,
+            sum_by_level(cost, level, np.full(len(new), new.any()), ends),
             hull,
             *(self._least_bounds(nodes, name, number[0]) for name in ("train_mse", "max_error")),
         )

@@ -10,14 +10,16 @@ from dspherelets.engine.grouping import scratch_bytes
 from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.engine.plan import Demand
 from dspherelets.exceptions import SettingError
+from dspherelets.fitting.branches.growing import Growth
 from dspherelets.fitting.fitting import columns_for, publish, with_branches
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.stages import sums_passes
 from dspherelets.fitting.tabulating import make_fit
 from dspherelets.fitting.update import review
-from dspherelets.fitting.update.branches import plan_merging
+from dspherelets.fitting.update.branches import growth_for, plan_merging
 from dspherelets.fitting.update.fencing import widened_fence
 from dspherelets.fitting.update.merging import first_pass_for, merged
+from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
 from dspherelets.model.answering import branch_demand
@@ -50,6 +52,7 @@ class PlannedUpdate(NamedTuple):
     job: Job
     old: Region
     settings: Settings
+    growth: Growth | None
 
 
 def update(
@@ -57,7 +60,8 @@ def update(
 ) -> Model:
     """Add new rows to a model, without reading the old ones.
 
-    The tree and the scaling stay, and every piece is fitted again. The old model is not changed.
+    The cells and the scaling stay, and every piece is fitted again. Rows in a new region get new
+    cells. The old model is not changed.
 
     Parameters
     ----------
@@ -143,6 +147,8 @@ def plan_update(
     outputs = {} if store is None else settings.stored_outputs(shape)
     columns = columns_for(outputs, source, shape, ())
 
+    growth, layout = growth_for(old, source, settings), source.layout
+    growing = growth.sizes.task_bytes(layout.n_rows, p, 8, 1) if growth else 0
     size = {
         name: sum(v.values.nbytes for v in own.values()) for name, own in tables_of(old).items()
     }
@@ -153,7 +159,7 @@ def plan_update(
         + 2 * size["held_out"],
         model=size["nodes"] + size["moments"],
         driver=4 * sum(size.values()),
-        branch=branch_demand(old),
+        branch=branch_demand(old) + growing,
         together=128 * len(old.trunk.tree.leaves()),
     )
     record = {**old.record.settings, **{name: getattr(settings, name) for name in own}}
@@ -169,10 +175,10 @@ def plan_update(
         passes=[*passes, "write"] if columns else passes,
         columns=columns,
         other_output_bytes=sum(size.values()) + old.branch_bytes,
-        scratch_bytes=scratch_bytes(source, columns) if old.branches else 0,
+        scratch_bytes=scratch_bytes(source, columns) if old.branches or growth else 0,
         also_reads=old.folder.name if old.folder else None,
     )
-    return PlannedUpdate(job, trunk_of(model), settings)
+    return PlannedUpdate(job, trunk_of(model), settings, growth)
 
 
 def _weighted(old: Record, selection: Selection) -> Selection:
@@ -212,7 +218,8 @@ def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
             review.warn_of_copies(old, of_sample, total)
         trunk = merged(old, scan, settings, first, rows)
         new = make_fit(trunk, work.header, old.feature_names, settings.cut.given, old.errors.depth)
-        branches = plan_merging(plan.old.grafter) if old.branches else None
+        moments = LeafMoments.of(first.anchors, rows.moments[-1], scan.spread)
+        branches = plan_merging(old, new.trunk, moments, plan.growth, settings.split)
         new, grouped = with_branches(plan.job, work, new, trunk, branches, settings)
 
     signatures, shown = signatures_of(old), rows.shown.first(total)

@@ -30,7 +30,7 @@ class Totals(NamedTuple):
     """A summary of some branches."""
 
     levels: LevelSums  # of the nodes below the trunk
-    risk: Floats  # (levels, kind) what those change in the summed distance from noise-free rows
+    risk: Floats  # (levels, kind) the summed distance from noise-free rows, in branches that grew
     hull: Hull
     least_mse: Floats  # (kind,) the lowest `tolerance` that a cut can meet
     least_max_error: Floats

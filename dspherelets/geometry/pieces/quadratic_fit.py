@@ -124,7 +124,7 @@ def fit_patches(sums: Floats, d: int, axes: int, p: int, rounding: Floats) -> Pa
     means = sums[:, kept[:, None], kept] / weight[:, None, None] * unit[:, :, None] * unit[:, None]
     variance = np.diagonal(means, axis1=1, axis2=2)
     seen = variance > _FLAT + (rounding / size)[:, None] ** 2
-    seen[:, 0], seen[:, 1 + axes :] = True, seen[:, 1 + a] & seen[:, 1 + b]
+    seen[:, 0], seen[:, 1 + axes :] = sums[:, 0, 0] > 0, seen[:, 1 + a] & seen[:, 1 + b]
     fourth = variance[:, 1 + axes + np.flatnonzero(a == b)]
     extent = _EXTENT * np.sqrt(fourth / _or_one(variance[:, along])) * seen[:, along]
     means = means * (seen[:, :, None] & seen[:, None])

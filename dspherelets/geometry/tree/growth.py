@@ -65,6 +65,8 @@ class Extended(NamedTuple):
         return Extended(smaller, self.earlier[kept], self.size[kept])
 
 
+#: Some cells, and the normals and thresholds of their hyperplanes.
+Splits = tuple[Array, Floats, Floats]
 #: Says which cells to split, given the leaf that each grew from, its level and its sample rows.
 SplitChoice = Callable[[Ints, Ints, Ints], Array]
 
@@ -94,7 +96,7 @@ def extend_tree(
     order, size = np.argsort(home, kind="stable"), np.bincount(home, minlength=len(tree.parent))
     start, rows, level = (np.cumsum(size) - size)[nodes], size[nodes], tree.level[nodes]
     parents, levels, sizes = [tree.parent], [tree.level], [size]
-    splits: list[tuple[Array, Floats, Floats]] = []
+    splits: list[Splits] = []
     while len(at := np.flatnonzero(wanted(origin, level, rows) & (rows >= 2 * rule.smallest))):
         if len(splits) % 3 == 2 and len(sample) > _SCATTERED_ROWS:
             sample, order = read_only(sample.take(order, axis=0)), np.arange(len(sample))
@@ -112,12 +114,18 @@ def extend_tree(
         levels.append(level)
         sizes.append(rows)
 
-    order, parent = breadth_first(np.concatenate(parents), np.concatenate(levels))
-    normals, thresholds = np.zeros((len(order), sample.shape[1])), np.full(len(order), np.inf)
-    for cells, normal, threshold in [(np.arange(len(size)), tree.normal, tree.threshold), *splits]:
-        normals[cells], thresholds[cells] = normal, threshold
-    grown = Tree.of_hyperplanes(parent, normals[order], thresholds[order])
+    grown, order = with_splits(tree, np.concatenate(parents), np.concatenate(levels), splits)
     return Extended(grown, np.where(order < len(size), order, -1), np.concatenate(sizes)[order])
+
+
+def with_splits(tree: Tree, parent: Ints, level: Ints, splits: list[Splits]) -> tuple[Tree, Ints]:
+    """Return a larger tree, and its nodes' places in `parent`, which starts with `tree`'s."""
+    order, parent = breadth_first(parent, level)
+    normals, thresholds = np.zeros((len(order), tree.normal.shape[1])), np.full(len(order), np.inf)
+    earlier = np.arange(len(tree.parent)), tree.normal, tree.threshold
+    for cells, normal, threshold in [earlier, *splits]:
+        normals[cells], thresholds[cells] = normal, threshold
+    return Tree.of_hyperplanes(parent, normals[order], thresholds[order]), order
 
 
 def breadth_first(parent: Ints, level: Ints) -> tuple[Ints, Ints]:
