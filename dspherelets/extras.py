@@ -13,5 +13,5 @@ def require(module: str, extra: str) -> Any:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"This needs {error.name}, which is not installed. "
-            f'In a clone of dspherelets, run: pip install ".[{extra}]"'
+            f'Run: pip install "dspherelets[{extra}]"'
         ) from error
