@@ -90,9 +90,11 @@ class StartedJob:
         """Publish the result with these further root attributes, and return all of them."""
         found = {**found, "warnings": self.warnings}
         source = self.scan.source
-        # An export may be shown a copy of the input. Dask's rows would have to be computed again.
+        # An export may be shown a copy of the input. A fit's own sample tells whether it is one,
+        # and Dask's rows would have to be computed again.
+        is_sampled = self.header["dspherelets"] == "fit" and "earlier_inputs" not in found
         may_be_cloud = self.writes_points and source.layout.n_features <= MOST_FEATURES
-        if self.output and may_be_cloud and not source.is_dask:
+        if self.output and may_be_cloud and not (is_sampled or source.is_dask):
             found["checksums"] = checksums(source)
         self.check_input()
         if self.output is None:
