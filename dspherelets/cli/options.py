@@ -24,7 +24,7 @@ _HEADINGS = {
     "outliers storage_options",
     "Testing": "holdout holdout_dim holdout_span folds random_state",
     "The cut, by default the recommended level": "level tolerance pieces max_error",
-    "The output": "points noise levels figure output_storage_options as_json",
+    "The output": "points noise toward levels figure output_storage_options as_json",
     "Running": "dry_run memory_limit workers processes cluster scheduler checkpoint_rows help",
 }
 _HEADING_OF = {name: heading for heading, names in _HEADINGS.items() for name in names.split()}
@@ -297,13 +297,20 @@ per_row = together(
     click.option("--compact", is_flag=True, hidden=True),
     outputs(
         "More per-row outputs: filled, filled_std, denoised, log_density, p_value, normal, "
-        "principal_curvatures, signed_distance or held_out."
+        "principal_curvatures, signed_distance, signed_distance_std or held_out."
     ),
     click.option(
         "--noise",
         type=float,
         metavar="SIGMA",
         help="The noise that `denoised` removes.  [default: estimated]",
+    ),
+    click.option(
+        "--toward",
+        type=Listed(click.FLOAT, "up"),
+        metavar="up|X,Y,Z",
+        help="What normals face: the sky, or a point such as the scanner's.  [default: up from "
+        "terrain, and else outward]",
     ),
 )
 

@@ -114,9 +114,12 @@ def fit(
         Levels whose approximation is also written in full, at n × p values each.
     outputs : list of str, optional
         Further per-row outputs: "filled", "filled_std", "denoised", "log_density", "p_value",
-        "normal", "principal_curvatures", "signed_distance", "held_out" and "coordinates".
+        "normal", "principal_curvatures", "signed_distance", "signed_distance_std", "held_out"
+        and "coordinates".
     noise : float, optional
         For the output "denoised", as in `Model.denoise`.
+    toward : "up" or sequence of float, optional
+        What the normals face, as in `Model.geometry`.
     memory_limit : int or str, optional
         Memory for each worker process, such as "4GB". An input that fits in half of it, or by
         default in half of the free memory, is decoded only once.
@@ -238,7 +241,9 @@ def publish(work: StartedJob, fit: Fit, settings: Settings, grouped: Grouped | N
         if outputs := settings.stored_outputs(shape):
             holdout = holdout_of(fit.record, len(inputs) - 1)
             dense = settings.dense_levels(shape.depth)
-            query = Query(region, noise=settings.noise, dense=dense, holdout=holdout)
+            query = Query(
+                region, noise=settings.noise, toward=settings.toward, dense=dense, holdout=holdout
+            )
             write_points(work.scan, output, query, outputs, grouped)
     found = {name: value for name, value in fit.record.header.items() if name not in work.header}
     fit = replace(fit, record=Record(work.finish(found)))

@@ -14,7 +14,12 @@ from dspherelets.model.cuts import Cut
 from dspherelets.model.holdouts import checked_blocks
 from dspherelets.model.outputs import checked_noise, checked_outputs, stored_outputs
 from dspherelets.model.row_output import Outputs, TreeShape
-from dspherelets.model.surface_outputs import check_outputs, surface_kind
+from dspherelets.model.surface_outputs import (
+    check_outputs,
+    check_toward,
+    checked_toward,
+    surface_kind,
+)
 
 SPLITS = ("two-means", "pca", "cube", "metis", "cover-tree")
 # These splits have no branches, so their whole tree is in memory.
@@ -45,6 +50,7 @@ class Settings:
     levels: Any = None
     outputs: Any = None
     noise: float | None = None
+    toward: Any = None
     fold: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
@@ -70,6 +76,7 @@ class Settings:
         )
         self.levels, self.outputs = self._checked_levels(), checked_outputs(self.outputs)
         self.noise = checked_noise(self.noise, self.outputs)
+        self.toward = checked_toward(self.toward, self.outputs or ())
         if "p_value" in (self.outputs or ()) and not self.holdout:
             raise SettingError("P-values are ranks among held-out rows, so `holdout` cannot be 0.")
 
@@ -137,4 +144,5 @@ class Settings:
         for family in self.families:
             if reason := family.refusal(manifold_dim, n_features):
                 raise SettingError(reason)
+        check_toward(self.toward, n_features)
         check_outputs(self.outputs or (), manifold_dim, n_features, surface_kind(self.kinds or ()))

@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 MAX_FOLDS = 100
 _FIT_ONLY = {"holdout", "fold", "tolerance", "pieces", "max_error"}
-_FIT_ONLY |= {"points", "levels", "outputs", "noise"}
+_FIT_ONLY |= {"points", "levels", "outputs", "noise", "toward"}
 
 
 def study(

@@ -472,20 +472,27 @@ class Model:
         levels = {str(level): outputs.detail_of(level) for level in range(last + 1)}
         return stacked(self._made(X, levels, query, keywords), "level")
 
-    def geometry(self, X: Any, **keywords: Any) -> "xarray.Dataset":
+    def geometry(self, X: Any, *, toward: Any = None, **keywords: Any) -> "xarray.Dataset":
         """Return the manifold's directions and curvatures at each row's nearest point.
 
         `kind` is ``"quadratic"`` if the model has it, and otherwise ``"best"``. Without a cut,
         each quantity is measured at the scale that suits it.
+
+        Parameters
+        ----------
+        toward : "up" or sequence of float, optional
+            What the normals face: the growth of the last feature, or a point such as the
+            scanner's, in the units of X. By default they point up from terrain, and else outward.
 
         Returns
         -------
         Dataset
             In the units of X. `tangents` (n, d, p) are orthonormal, and `mean_curvature` (n,) is
             the length of the mean curvature vector. Where p = d + 1 it has a sign instead, and
-            there are also `normal` (n, p), `signed_distance` (n,) and, from quadratic pieces,
-            `principal_curvatures` (n, d) in the order of the tangents. Normals point out of a
-            closed surface and up from terrain. A ball and a hilltop have positive curvatures.
+            there are also `normal` (n, p), `signed_distance` (n,), its standard deviation on an
+            unchanged surface `signed_distance_std` (n,) and, from quadratic pieces,
+            `principal_curvatures` (n, d) in the order of the tangents. A ball and a hilltop have
+            positive curvatures.
 
         Examples
         --------
@@ -496,6 +503,7 @@ class Model:
         asked = keywords.get("kind")
         keywords["kind"] = surface_outputs.surface_kind(self._fit.trunk.kinds, asked)
         query = self._query(keywords, without=("search",))
+        query.toward = surface_outputs.checked_toward(toward)
         chosen, attrs = surface_outputs.geometry_outputs(query, kind_was_given=bool(asked))
         return surface_outputs.as_geometry(
             self._made(X, chosen, query, keywords, map_labelled), attrs

@@ -17,6 +17,7 @@ from dspherelets.model.outputs import checked_noise, checked_outputs, stored_out
 from dspherelets.model.recognising import own_holdout
 from dspherelets.model.region import Region
 from dspherelets.model.row_output import OutputMaker, Outputs, Query, TreeShape
+from dspherelets.model.surface_outputs import checked_toward
 from dspherelets.model.writing import write_points
 from dspherelets.notices import warn
 from dspherelets.sources import Selection
@@ -34,10 +35,12 @@ class ProjectionSettings:
     points: bool | str = defaults.POINTS
     outputs: Any = None
     noise: float | None = None
+    toward: Any = None
 
     def __post_init__(self) -> None:
         self.outputs = checked_outputs(self.outputs)
         self.noise = checked_noise(self.noise, self.outputs)
+        self.toward = checked_toward(self.toward, self.outputs or ())
         if not self.points and not self.outputs:
             raise SettingError("There is nothing to write: turn `points` on, or name `outputs`.")
 
@@ -66,6 +69,7 @@ def plan_projection(
     outputs = stored_outputs(settings.points, settings.outputs, (), TreeShape.of(fit))
     holdout = own_holdout(fit, source) if outputs.keys() & {"held_out", "p_value"} else None
     query = Query(Region(fit), cut, settings.kind, settings.search, settings.noise, holdout=holdout)
+    query.toward = settings.toward
     columns = OutputMaker(query, outputs, source.dtype).columns
     p, axes = len(fit.features.scale), fit.moments.factor.shape[1] if fit.moments else 0
     distribution = memory_for(outputs, len(fit.trunk.tree.parent), p, axes or p)

@@ -65,6 +65,7 @@ class Query:
     noise: float | None = None
     dense: Sequence[int] = ()  # the levels of `approximations`
     holdout: Holdout | None = None  # None for other rows than the fit's
+    toward: str | Sequence[float] | None = None  # what normals face, in the input's units
     shared: dict[str, Any] = field(default_factory=dict, init=False)  # between outputs' parts
 
     @property

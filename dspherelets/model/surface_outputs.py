@@ -1,13 +1,15 @@
 """The per-row outputs that describe the fitted surface: tangents, normals and curvatures."""
 
+import math
 from collections.abc import Collection, Mapping
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dspherelets import defaults
+from dspherelets import checks, defaults
 from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import SettingError
 from dspherelets.geometry.surfaces.quantities import QUANTITIES, SIDED, lacking
@@ -28,6 +30,7 @@ class _Request(NamedTuple):
 
     surface: Any
     names: set[str]
+    toward: Any
 
 
 def surface_kind(kinds: Collection[str], kind: str | None = None) -> str:
@@ -40,6 +43,38 @@ def check_outputs(names: Collection[str], manifold_dim: int, n_features: int, ki
     for name in names:
         if reason := lacking(name, manifold_dim, n_features, kind == _CURVED):
             raise SettingError(f"`outputs` names {name}, which {reason}")
+
+
+def checked_toward(toward: Any, names: Collection[str] = SIDED) -> str | list[float] | None:
+    """Return the keyword `toward`, which serves the outputs that have a side."""
+    if toward is None:
+        return None
+    if set(SIDED).isdisjoint(names):
+        raise SettingError("`toward` is for outputs with a side. Add normal to `outputs`.")
+    if isinstance(toward, str) and toward == "up":
+        return toward
+    point = checks.several(toward)
+    if len(point) < 2 or not all(isinstance(x, Real) and math.isfinite(x) for x in point):
+        raise SettingError(f'`toward` is {toward!r} but must be "up", or the numbers of a point.')
+    return [float(x) for x in point]
+
+
+def check_toward(toward: Any, n_features: int) -> None:
+    """Refuse a viewpoint that is no point among such rows."""
+    if isinstance(toward, list) and len(toward) != n_features:
+        raise SettingError(f"`toward` has {len(toward)} numbers, but a row has {n_features}.")
+
+
+def _fitted_toward(query: Query) -> Any:
+    """Return what normals face, and a viewpoint in fitted coordinates."""
+    features, d = query.region.fit.features, query.region.nodes.manifold_dim
+    if query.toward is not None and (reason := lacking("normal", d, len(features.scale), True)):
+        raise SettingError(f"`toward` {reason}")
+    if query.toward is None or isinstance(query.toward, str):
+        return query.toward
+    check_toward(query.toward, len(features.used))
+    point = np.array([query.toward])
+    return features.prepare(query.ground.measure(point) if query.ground else point)[0]
 
 
 def _surface(region: Region, kind: str, cut: Ints | None) -> Any:
@@ -62,14 +97,15 @@ def _request(name: str, kind: str | None, query: Query) -> _Request:
     if __name__ not in query.shared:
         cut = nodes_of(region, query.cut, kind) if query.cut.given else None
         surface = _surface(region, kind, cut)
-        query.shared[__name__] = _Request(measured_on_ground(surface, query), set())
+        surface = measured_on_ground(surface, query)
+        query.shared[__name__] = _Request(surface, set(), _fitted_toward(query))
     query.shared[__name__].names.add(name)
     return query.shared[__name__]
 
 
 def _measured(name: str, axis: int | None, block: PlacedRows, request: _Request) -> Array:
     if __name__ not in block.shared:
-        block.shared[__name__] = request.surface(block.X, block.leaf, request.names)
+        block.shared[__name__] = request.surface(block.X, block.leaf, request.names, request.toward)
     values, used = block.shared[__name__][name], block.projector.features.used
     values = values if axis is None else values[:, axis]
     if "feature" not in QUANTITIES[name].dims or used.all():

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+import xarray as xr
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 from sklearn.metrics import roc_auc_score
 
 import dspherelets
 from dspherelets import datasets
+from dspherelets.cli.main import main
+from dspherelets.exceptions import SettingError
 from tests import known_surfaces as known
 from tests import meshes, real_data
 from tests.deep import TRUNK_DEPTH, small_branches
@@ -134,3 +138,44 @@ def test_branches_agree_in_side_and_leave_no_seams():
     border = (leaf[KDTree(X).query(X, 8)[1]] != leaf[:, None]).any(axis=1)
     inside = known.degrees(found[~border], truth[~border])
     assert known.degrees(found[border], truth[border]) < 1.5 * inside
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_normals_face_a_viewpoint_or_the_sky(standardize):
+    centre = np.array([10.0, 20.0, 30.0])
+    X = datasets.sphere(3000, noise=0.003) * [2, 1, 1] + centre
+    model = fit(X, standardize=standardize)
+    outward, inward = model.geometry(X), model.geometry(X, toward=centre)
+    for name in "normal", "signed_distance", "mean_curvature":
+        assert_allclose(inward[name], -outward[name], atol=1e-9)
+    assert_allclose(model.geometry(X, toward="up").normal[:, 2], np.abs(outward.normal[:, 2]))
+
+
+def test_stored_normals_face_the_viewpoint(tmp_path):
+    X = datasets.sphere(2000, noise=0.003)
+    asked = {"outputs": ["normal", "signed_distance_std"], "toward": (0, 0, 0)}
+    model = fit(X[:1500], tmp_path / "fit", **asked)
+    assert cosines(model.points.normal.values, -X[:1500]).min() > 0.9
+    updated = dspherelets.update(model, X[1500:], tmp_path / "update", **asked)
+    assert cosines(updated.points.normal.values, -X[1500:]).min() > 0.9
+    np.save(tmp_path / "rows.npy", X)
+    paths = [str(tmp_path / name) for name in ("fit", "rows.npy", "out")]
+    done = CliRunner().invoke(main, ["project", *paths, "--outputs=normal", "--toward=0,0,0"])
+    assert done.exit_code == 0, done.output
+    points = xr.open_zarr(paths[2], group="points", consolidated=False)
+    assert cosines(points.normal.values, -X).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("toward", "outputs", "message"),
+    [
+        ("down", ["normal"], 'must be "up"'),
+        ([0, 0, np.nan], ["normal"], 'must be "up"'),
+        ([0, 0], ["normal"], "has 2 numbers"),
+        ("up", None, "Add normal"),
+    ],
+)
+def test_a_wrong_viewpoint_is_refused_before_the_work(toward, outputs, message, tmp_path):
+    with pytest.raises(SettingError, match=message):
+        fit(datasets.sphere(100), tmp_path / "fit", outputs=outputs, toward=toward)
+    assert not (tmp_path / "fit").exists()

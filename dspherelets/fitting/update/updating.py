@@ -43,6 +43,7 @@ class UpdateOutputs:
     points: bool | str = defaults.POINTS
     outputs: Any = None
     noise: float | None = None
+    toward: Any = None
     outliers: str | None = None  # the model's
 
 
@@ -80,7 +81,7 @@ def update(
     outliers : {"exclude", "keep", "error"}, optional
         What to do about lone rows that lie far from both the old rows and the new. By default
         the same as for the model's last rows.
-    points, outputs, noise
+    points, outputs, noise, toward
         As for `fit`.
     memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
         As for `fit`.
