@@ -60,7 +60,7 @@ class Kernel:
         self.function = function
         # Other kernels call this form, which is cached as a part of them. A jitted function would
         # be compiled again for each constant argument.
-        overload(self, jit_options=options, strict=False)(lambda *_, **__: function)
+        overload(self, jit_options=cast(Any, options), strict=False)(lambda *_, **__: function)
         self.uncached = numba.njit(function, **options)
         self.folder = _folder_of(function)
         #: What Python calls.
