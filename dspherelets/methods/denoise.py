@@ -151,7 +151,7 @@ def denoise(source: Any, store: Location | None = None, **keywords: Any) -> Any:
     ----------------
     group, variables, sample_dims, sample_axes, select
         As for `fit`.
-    feature_weights, missing, missing_value, standardize
+    use_coords, feature_weights, missing, missing_value, standardize
         As for `fit`. The result is in the input's units, and is NaN for incomplete rows.
     memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
         As for `fit`.

@@ -86,7 +86,7 @@ def embed(source: Any, store: Location | None = None, **keywords: Any) -> Any:
     ----------------
     group, variables, sample_dims, sample_axes, select
         As for `fit`.
-    feature_weights, missing, missing_value, standardize
+    use_coords, feature_weights, missing, missing_value, standardize
         As for `fit`. Incomplete rows get NaN.
     memory_limit, overwrite, checkpoint_rows, storage_options, output_storage_options
         As for `fit`.

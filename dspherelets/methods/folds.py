@@ -142,14 +142,14 @@ def as_study(header: Header, errors: Table) -> "xarray.Dataset":
     )
 
 
-def title(header: Header, errors: Table) -> str:
+def title(header: Mapping[str, Any], errors: Table) -> str:
     """Return what the summary's errors were measured on."""
     folds = len(errors["fold"].values)
     which = f"over {folds} folds" if folds > 1 else "on the held-out rows"
     return f"Mean squared error {which}, at the recommended level{units(header, 2)}"
 
 
-def remarks(header: Header, errors: Table) -> list[str]:
+def remarks(header: Mapping[str, Any], errors: Table) -> list[str]:
     """Return which setting to prefer, and what was held out."""
     table = values_of(errors)
     kind = list(table["kind"]).index(defaults.KIND)

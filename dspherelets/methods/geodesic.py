@@ -93,7 +93,7 @@ def geodesic_distances(
     ----------------
     group, variables, sample_dims, sample_axes, select
         As for `fit`.
-    feature_weights, missing, missing_value, standardize
+    use_coords, feature_weights, missing, missing_value, standardize
         As for `fit`. Distances are in standardized and weighted units.
     memory_limit, storage_options
         As for `fit`.

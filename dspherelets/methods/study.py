@@ -73,7 +73,7 @@ def study(
     ----------------
     kinds, max_depth, min_samples_leaf, holdout_dim, holdout_span, random_state
         As for `fit`.
-    group, variables, sample_dims, sample_axes, select, weights, feature_weights
+    group, variables, sample_dims, sample_axes, select, use_coords, weights, feature_weights
         As for `fit`.
     missing, missing_value, outliers, standardize
         As for `fit`.

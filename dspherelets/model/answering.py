@@ -1,8 +1,8 @@
 """Outputs from a tree with branches: each row is answered by the region of its own branch."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from dspherelets.store.spill import stable_order
 _CACHED_BYTES = 2**27
 
 
-class Locator(NamedTuple):
+@dataclass(frozen=True)
+class Locator:
     """Gives each row's branch, or -1 if it has gaps that nothing fills."""
 
     features: Features

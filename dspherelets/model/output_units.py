@@ -1,5 +1,6 @@
 """The units of the per-row outputs that are not the input's own values."""
 
+from dspherelets.model.units import distance_unit
 from dspherelets.store.fits.parts import Fit
 
 #: Each output's power of the input's unit.
@@ -18,10 +19,7 @@ def units_attrs(name: str, fit: Fit) -> dict[str, str]:
     is_scaled = name in _IN_FITTED_COORDINATES and (fit.features.scale != 1).any()
     if power == 0 or (is_scaled and fit.record.settings.get("standardize")):
         return {"units": "1"}
-    # The layout has units only if all variables share them, and coordinates may have others.
-    units, ground = layout.attrs.get("units"), layout.space and layout.space.ground
-    if ground and ground.converts:
-        units = "m"
-    if power is None or not units or is_scaled or (layout.n_added and not ground):
+    units = distance_unit(layout)
+    if power is None or not units or is_scaled:
         return {}
     return {"units": units if power == 1 else f"({units})-1"}

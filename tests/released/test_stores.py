@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dspherelets
 from dspherelets.store.header import FORMAT_VERSION
+from tests.deep import terrain
 from tests.support import run
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
@@ -56,6 +57,18 @@ def test_a_fit_gives_the_answers_that_it_stored(folder):
     assert_allclose(model.approximation(level=1), points["approximations"][1], atol=1e-5)
     planes = stored(folder / "project")["points"]["approximation"]
     assert_allclose(model.project(X, pieces=3, kind="pca"), planes)
+
+
+def test_a_fit_with_branches_gives_the_answers_that_it_stored(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "format-2/deep.zip", tmp_path)
+    X, points = terrain(3000).astype(np.float32), stored(tmp_path)["points"]
+    model = dspherelets.load(tmp_path)
+    assert model.nodes.sizes["node"] > stored(tmp_path)["nodes"].sizes["node"]
+    assert_array_equal(model.assign(X), points["node"])
+    assert_allclose(model.project(X), points["approximation"], atol=1e-6)
+    assert_allclose(model.approximation(level=5), model.project(X, level=5), atol=1e-6)
+    both = dspherelets.update(model, terrain(1000, 1))
+    assert both.nodes.rows[0] == 4000
 
 
 def test_a_study_gives_its_table(folder):

@@ -63,7 +63,8 @@ def plan_merging(
         split_offs = min(added, growth.sizes.grown_on) // growth.sizes.smallest
         most, depth = most + 2 * split_offs + growth.sizes.most_nodes(added), growth.max_depth
     merger = _Merger(EarlierBranches(old, roots), both, growth, split, *room[1:])
-    return BranchWork(roots, merger, (most, *room[1:]), depth, branches and branches.totals)
+    totals = branches.totals if branches else None
+    return BranchWork(roots, merger, (most, *room[1:]), depth, totals)
 
 
 @dataclass(frozen=True)

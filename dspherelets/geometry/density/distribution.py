@@ -1,6 +1,7 @@
 """All that a fit's moments say about rows. Each part is worked out when it is first asked for."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -144,7 +145,7 @@ class Density:
         """Return what removes white noise of this standard deviation, or what can be shown."""
         variance = self.noise_variance if noise is None else np.full(self.sample.shape[1], noise**2)
         denoiser = Denoiser.of(self.cells, self.for_all_rows(self._likeliest), variance)
-        return denoiser._replace(step=safe_step(self.folds, self._likeliest, variance))
+        return replace(denoiser, step=safe_step(self.folds, self._likeliest, variance))
 
     @cached_property
     def folds(self) -> list[Validation]:

@@ -1,7 +1,7 @@
 """Noise is removed by Tweedie's formula, going only as far as held-out rows bear out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from dspherelets.geometry.local.leftovers import PRECISE
 _PROBE = 0.1  # how far rows are shifted to see how their move changes, in standard deviations
 
 
-class Denoiser(NamedTuple):
+@dataclass(frozen=True)
+class Denoiser:
     """A mixture that is nowhere thinner than the noise, which is independent between features."""
 
     mixture: Mixture

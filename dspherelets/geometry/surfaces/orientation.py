@@ -75,7 +75,7 @@ def sides_like(sheet: Sheet, evidence: Evidence, given: Floats) -> Floats:
     """Return ±1 for each cell, so that neighbours agree and on the whole face as `given` does."""
     cells, agreement = len(sheet.nodes), np.sum(middles(sheet)[1] * given, axis=1)
     outside = np.arange(cells), np.full(cells, cells), _GIVEN * agreement**3
-    links = Links(*map(np.append, _touching(sheet, evidence), outside))
+    links = Links._make(map(np.append, _touching(sheet, evidence), outside))
     sign = _joined(Parts(np.arange(cells + 1), np.ones(cells + 1)), links).sign
     return np.asarray(sign[:-1] * sign[-1])
 
@@ -100,7 +100,8 @@ def sides(sheet: Sheet, evidence: Evidence, sample: Floats, cell: Ints) -> Float
     parts = _joined(Parts(cells, np.ones(len(cells))), _touching(sheet, evidence))
     while parts.part.any():
         facing = mean(normals * parts.sign[cell, None])
-        bridges = _bridges(sheet, parts, facing, np.bincount(parts.part[cell], area))
+        areas = np.bincount(parts.part[cell], area).astype(float)
+        bridges = _bridges(sheet, parts, facing, areas)
         if not bridges.vote.any():
             break
         parts = _joined(parts, bridges)

@@ -155,7 +155,9 @@ class SphereletMixture(DensityMixin, BaseEstimator):
 
         Other Parameters
         ----------------
-        group, variables, sample_dims, sample_axes, select, feature_weights, missing_value
+        group, variables, sample_dims, sample_axes, select, use_coords
+            As for `dspherelets.fit`.
+        feature_weights, missing_value
             As for `dspherelets.fit`.
         weights
             As for `dspherelets.fit`, but only for EM. They are scaled to a mean of 1, and the

@@ -15,8 +15,10 @@ from dspherelets.engine.scan import Scan
 from dspherelets.exceptions import InputError, SettingError
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import run_survey
+from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors
 from dspherelets.geometry.mixture.start import Starter
+from dspherelets.geometry.rows.features import Features
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota
 from dspherelets.geometry.tree.growth import grow_tree
@@ -35,7 +37,8 @@ from dspherelets.store.points import output_row_bytes
 
 class _Start(NamedTuple):
     counts: Counts
-    screen: Screen
+    features: Features
+    fence: Fence
     mixture: MixtureParameters
     priors: Priors
 
@@ -97,8 +100,9 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
 
 def _fit(work: StartedJob, settings: MixtureSettings) -> Posterior:
     scan, checkpoints = work.scan, work.scan.checkpoints
-    counts, screen, start, priors = checkpoints.stage("start", lambda: _find_start(scan, settings))
-    sweep, features = Sweeper(scan, screen, counts.training), screen.features
+    found = checkpoints.stage("start", lambda: _find_start(scan, settings))
+    counts, features, fence, start, priors = found
+    sweep = Sweeper(scan, Screen(features, fence), counts.training)
     with checkpoints.clock("em"):
         mode = run_em(sweep, start, priors, settings)
     facts: dict[str, Any] = {"converged": mode.converged(settings.tol), "diagnostics": {}}
@@ -151,7 +155,9 @@ def _find_start(scan: Scan, settings: MixtureSettings) -> _Start:
         lambda: progress.advance(len(sample)),
     )
     Progress("start", steps, steps)  # It may end early.
-    return _Start(counts, screen, mixture, priors._replace(**settings.priors))
+    return _Start(
+        counts, screen.features, screen.fence, mixture, priors._replace(**settings.priors)
+    )
 
 
 def _tree_size(settings: MixtureSettings) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from dspherelets.geometry.choices.strays import Fence
 from dspherelets.geometry.mixture.parameters import MixtureParameters, Priors
 from dspherelets.geometry.mixture.sums import EXPECTED, Sums, summarize
 from dspherelets.geometry.mixture.updates import Draw, Mode, objective, update
-from dspherelets.geometry.rows.features import Features
+from dspherelets.geometry.rows.features import Features, complete_rows
 from dspherelets.methods.mixture.draws import Draws
 from dspherelets.methods.mixture.settings import MixtureSettings
 from dspherelets.store.checkpoints import Checkpoints
@@ -42,7 +42,7 @@ class Screen:
     def usable(self, rows: Rows) -> tuple[Array, Array, Array]:
         """Return the fitted coordinates, which rows are complete, and which of those are stray."""
         X = self.features.prepare(rows.values)
-        complete = np.isfinite(rows.values[:, self.features.used]).all(axis=1)
+        complete = complete_rows(rows.values[:, self.features.used])
         if rows.weights is not None:
             complete &= np.isfinite(rows.weights) & (rows.weights > 0)
         return X, complete, complete & self.fence.outside(rows.values)

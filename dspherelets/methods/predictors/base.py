@@ -40,6 +40,7 @@ class Predictor(BaseEstimator, ABC):
     Its subclasses see features without units and without stray values.
     """
 
+    _scaling: Scaling
     _learned: Any
     _mixture: Any
 

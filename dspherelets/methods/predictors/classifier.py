@@ -145,8 +145,8 @@ class SphereletClassifier(ClassifierMixin, Predictor):
 
     def _informative(self, X: Floats) -> Floats:
         """Blank the rows in which only constant features are observed."""
-        is_blank = np.isnan(X[:, self._scaling.unit > 0]).all(axis=1)
-        return np.where(is_blank[:, None], np.nan, X) if is_blank.any() else X
+        is_blank = np.isnan(X[:, self._scaling.unit > 0]).all(axis=1, keepdims=True)
+        return np.where(is_blank, np.nan, X) if is_blank.any() else X
 
     def _usable(self, rows: Examples) -> tuple[Floats, Ints, Floats]:
         X, labels = rows.X, self._labels(rows)

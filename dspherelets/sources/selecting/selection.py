@@ -74,8 +74,9 @@ class Selection:
                 object.__setattr__(self, option, items)
         if isinstance(self.use_coords, Iterable):
             names = [self.use_coords] if isinstance(self.use_coords, str) else self.use_coords
-            object.__setattr__(self, "use_coords", tuple(map(str, names)))
-            _check_items("`use_coords`", self.use_coords)
+            items = tuple(map(str, names))
+            _check_items("`use_coords`", items)
+            object.__setattr__(self, "use_coords", items)
         elif self.use_coords in (None, False, True):
             object.__setattr__(self, "use_coords", bool(self.use_coords))
         else:

@@ -293,7 +293,8 @@ class ScanPoints(_InputPoints):
 
 def named_axes(names: Sequence[str]) -> Axes:
     """Return the axes that these names are known to stand for. A height needs the other two."""
-    lower, axes = [name.lower() for name in names], {}
+    lower = [name.lower() for name in names]
+    axes: Axes = {}
     for axis, spellings in enumerate(_AXIS_NAMES):
         known = spellings if axis < 2 or len(axes) == 2 else spellings[:1]
         if found := next((name for name in known if name in lower), None):
