@@ -100,8 +100,8 @@ def run_mixture(job: Job, settings: MixtureSettings) -> Posterior:
 
 def _fit(work: StartedJob, settings: MixtureSettings) -> Posterior:
     scan, checkpoints = work.scan, work.scan.checkpoints
-    found = checkpoints.stage("start", lambda: _find_start(scan, settings))
-    counts, features, fence, start, priors = found
+    begun = checkpoints.stage("start", lambda: _find_start(scan, settings))
+    counts, features, fence, start, priors = begun
     sweep = Sweeper(scan, Screen(features, fence), counts.training)
     with checkpoints.clock("em"):
         mode = run_em(sweep, start, priors, settings)
