@@ -6,6 +6,7 @@ Rows are keyed by *run*: a few neighbouring branches, which one task takes in tu
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ class RunRows:
                 yield self._rows(records, at)
 
     def __iter__(self) -> Iterator[tuple[int, Rows]]:
-        for records in self._batches():
+        for records in self._read():
             branch = records["branch"]
             order = stable_order(branch + 1)
             for at in np.split(order, np.flatnonzero(np.diff(branch[order])) + 1):
@@ -79,8 +80,11 @@ class RunRows:
 
     def _batches(self) -> Iterable[Array]:
         if self.fits and self._all is None:
-            self._all = list(self._share.batches(self._most + 1))
-        return self._all or self._share.batches(self._most // 2)
+            self._all = list(self._read())
+        return self._all or self._read()
+
+    def _read(self) -> Iterator[Array]:
+        return self._share.batches(self._most + 1 if self.fits else self._most // 2)
 
     def _rows(self, records: Array, at: Ints) -> Rows:
         """Return rows in the input's order, so that nothing depends on its blocks."""
@@ -107,7 +111,12 @@ class Grouped(NamedTuple):
         """Yield what tasks make of each run's branches and rows, in order."""
         items = ((run, *self.rows_of(k)) for k, run in enumerate(self.runs))
         with _forgetting(partial(self.scan.forget, "grouping")):
-            yield from self.scan.each(name, function, items, self.bundles.counts)
+            yield from self.scan.each(name, partial(_on_copy, function), items, self.bundles.counts)
+
+
+def _on_copy(function: Callable[[range, RunRows], Any], run: range, rows: RunRows) -> Any:
+    """A graph holds its tasks' arguments to its end, so the rows are read into a copy."""
+    return function(run, copy(rows))
 
 
 @dataclass(frozen=True)

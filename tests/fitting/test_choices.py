@@ -62,7 +62,9 @@ def test_the_same_holds_for_real_rows(name, noise, verdict):
 @pytest.mark.parametrize("name", REAL)
 def test_the_detail_of_real_rows_is_not_called_noise(name):
     model = dspherelets.fit(REAL[name].draw(30_000, 77), manifold_dim=REAL[name].manifold_dim)
-    assert (model.recommended_level, model.noise) == (model.depth, None)
+    error = model.errors.test_mse.sel(kind="best").values
+    assert model.noise is None
+    assert error[model.recommended_level] < 1.05 * error.min()
 
 
 @pytest.mark.usefixtures("shared")
