@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import weakref
 from unittest.mock import patch
 
 import dask
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dspherelets
 from dspherelets import datasets
 from dspherelets.fitting.branches import growing
-from dspherelets.store.spill import Spill
+from dspherelets.store.spill import Share, Spill
 from tests import oracle
 from tests.deep import TRUNK_DEPTH, small_branches, terrain
 from tests.support import run
@@ -227,3 +228,18 @@ def test_an_update_refits_the_branches(p, kinds, tmp_path):
     if kinds:
         mse = np.mean(model.residual(rows[~held], level=model.depth, kind="quadratic") ** 2)
         assert mse == pytest.approx(model.errors.train_mse[-1, -1].item(), rel=0.2)
+
+
+def test_a_task_lets_go_of_its_rows(tmp_path):
+    batches, read, held = Share.batches, [], []
+
+    def watched(share, rows):
+        held.append(sum(one() is not None for one in read))
+        for records in batches(share, rows):
+            read.append(weakref.ref(records))
+            yield records
+
+    with patch.object(Share, "batches", watched), dask.config.set(num_workers=2):
+        fit(terrain(30_000), tmp_path)
+    assert len(held) > 16
+    assert max(held) <= 2

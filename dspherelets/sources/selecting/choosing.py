@@ -110,7 +110,8 @@ def choose_variables(
             {n: v for n, v in others.items() if n not in asked} or others, selection, notices
         )
     carried = {name: coord for name, coord in coords.items() if name not in names}
-    conditions, dims = names_selected(selection, like), everything[names[0]].dims or ()
+    conditions = names_selected(selection, like)
+    dims = (everything[names[0]].dims or ()) if names else ()
     alike = (name for name, v in everything.items() if v.is_numeric and v.dims == dims)
     return Contents(
         [everything[name] for name in names],
