@@ -21,7 +21,8 @@ from dspherelets.sources import Source
 
 _TRUNK_DEPTH = 12
 # Below that depth the trunk splits only cells that are too heavy for a task, into so many leaves.
-_MOST_TRUNK_LEAVES = 2**16
+# Every worker holds several copies of their sums, so rows of more than 8 features get fewer.
+_MOST_TRUNK_LEAVES, _MOST_TRUNK_VALUES = 2**16, 2**19
 # Such a cell's rows are estimated from the sample, so it is split at this share of the limit.
 _HEAVY = 0.7
 _LARGEST_DEFAULT_SKETCH = 2**25  # numbers
@@ -69,7 +70,8 @@ def choose_sizes(
     max_depth = asked if asked is not None else MAX_DEPTH if can_branch else usual
 
     rows = branch_rows(n_features)
-    heaviest = max(rows, int(4 * n_rows / min(affordable, _MOST_TRUNK_LEAVES)))
+    leaves = min(affordable, _MOST_TRUNK_LEAVES, max(_MOST_TRUNK_VALUES / n_features, 2**usual))
+    heaviest = max(rows, int(4 * n_rows / leaves))
     by_leaves = _SAMPLE_PER_LEAF * max(2**depth, n_rows // heaviest * (max_depth > depth))
     quota = Quota(
         least=max(by_leaves, min(_USUAL_SAMPLE, _ASSURED_VALUES // n_features)),

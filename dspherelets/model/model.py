@@ -334,7 +334,7 @@ class Model:
         ----------
         noise : float, optional
             The noise's standard deviation in each fitted feature. By default it is the fit's
-            `noise`, or a cautious estimate if the fit reached no floor.
+            `noise`, or else a lower bound. If no noise can be shown, rows come back unchanged.
 
         Returns
         -------
