@@ -63,7 +63,8 @@ class Density:
     `held_out` may have gaps, and may be empty. `sample` has complete training rows. `fillers` are
     those of a fit that filled gaps, and `found_noise` is the height of its floor, if it had one.
     Where rows were held out in `blocks`, that gives the block of each training row (the fillers' if
-    they have any, else the sample's) and then of each held-out row.
+    they have any, else the sample's) and then of each held-out row. Without `enough` held-out rows,
+    choices are made on folds of the sample.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Density:
         *,
         blocks: Ints | None = None,
         known: int = 0,
+        enough: int = tuning.ENOUGH_ROWS,
     ) -> None:
         self.cells = Covariances.of(tree, moments, spread)
         self.manifold_dim, self.sample = manifold_dim, sample
@@ -86,7 +88,7 @@ class Density:
         # Rows come in the input's order, and the first few must stand for all.
         self.held_out = held_out[np.random.default_rng(0).permutation(tuning.observed(held_out))]
         self._training = sample if fillers is None or fillers.rows is None else fillers.rows
-        self._given_held_out, self._blocks = held_out, blocks
+        self._given_held_out, self._blocks, self._enough = held_out, blocks, enough
         # The first `known` features are coordinates.
         self._filling_error = partial(tuning.filling_error, known=known)
         self._recipes: dict[tuning.Loss, _Recipe] = {}
@@ -172,7 +174,7 @@ class Density:
     @property
     def _holds_out_enough(self) -> bool:
         most = tuning.rows_to_test(self.sample.shape[1])
-        return len(self.held_out) >= min(tuning.ENOUGH_ROWS, most)
+        return len(self.held_out) >= min(self._enough, most)
 
     @property
     def _usual_rows(self) -> int:
