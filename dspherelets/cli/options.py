@@ -204,14 +204,14 @@ outliers = one_of(
 )
 
 
-def preparation(*missing: str) -> Decorator:
+def preparation(*missing: str, standardize: bool | None = False) -> Decorator:
     """Return what the survey is told, with these further ways to treat gaps."""
     ways = ["drop", "error", *missing]
     return together(
         one_of("--missing", ways, defaults.MISSING, "What to do about rows with NaN or infinity."),
         click.option(
             "--standardize/--no-standardize",
-            default=None,
+            default=standardize,
             help="Give each feature mean 0 and variance 1. A fit or a study does so by default if "
             "the variables' units cannot be converted into each other.",
         ),

@@ -37,7 +37,7 @@ from dspherelets.cli import options
 @options.use_coords
 @options.weights
 @options.feature_weights
-@options.preparation("fill")
+@options.preparation("fill", standardize=None)
 @options.outliers
 @options.running
 def study(

@@ -30,7 +30,7 @@ def test_no_character_is_left_to_command_a_terminal():
         ("Pass `variables=['a', 'b c']`.", "Pass --variables 'a,b c'."),
         ("Pass `variables=['$(id)']`.", "Pass --variables '$(id)'."),
         ("Pass `pieces=K`.", "Pass --pieces K."),
-        ("survey done by `fit`, `standardize=False`", "survey done by `fit`, `standardize=False`"),
+        ("survey done by `fit`, `standardize=False`", "survey done by `fit`, --no-standardize"),
     ],
 )
 def test_keywords_become_flags(message, shown):

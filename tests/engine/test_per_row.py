@@ -17,7 +17,7 @@ class Layout:
 
     sizes, sample_dims = {"y": 5, "band": 3, "x": 7}, ("x", "y")
 
-    def unflatten(self, values, shape):
+    def unflatten(self, values, shape, places):
         return values.reshape(*shape, 3).transpose(1, 2, 0)
 
 

@@ -114,6 +114,8 @@ def test_another_releases_store_is_changed_only_by_overwrite(folder, status):
     store = folder / "fit"
     root = json.loads((store / "zarr.json").read_text())
     root["attributes"]["status"] = status
+    if root["attributes"]["format_version"] == FORMAT_VERSION:
+        root["attributes"]["versions"]["dspherelets"] = "99.0.0"
     (store / "zarr.json").write_text(json.dumps(root))
     if status == "unfinished":
         (store / ".work").mkdir(exist_ok=True)

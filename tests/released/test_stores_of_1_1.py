@@ -58,7 +58,9 @@ def test_a_model_projects_as_it_did(folder, name, rows):
 def test_quadratic_pieces_give_their_points_and_normals(folder):
     model, points = dspherelets.load(folder / "surface"), stored(folder / "projected", "points")
     assert_allclose(model.project(ROWS["later"], kind="quadratic"), points.approximation, atol=1e-6)
-    assert_allclose(model.geometry(ROWS["later"]).normal, points.normal, atol=1e-5)
+    # Normals are measured anew, from neighbourhoods that 1.1.0 did not use.
+    cosine = np.sum(model.geometry(ROWS["later"]).normal.values * points.normal.values, axis=1)
+    assert cosine.min() > np.cos(np.radians(10))
 
 
 def test_a_distribution_gives_its_answers(folder):

@@ -213,7 +213,7 @@ def test_a_damaged_checkpoint_is_made_again(interrupted):
     np.testing.assert_allclose(fit(X, interrupted).points.approximation, fit(X, None).project(X))
 
 
-@pytest.mark.parametrize("lost", ["nodes/basis", "curve", "points/coordinates/c"])
+@pytest.mark.parametrize("lost", ["nodes/basis", "curve", "points/offset/c"])
 def test_a_partly_copied_result_is_called_damaged(tmp_path, lost):
     fit(X, tmp_path)
     shutil.rmtree(tmp_path / lost)

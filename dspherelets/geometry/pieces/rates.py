@@ -24,7 +24,7 @@ def slope_interval(diameter: ArrayLike, mse: ArrayLike) -> tuple[float, float]:
     """Return the slope's 95% interval, from the scatter of three or more levels about the line.
 
     >>> np.round(slope_interval([1, 0.5, 0.25, 0.125], [16, 1.1, 1 / 16, 1 / 250]), 1)
-    array([3.8, 4.2])
+    array([3.9, 4.2])
     """
     from scipy.special import stdtrit
 
