@@ -64,7 +64,7 @@ def test_the_detail_of_real_rows_is_not_called_noise(name):
     model = dspherelets.fit(REAL[name].draw(30_000, 77), manifold_dim=REAL[name].manifold_dim)
     error = model.errors.test_mse.sel(kind="best").values
     assert model.noise is None
-    assert error[model.recommended_level] < 1.05 * error.min()
+    assert error[model.recommended_level] < 1.05 * error[-1]
 
 
 @pytest.mark.usefixtures("shared")

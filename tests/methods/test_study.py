@@ -153,7 +153,8 @@ def test_the_command_writes_a_table_that_xarray_reads(tmp_path):
     printed = run(*command).stdout
     stored = xr.open_zarr(tmp_path / "out.zarr", group="errors", consolidated=False).load()
     xr.testing.assert_allclose(stored, dspherelets.study(X, manifold_dim=[1, 2], folds=2))
-    d, split, level, _, *errors = printed.splitlines()[-1].split()[:7]
+    last = [line for line in printed.splitlines() if line.lstrip()[:1].isdigit()][-1]
+    d, split, level, _, *errors = last.split()[:7]
     shown = stored.cv_mse.sel(manifold_dim=int(d), split=split, level=int(level))
     assert_allclose(list(map(float, errors)), shown, rtol=1e-3)
 

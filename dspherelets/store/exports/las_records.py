@@ -100,7 +100,7 @@ def _drop_references(header: Any, name: str) -> None:
     flags = header.global_encoding
     if flags.waveform_data_packets_internal or flags.waveform_data_packets_external:
         warn(f"The waveforms of {name} are left out.")
-    flags.waveform_data_packets_internal = flags.waveform_data_packets_external = False
+    flags.value &= ~0b110  # Those two. laspy 2.6 toggles a flag that is set to False.
     header.start_of_waveform_data_packet_record = 0
     for records in filter(None, (header.vlrs, header.evlrs)):
         records[:] = [record for record in records if not _is_reference(record)]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ netCDF4 = require("netCDF4", "netcdf")
 
 _CACHE_BYTES = 2**20  # Whole chunks are written, so a cache for each variable would only grow.
 
+# The NetCDF library is not safe on several threads, even for different files.
+_WRITING = threading.Lock()
+
 
 def write_netcdf(rows: StoredRows, path: Path) -> None:
     """Copy the outputs and coordinates a chunk at a time."""
@@ -31,7 +35,7 @@ def write_netcdf(rows: StoredRows, path: Path) -> None:
     names = dict(zip(every, distinct(every, _allowed), strict=True))
     header = without_folders(rows.header)
     try:
-        with netCDF4.Dataset(path, "w") as file:
+        with _WRITING, netCDF4.Dataset(path, "w") as file:
             version, command = header["versions"]["dspherelets"], header["dspherelets"]
             file.source = f"dspherelets {version}: {command} of {header['input']['name']}"
             file.settings = json.dumps(header["settings"])
