@@ -117,15 +117,11 @@ class Region:
         """Hold out a few of the `count` rows of merged blocks again, with their neighbours in."""
         size = min(max(count // 4, min(ENOUGH_ROWS, count // 2)), _MOST_TESTED_SINGLY)
         chosen = np.sort(np.random.default_rng(0).permutation(len(held_out.weight))[:size])
-        return self._tested_on(moments, held_out.observed[chosen], held_out.weight[chosen])
-
-    def _tested_on(self, moments: LeafMoments, rows: Array, weight: Array) -> Density:
-        """Return the distribution without some of the rows in the moments, which then test it."""
-        fillers, tree = self.fit.fillers, self.nodes.tree
+        rows, fillers, tree = held_out.observed[chosen], self.fit.fillers, self.nodes.tree
         X = fillers.likeliest.fill(rows, plausibly=True) if fillers else rows
         known = complete_rows(X)
         slot = np.searchsorted(tree.leaves(), tree.route(read_only(X[known])))
-        others = without_rows(moments, slot, X[known], weight[known])
+        others = without_rows(moments, slot, X[known], held_out.weight[chosen][known])
         return self._density(others, rows[known])
 
     @property
@@ -162,15 +158,10 @@ class BranchRegion(Region):
     @cached_property
     def density(self) -> Density:
         """The distribution of the branch's rows. The region must be wide."""
-        _, rows, weight = self._kept.held_out
-        if self._holds_out_too_few:
+        # A branch has too few held-out blocks to calibrate it, and no moments without them.
+        if self.fit.tested_moments or self._holds_out_too_few:
             return self.trunk.density
-        if self.fit.tested_moments is None:
-            return self._density(self._moments(), rows)
-        # Held-out blocks have joined the moments, and can be taken out only if all were kept.
-        if len(rows) < self._held_out_rows:
-            return self.trunk.density
-        return self._tested_on(self._moments(), rows, weight)
+        return self._density(self._moments(), self._kept.held_out.observed)
 
     @cached_property
     def close_density(self) -> Density:
@@ -179,12 +170,9 @@ class BranchRegion(Region):
             return self.density
         if self._holds_out_too_few:
             return self.trunk.close_density
-        return self._tested_singly(self._moments(), self._kept.held_out, self._held_out_rows)
-
-    @property
-    def _held_out_rows(self) -> int:
         root = self.trunk.grafter.branches.roots[self._branch]
-        return int(self.trunk.nodes.stats.test_rows[root])
+        count = int(self.trunk.nodes.stats.test_rows[root])
+        return self._tested_singly(self._moments(), self._kept.held_out, count)
 
     @property
     def _holds_out_too_few(self) -> bool:

@@ -164,14 +164,6 @@ def test_p_values_are_calibrated_and_see_small_steps(model):
     assert np.median(model.p_value(NEW + np.array([0, 0, step]))) < 0.02
 
 
-def test_p_values_use_the_branches_when_blocks_are_held_out():
-    with small_branches(5000):
-        model = dspherelets.fit(X[:12_000], manifold_dim=2, holdout_dim="sample", holdout_span=100)
-    step = 10 * model.errors.test_mse.sel(kind="best").min().item() ** 0.5
-    assert 0.03 < np.mean(model.p_value(NEW) < 0.05) < 0.08
-    assert np.median(model.p_value(NEW + np.array([0, 0, step]))) < 0.02
-
-
 def test_nearby_rows_read_one_branch(store):
     read, seen = StoredPages.read, set()
 
