@@ -133,7 +133,7 @@ def test_containers_keep_their_labels_and_laziness(torus):
 
     days = xr.date_range("2000-01-01", periods=20, calendar="noleap", use_cftime=True)
     grid = xr.DataArray(torus[0].reshape(20, -1, 3), {"time": days}, ("time", "place", "axis"))
-    found = fit(grid, sample_dims=["time", "place"]).geometry(grid)
+    found = fit(grid, sample_dims=["time", "place"], holdout_dim=False).geometry(grid)
     assert found.tangents.dims == ("time", "place", "manifold_axis", "axis")
     assert found.time.equals(grid.time)
     assert_allclose(found.normal[0, :600], expected.normal, atol=1e-9)
