@@ -32,6 +32,7 @@ def annotate(scan, output):
         kinds="all",
         points="compact",
         outputs=["normal", "principal_curvatures", "signed_distance"],
+        toward="up",
         overwrite=True,
     )
     export = [sys.executable, "-m", "dspherelets", "export", store, annotated, "--overwrite"]

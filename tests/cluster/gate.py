@@ -6,7 +6,9 @@ The first process to reach the row in a pass waits there, until it is released o
 
 import functools
 import os
+import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,5 +131,6 @@ if __name__ == "__main__":
     from dspherelets.cli.entry import run
 
     dask_setup()
-    with small_branches(BRANCH_ROWS):
+    # A deep fit names its depth after that of the usual settings.
+    with small_branches(BRANCH_ROWS) if sys.argv.count("--max-depth") > 1 else nullcontext():
         run()

@@ -50,7 +50,7 @@ def noisy_curve(noise, depth, bend=0.01, **keywords):
 def test_stops_where_misfit_falls_below_the_noise(held_out):
     # Misfit adds 4% to the noise's variance at level 3, and 0.06% at level 4.
     nodes = noisy_curve(1e-3, 12, held_out=held_out)
-    level, noise, verdict, cut = recommend(nodes)
+    level, noise, verdict, cut, *_ = recommend(nodes)
     assert (level, verdict) == (4, "noise-reached")
     assert noise == pytest.approx(1e-3, rel=0.01)
     assert nodes.level[cut].tolist() == [4] * 16
