@@ -66,7 +66,6 @@ def test_a_driver_killed_in_each_pass_resumes_in_that_pass(jobs, gate, roll, exp
     assert {file: file.stat().st_mtime_ns for file in output.rglob("*")} == times
 
 
-@pytest.mark.xfail(reason="after the fourth kill, the job can wait in vain for a worker")
 def test_a_worker_killed_in_each_pass_is_survived(jobs, gate, roll, expected, tmp_path):
     output, victims = tmp_path / "result.zarr", set()
     job = jobs.start(roll, output, "--processes", "--workers", 2)

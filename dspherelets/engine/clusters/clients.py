@@ -67,6 +67,8 @@ def local_processes(
         if dry_run:
             yield None
             return
+        # Dask would close a nanny for good if its worker is down again 15 s after a restart.
+        stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}))
         with _deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=workers,
