@@ -3,7 +3,6 @@
 Run from the repository: python -m benchmarks.anomalies [PART ...] [--seed N].
 """
 
-import argparse
 import logging
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 import dspherelets
 from benchmarks.distributions import shuffled
+from benchmarks.parts import run_parts
 from tests import real_data as data
 
 
@@ -97,11 +97,5 @@ def deviations(seed: int) -> None:
 PARTS = digits, images, scans, shelf, deviations
 
 if __name__ == "__main__":
-    by_name = {part.__name__: part for part in PARTS}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(by_name))
-    parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
     logging.disable(logging.WARNING)
-    for name in given.parts or by_name:
-        by_name[name](given.seed)
+    run_parts(PARTS, __doc__)

@@ -4,7 +4,6 @@ Run from the repository: python -m benchmarks.distributions [PART ...] [--seed N
 is the only one that is timed.
 """
 
-import argparse
 import time
 import warnings
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import scale
 
 import dspherelets
+from benchmarks.parts import run_parts
 from dspherelets import SphereletClassifier, SphereletImputer, SphereletRegressor
 from tests import real_data as data
 
@@ -165,11 +165,5 @@ def speed(seed: int) -> None:
 PARTS = fill, denoise, likelihood, calibration, classify, regress, nearest, speed
 
 if __name__ == "__main__":
-    by_name = {part.__name__: part for part in PARTS}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(by_name))
-    parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name in given.parts or by_name:
-        by_name[name](given.seed)
+    run_parts(PARTS, __doc__)

@@ -17,6 +17,7 @@ from dspherelets.arrays import Array, Ints
 from dspherelets.engine.blocks import Grid, Rows, ceil_div
 from dspherelets.engine.per_row import SCRATCH, CountingFunction, start_points
 from dspherelets.engine.scan import Scan
+from dspherelets.sorting import places_by_key
 from dspherelets.sources import Layout, Source
 from dspherelets.store.checkpoints import Checkpoints
 from dspherelets.store.output import Output
@@ -27,7 +28,6 @@ from dspherelets.store.spill import (
     Share,
     Spill,
     join_records,
-    stable_order,
     take_records,
 )
 
@@ -73,10 +73,8 @@ class RunRows:
 
     def __iter__(self) -> Iterator[tuple[int, Rows]]:
         for records in self._read():
-            branch = records["branch"]
-            order = stable_order(branch + 1)
-            for at in np.split(order, np.flatnonzero(np.diff(branch[order])) + 1):
-                yield int(branch[at[0]]), self._rows(records, at)
+            for branch, at in places_by_key(records["branch"]):
+                yield branch, self._rows(records, at)
 
     def _batches(self) -> Iterable[Array]:
         if self.fits and self._all is None:

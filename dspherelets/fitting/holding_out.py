@@ -14,6 +14,7 @@ from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.survey import Surveyed, held_sample_size, run_survey
 from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.rows.dependence import FEWEST_ROWS, Stretch, reach
+from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.geometry.rows.holdout import Axis, Holdout
 from dspherelets.geometry.rows.repeats import (
     MOST_REPEATED,
@@ -126,7 +127,7 @@ def _reach(surveyed: Surveyed, axis: Axis, stretches: list[Ints], fill: bool) ->
 
     def stretch(positions: Ints, values: Array) -> Stretch:
         X = surveyed.features.prepare(values)
-        usable = np.isfinite(X).any(axis=1) if fill else np.isfinite(X).all(axis=1)
+        usable = np.isfinite(X).any(axis=1) if fill else complete_rows(X)
         usable &= ~surveyed.strays.fence.outside(values)
         return Stretch(axis.steps(positions[usable]), X[usable])
 

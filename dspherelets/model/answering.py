@@ -18,8 +18,8 @@ from dspherelets.model.caching import Recent
 from dspherelets.model.cuts import entered_branches
 from dspherelets.model.region import BranchRegion, Region
 from dspherelets.model.row_output import Needs, OutputMaker, Outputs, Query
+from dspherelets.sorting import places_by_key
 from dspherelets.store.fits.parts import Fit
-from dspherelets.store.spill import stable_order
 
 # What the makers of one query may hold between blocks.
 _CACHED_BYTES = 2**27
@@ -80,7 +80,7 @@ class BranchingMaker:
 
     def __call__(self, rows: Rows) -> dict[str, Any]:
         joined: dict[str, Array] = {}
-        for branch, at in places_of(self.locate(rows)):
+        for branch, at in places_by_key(self.locate(rows)):
             for name, values in self._recent(branch)(rows.take(at)).items():
                 if name not in joined:
                     joined[name] = np.empty((len(rows), *values.shape[1:]), values.dtype)
@@ -103,20 +103,12 @@ def branch_demand(fit: Fit) -> int:
     return 3 * RUN_BYTES + 6 * fit.node_bytes * int(fit.branches.sizes.max()) if fit.branches else 0
 
 
-def places_of(branch: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each branch that occurs, or -1, with its places."""
-    order = stable_order(branch + 1)
-    for at in np.split(order, np.flatnonzero(np.diff(branch[order])) + 1):
-        if len(at):
-            yield int(branch[at[0]]), at
-
-
 def regions_holding(trunk: Region, number: Ints) -> Iterator[tuple[Region, Ints, Ints]]:
     """Yield the regions that hold these nodes, with their places in `number` and in the region."""
     if trunk.fit.branches is None:
         yield trunk, np.arange(len(number)), number
         return
-    for branch, at in places_of(trunk.grafter.holding(number)):
+    for branch, at in places_by_key(trunk.grafter.holding(number)):
         region = trunk if branch < 0 else trunk.branch(branch, False)
         yield region, at, region.places_of(number[at])
 
@@ -136,6 +128,6 @@ def regions_under(trunk: Region, X: Array, cut: Ints) -> Iterator[tuple[Region, 
         yield trunk, at, node[at]
     if len(deeper := np.flatnonzero(node < 0)):
         leaf = trunk.nodes.tree.route(read_only(X[deeper]))
-        for branch, at in places_of(trunk.grafter.branch_of[leaf]):
+        for branch, at in places_by_key(trunk.grafter.branch_of[leaf]):
             region = trunk.branch(branch, False)
             yield region, deeper[at], node_in(region, X[deeper[at]])

@@ -16,6 +16,7 @@ from dask.utils import format_bytes
 
 from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import StoreError
+from dspherelets.sorting import stable_order
 from dspherelets.store.folder import Folder
 from dspherelets.store.lease import Claim
 
@@ -127,11 +128,6 @@ def _drained(parts: list[Array]) -> Array:
     joined = join_records(parts)
     parts.clear()
     return joined
-
-
-def stable_order(key: Ints) -> Ints:
-    """Return the order that sorts keys of 0 or more. NumPy is far quicker on narrow integers."""
-    return np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
 
 
 # NumPy copies a structured record field by field, and an opaque one at once.

@@ -124,10 +124,7 @@ def _fitting_sums(fitted: FittedTree) -> dict[str, Floats]:
 
 def _extras(fitted: FittedTree, nodes: Nodes) -> dict[str, Floats]:
     """Return what gives each node's distribution, and lets an update add to it."""
-    further = further_eigenpairs(nodes, fitted.moments, serial)
-    # Where variances are equal, other axes would serve as well. The sums were taken along these.
-    if count := fitted.cells.further_axes.shape[1]:
-        further["further_axes"][:, :count] = fitted.cells.further_axes
+    further = further_eigenpairs(nodes, fitted.moments, serial, fitted.cells)
     frame_mse = fitted.measured.frame_loss[:, TRAINING] / fitted.measured.weight[:, TRAINING]
     return {**further, **_fitting_sums(fitted), "frame_mse": frame_mse}
 

@@ -17,7 +17,7 @@ from dspherelets.fitting.update.merging import pooled_rows
 from dspherelets.geometry.branches.frontier import outgrown, split_off
 from dspherelets.geometry.branches.roots import choose_roots
 from dspherelets.geometry.branches.tables import Grafted
-from dspherelets.geometry.cells.moments import LeafMoments, place_anchors
+from dspherelets.geometry.cells.moments import MomentSums, place_anchors
 from dspherelets.geometry.density.samples import serial
 from dspherelets.geometry.pieces.levels import MAX_DEPTH
 from dspherelets.geometry.pieces.nodes import Nodes
@@ -42,18 +42,19 @@ def growth_for(old: Fit, source: Source, settings: Settings) -> Growth | None:
 
 
 def plan_merging(
-    old: Fit, both: Nodes, new: LeafMoments, growth: Growth | None, split: str
+    old: Fit, both: Nodes, new: MomentSums, growth: Growth | None, split: str
 ) -> BranchWork | None:
-    """Return the work below the trunk, given the trunk of `both` and the `new` rows' moments."""
+    """Return the work below the trunk, given the trunk of `both` and the `new` rows' sums."""
     assert old.moments is not None
     tree, branches = both.tree, old.branches
     if growth:
-        beyond = outgrown(old.moments, new.mean, new.rows[:, 0], growth.sizes.smallest)
+        mean = old.moments.mean + new.shift  # They were summed about the old means.
+        beyond = outgrown(old.moments, mean, new.rows[:, 0], growth.sizes.smallest)
         growth = growth if (beyond & (tree.level[tree.leaves()] < growth.max_depth)).any() else None
     if branches:
         roots, room = branches.roots, branches.pages.room
     elif growth:
-        roots = choose_roots(old.trunk, branch_rows(new.mean.shape[1]))
+        roots = choose_roots(old.trunk, branch_rows(old.moments.mean.shape[1]))
         room = 0, growth.sizes.shown, growth.sizes.held
     else:
         return None

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dspherelets.arrays import Ints
+from dspherelets.arrays import Array, Ints
 from dspherelets.fitting.stages import EarlierRows, cells_of
 from dspherelets.geometry.branches.roots import branch_of_nodes
 from dspherelets.geometry.branches.tables import Grafted, NodeTable, further_eigenpairs, graft
@@ -34,11 +34,17 @@ class EarlierBranches:
     def _branch_of(self) -> Ints:
         return branch_of_nodes(self.fit.trunk.tree, self.roots)
 
+    @cached_property
+    def _trunk(self) -> NodeTable:
+        fit = self.fit
+        return Grafter(fit, fit.branches).trunk if fit.branches else NodeTable.of(fit.trunk)
+
     def __getitem__(self, number: int) -> tuple[Grafted, KeptRows, KeptRows]:
         """Return a branch's nodes from its root down, and its training and held-out samples."""
         fit, own = self.fit, self._branch_of == number
-        if branches := fit.branches:
-            top, page = self._with_sums(Grafter(fit, branches).trunk, own), branches.pages[number]
+        top = self._with_sums(own)
+        if fit.branches:
+            page = fit.branches.pages[number]
             return graft([top, page.nodes]), page.sample, page.held_out
 
         def within(kept: KeptRows) -> KeptRows:
@@ -47,19 +53,17 @@ class EarlierBranches:
             return KeptRows._make(field[chosen] for field in kept)
 
         assert fit.held_out is not None
-        top = self._with_sums(NodeTable.of(fit.trunk), own)
         return graft([top]), within(fit.sample), within(fit.held_out)
 
-    def _with_sums(self, trunk: NodeTable, own: Ints) -> NodeTable:
+    def _with_sums(self, own: Array) -> NodeTable:
         """Return a part of the trunk, with what branches keep of their nodes."""
-        fit, top = self.fit, trunk.take(own)
+        fit, top = self.fit, self._trunk.take(own)
         assert fit.moments is not None and fit.sums is not None
         nodes, leaves = graft([top]).nodes(fit.trunk.kinds), own[fit.trunk.tree.leaves()]
         moments = LeafMoments._make(field[leaves] for field in fit.moments)
-        further, families = further_eigenpairs(nodes, moments, serial), families_for(nodes.kinds)
-        summed_along = cells_of(nodes.tree, moments, nodes.manifold_dim, families, serial)
-        if count := summed_along.further_axes.shape[1]:
-            further["further_axes"][:, :count] = summed_along.further_axes
+        families = families_for(nodes.kinds)
+        cells = cells_of(nodes.tree, moments, nodes.manifold_dim, families, serial)
+        further = further_eigenpairs(nodes, moments, serial, cells)
         weight, frame_loss = fit.sums[families[0].kinds[-1]].errors.totals[own, TRAINING, :2].T
         sums = {f"{name}_sums": one.fitting[own] for name, one in fit.sums.items()}
         return top.beside({**further, **sums, "frame_mse": frame_loss / weight})

@@ -12,9 +12,9 @@ from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, group_rows
 from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
 from dspherelets.geometry.pieces.family import GroupedRows
 from dspherelets.geometry.rows.features import complete_rows, read_only
-from dspherelets.geometry.rows.repeats import row_hashes
 from dspherelets.geometry.rows.sampling import Sample
 from dspherelets.model.projector import Projector
+from dspherelets.model.recognising import hashes_of
 from dspherelets.store.fits.record import Counts
 
 
@@ -82,7 +82,7 @@ class FirstPass(NamedTuple):
 
         left_out = ~screening.features.used
         known.unused[left_out] |= np.isfinite(rows.values[:, left_out]).any(axis=0)
-        known.met[:] |= np.isin(self.known, row_hashes(np.asarray(X, float)))
+        known.met[:] |= np.isin(self.known, hashes_of(X))
         keys = uniforms(screening.holdout.seed, SAMPLE_STREAM, rows.positions)
 
         def with_these(sample: Sample, chosen: Array, values: Array) -> Sample:

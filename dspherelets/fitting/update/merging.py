@@ -17,9 +17,9 @@ from dspherelets.fitting.update.bounds import with_earlier_bounds
 from dspherelets.fitting.update.first_pass import FirstPass, NewRows
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.choices.strays import Fence
-from dspherelets.geometry.rows.repeats import row_hashes
 from dspherelets.geometry.rows.sampling import Quota, Sample
 from dspherelets.model.holdouts import next_holdout
+from dspherelets.model.recognising import hashes_of
 from dspherelets.model.region import Region
 from dspherelets.model.row_output import Query
 from dspherelets.store.fits.parts import Fit, KeptRows
@@ -41,7 +41,7 @@ def first_pass_for(old: Region, scan: Scan, settings: Settings) -> FirstPass:
         Query(old, kind=defaults.KIND).projector(),
         fit.moments.anchors(fit.trunk.tree),
         sizes,
-        row_hashes(fit.sample.observed.astype(float)),
+        hashes_of(fit.sample.observed),
     )
 
 

@@ -19,7 +19,6 @@ from dspherelets.fitting.update import review
 from dspherelets.fitting.update.branches import growth_for, plan_merging
 from dspherelets.fitting.update.fencing import widened_fence
 from dspherelets.fitting.update.merging import first_pass_for, merged
-from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.keywords import split_keywords
 from dspherelets.locations.paths import Location
 from dspherelets.model.answering import branch_demand
@@ -219,8 +218,7 @@ def _updated(work: StartedJob, plan: PlannedUpdate, *, may_repeat: bool) -> Fit:
             review.warn_of_copies(old, of_sample, total)
         trunk = merged(old, scan, settings, first, rows)
         new = make_fit(trunk, work.header, old.feature_names, settings.cut.given, old.errors.depth)
-        moments = LeafMoments.of(first.anchors, rows.moments[-1], scan.spread)
-        branches = plan_merging(old, new.trunk, moments, plan.growth, settings.split)
+        branches = plan_merging(old, new.trunk, rows.moments[-1], plan.growth, settings.split)
         new, grouped = with_branches(plan.job, work, new, trunk, branches, settings)
 
     signatures, shown = signatures_of(old), rows.shown.first(total)

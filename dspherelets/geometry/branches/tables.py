@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
-from dspherelets.geometry.cells.frames import Frames, merge_upwards, principal_axes
+from dspherelets.geometry.cells.frames import Cells, Frames, merge_upwards, principal_axes
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.pieces.family import Arrays
 from dspherelets.geometry.pieces.nodes import Nodes, NodeStats
@@ -113,13 +113,21 @@ def graft(tables: Sequence[NodeTable]) -> Grafted:
     return Grafted(number[order], parent, values)
 
 
-def further_eigenpairs(nodes: Nodes, moments: LeafMoments, spread: Spread) -> dict[str, Floats]:
-    """Return those of `FURTHER` that the moments hold, for every node."""
+def further_eigenpairs(
+    nodes: Nodes, moments: LeafMoments, spread: Spread, cells: Cells | None = None
+) -> dict[str, Floats]:
+    """Return those of `FURTHER` that the moments hold, for every node.
+
+    Where variances are equal, other axes would serve as well. So those of `cells` are kept, along
+    which sums were taken.
+    """
     tree, (_, q, p) = nodes.tree, nodes.frames.basis.shape
     if (count := moments.factor.shape[1] or p) == q:
         return {}
     spectrum, axes = principal_axes(tree, moments, merge_upwards(tree, moments), count, spread)
     rest = spectrum[:, nodes.stats.spectrum.shape[1] :], axes[:, q:]
+    if cells is not None:
+        rest[1][:, : cells.further_axes.shape[1]] = cells.further_axes
     return {name: values for name, values in zip(FURTHER, rest, strict=True) if values.size}
 
 

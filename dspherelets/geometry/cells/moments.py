@@ -14,6 +14,7 @@ from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
 from dspherelets.geometry.kernels.subspace import centred, leading_subspace, orthonormal
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.sorting import stable_order
 
 #: Directions with less than this share of the leading variance are set by rounding alone.
 NULL_VARIANCE = 1e-15
@@ -50,6 +51,12 @@ class MomentSums(NamedTuple):
         leaves, rank, p = anchors.probes.shape
         return cls(np.zeros((leaves, (rank or p) + 2, p + 2)), np.zeros((leaves, 2), np.int64))
 
+    @property
+    def shift(self) -> Floats:
+        """From each leaf's origin to the mean of its rows, and 0 where it has none."""
+        weight = self.products[:, -2, -2]
+        return self.products[:, -2, :-2] / np.where(weight > 0, weight, 1.0)[:, None]
+
 
 class LeafMoments(NamedTuple):
     """Each leaf's training rows, summed about their own mean. A result keeps these."""
@@ -65,8 +72,7 @@ class LeafMoments(NamedTuple):
     def of(cls, anchors: Anchors, sums: MomentSums, spread: Spread) -> "LeafMoments":
         """Move the sums from the anchors to the means. An empty leaf keeps its anchor."""
         (leaves, rank, p), products = anchors.probes.shape, sums.products
-        weight = products[:, -2, p].copy()
-        shift = products[:, -2, :p] / np.where(weight > 0, weight, 1.0)[:, None]
+        weight, shift = products[:, -2, p].copy(), sums.shift
         squares = products[:, -2, p + 1] - weight * np.sum(shift**2, axis=1)
         common = sums.rows, weight, anchors.origin + shift, squares
 
@@ -126,7 +132,7 @@ def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Ancho
     """Anchor each leaf at the mean, and along the main directions, of its sample rows."""
     leaves, slot = tree.leaves(), _slots(tree)
     home = slot[tree.route(sample)]
-    order = np.argsort(home.astype(np.min_scalar_type(len(leaves) - 1)), kind="stable")
+    order = stable_order(home)
     size = np.bincount(home, minlength=len(leaves))
     cells = np.column_stack([np.cumsum(size) - size, np.cumsum(size)])
     shared = np.empty((0, sample.shape[1]))

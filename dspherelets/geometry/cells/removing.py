@@ -4,6 +4,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.moments import LeafMoments
+from dspherelets.sorting import places_by_key
 
 
 def without_rows(moments: LeafMoments, slot: Ints, X: Array, weights: Floats) -> LeafMoments:
@@ -14,8 +15,8 @@ def without_rows(moments: LeafMoments, slot: Ints, X: Array, weights: Floats) ->
     removed = np.bincount(slot, minlength=len(moments.weight))
     rows = np.column_stack([moments.rows.sum(axis=1) - removed, removed])
     left = LeafMoments(rows, *(np.array(field, float) for field in moments[1:]))
-    for leaf in np.flatnonzero(removed):
-        w, offsets = weights[slot == leaf], X[slot == leaf] - moments.mean[leaf]
+    for leaf, at in places_by_key(slot):
+        w, offsets = weights[at], X[at] - moments.mean[leaf]
         # Beside far heavier rows, rounding may leave nothing of the others.
         left.weight[leaf] = max(left.weight[leaf] - w.sum(), 1e-6 * left.weight[leaf])
         shift = w @ offsets / left.weight[leaf]

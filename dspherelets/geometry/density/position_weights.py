@@ -10,6 +10,7 @@ from dspherelets.geometry.density.covariances import Smoothing
 from dspherelets.geometry.density.learning import SMALLEST_CELL, one_gaussian, rank_for
 from dspherelets.geometry.density.samples import covariances_of
 from dspherelets.geometry.density.tuning import rows_to_test, usual_level
+from dspherelets.geometry.rows.features import complete_rows
 
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 2**15, 2**20, 64
 _WIDEST_GAP = 64  # in rows of the sample
@@ -26,7 +27,7 @@ def position_scales(X: Array, widths: Sequence[int], seed: int, spread: Spread) 
     Those are coordinates, in groups of these `widths` that share a scale. NaN marks gaps.
     """
     rng, k = np.random.default_rng(seed), sum(widths)
-    placed = np.flatnonzero(np.isfinite(X[:, :k]).all(axis=1))
+    placed = np.flatnonzero(complete_rows(X[:, :k]))
     size = max(min(_MOST_ROWS, _MOST_VALUES // X.shape[1]), 8 * _FEWEST_ROWS)
     X = X[rng.permutation(placed)[:size]].astype(float)
     X[~np.isfinite(X)] = np.nan
@@ -105,7 +106,7 @@ def _like_real_gaps(
 def _completed(X: Floats, k: int, rank: int, spread: Spread) -> Floats:
     """Return the complete rows if they are most of those with a value, or else all, filled."""
     X = X[np.isfinite(X[:, k:]).any(axis=1)]
-    complete = np.isfinite(X).all(axis=1)
+    complete = complete_rows(X)
     if complete.mean() >= 0.5:
         return X[complete]
     few = X[:_GAUSSIAN_ROWS]

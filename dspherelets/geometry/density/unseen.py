@@ -9,6 +9,7 @@ from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.density.conditioning import patterns_of
 from dspherelets.geometry.density.tuning import observed
 from dspherelets.geometry.rows.repeats import row_hashes
+from dspherelets.sorting import places_by_key
 
 _ENOUGH_ROWS, _MOST_ROWS, _MOST_VALUES = 1000, 2048, 2**20
 _COMMON = 1 / 64
@@ -97,10 +98,9 @@ def kinds_of_gaps(seen: Array) -> Iterator[tuple[Hashable, Ints]]:
     """
     first, pattern = patterns_of(seen)
     kind = np.where(_is_simple(seen[first]), -1 - first, gaps_of_kind(seen[first]))[pattern]
-    order = np.argsort(kind, kind="stable")
-    for at in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1):
-        if len(at) and seen[at[0]].any():
-            yield seen[at[0]].tobytes() if kind[at[0]] < 0 else int(kind[at[0]]), at
+    for own, at in places_by_key(kind):
+        if seen[at[0]].any():
+            yield seen[at[0]].tobytes() if own < 0 else own, at
 
 
 def gaps_of_kind(seen: Array) -> Array:

@@ -11,6 +11,7 @@ from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.cuts import along_paths
 from dspherelets.geometry.tree.routing import Tree
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS, split_cells
+from dspherelets.sorting import stable_order
 
 # A larger sample is now and then put in the order of its cells, or every row would miss the cache.
 _SCATTERED_ROWS = 2**18
@@ -92,8 +93,8 @@ def extend_tree(
 ) -> Extended:
     """Split a tree's leaves and their children for as long as that is `wanted` and possible."""
     nodes = origin = tree.leaves()
-    home = tree.route(sample).astype(np.min_scalar_type(len(tree.parent)))
-    order, size = np.argsort(home, kind="stable"), np.bincount(home, minlength=len(tree.parent))
+    home = tree.route(sample)
+    order, size = stable_order(home), np.bincount(home, minlength=len(tree.parent))
     start, rows, level = (np.cumsum(size) - size)[nodes], size[nodes], tree.level[nodes]
     parents, levels, sizes = [tree.parent], [tree.level], [size]
     splits: list[Splits] = []
