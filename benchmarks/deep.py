@@ -50,12 +50,15 @@ def fit(name, source, output, *flags):
     )
 
 
-def relief(options):
+def write_relief(path):
     sys.path.insert(0, str(Path(__file__).parents[1] / "workflows"))
     from relief import relief_rows
 
-    source = options.data / "relief.zarr"
-    zarr.create_array(source, data=relief_rows(RELIEF), chunks=(CHUNK, 3), overwrite=True)
+    zarr.create_array(path, data=relief_rows(RELIEF), chunks=(CHUNK, 3), overwrite=True)
+
+
+def relief(options):
+    write_relief(source := options.data / "relief.zarr")
     fit("relief", source, options.data / "result.zarr")
 
 

@@ -46,7 +46,30 @@ def run_vitali(X: np.ndarray, d: int, depth: int) -> None:
     vitali.gmra(X.astype(np.float64), manifold_dimension=d, min_leaf_size=len(X) >> depth)
 
 
-PEERS = {"read": lambda *_: None, "faiss": run_faiss, "sklearn": run_sklearn, "vitali": run_vitali}
+def run_kdtree(X: np.ndarray, *_: int) -> None:
+    """SciPy's k-d tree, with its defaults."""
+    from scipy.spatial import cKDTree
+
+    cKDTree(X)
+
+
+def run_neighbors(X: np.ndarray, *_: int) -> None:
+    """That tree, and 30 neighbours of every row on all cores. No normals are made of them."""
+    from scipy.spatial import cKDTree
+
+    tree = cKDTree(X)
+    for start in range(0, len(X), 2**18):
+        tree.query(X[start : start + 2**18], 30, workers=-1)
+
+
+PEERS = {
+    "read": lambda *_: None,
+    "faiss": run_faiss,
+    "sklearn": run_sklearn,
+    "vitali": run_vitali,
+    "kdtree": run_kdtree,
+    "neighbors": run_neighbors,
+}
 
 if __name__ == "__main__":
     peer, store, d, depth = sys.argv[1:]

@@ -15,7 +15,6 @@ import numpy as np
 import psutil
 import zarr
 from threadpoolctl import threadpool_limits
-from workloads import WORKLOADS
 
 import dspherelets
 from dspherelets.engine import tasks
@@ -49,25 +48,6 @@ def projection(store: str) -> dict:
         start = time.perf_counter()
         model.project(X, level=10)
     return {"rows_per_second": len(X) / (time.perf_counter() - start)}
-
-
-def answers(name: str, store: str) -> dict:
-    """Time a model's answers: the first call, which tunes them, and then the rows a second."""
-    X = zarr.open_array(store, mode="r")[: 100_000 if name != "wide" else 20_000]
-    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.nan, X)
-    work = WORKLOADS[name]
-    rows = {"project": X, "fill": gappy, "denoise": X, "p_value": X, "geometry": X}
-    found = {}
-    for method, Y in rows.items():
-        for size in (2000, len(X)):  # The small fit loads the kernels.
-            model = dspherelets.fit(X[:size], manifold_dim=work.manifold_dim, kinds="all")
-            seconds = []
-            for part in (Y[:10], Y[:size]):
-                start = time.perf_counter()
-                getattr(model, method)(part)
-                seconds.append(time.perf_counter() - start)
-        found[method] = seconds[0], len(X) / seconds[1]
-    return found
 
 
 def workers(store: str, count: str, kind: str) -> dict:

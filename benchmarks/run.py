@@ -8,6 +8,8 @@ Inputs are generated once into the data folder, and take 25 GB at full scale.
 import argparse
 import os
 import random
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from workloads import WORKLOADS
 
 HERE = Path(__file__).parent
 MAIN = ("narrow", "medium", "wide")
+RELEASED = "6947955"  # 1.1.0
 
 
 def row(*cells: Any) -> None:
@@ -50,9 +53,27 @@ class Benchmark:
     def fit(self, name: str, *flags: Any, share: float = 1) -> Run:
         """Time `dspherelets fit --no-points`. Later flags override earlier ones."""
         work = WORKLOADS[name]
-        command = ("-m", "dspherelets", "fit", self.store(name, share), self.output, "--overwrite")
+        command = ("-Pm", "dspherelets", "fit", self.store(name, share), self.output)
         settings = ("-d", work.manifold_dim, "--max-depth", work.depth, "--no-points", "--json")
-        return fastest(*command, *settings, *flags, repeats=self.options.repeats)
+        return self.fresh(*command, *settings, *flags)
+
+    def fresh(self, *command: Any) -> Run:
+        """Time a command that writes the result, without the time to delete the last one."""
+        runs = []
+        while not runs or (len(runs) < self.options.repeats and runs[0].seconds < 45):
+            shutil.rmtree(self.output, ignore_errors=True)
+            runs.append(run(*command))
+        return min(runs, key=lambda one: one.seconds)
+
+    def as_released(self) -> Any:
+        """Return a context in which processes import the last release, from git's history."""
+        folder = self.options.data.absolute() / RELEASED
+        if not folder.exists():
+            archive = self.options.data.absolute() / f"{RELEASED}.tar"
+            git = ["git", "archive", "--output", archive, RELEASED, "dspherelets"]
+            subprocess.run(git, cwd=HERE.parent, check=True)
+            shutil.unpack_archive(archive, folder)
+        return patch.dict(os.environ, PYTHONPATH=str(folder))
 
     def peer(self, peer: str, name: str, limit: float = 600) -> Run:
         """Time a peer, or a bare read."""
@@ -84,6 +105,37 @@ class Benchmark:
                 row(
                     name, " ".join(["dspherelets", *flags]), *speed, f"{mse:.4g}", ", ".join(shares)
                 )
+
+    def released(self) -> None:
+        """Time and last-level training error beside the last release, faiss and a bare read."""
+        table("workload", "program", "seconds", "over ours", "peak MB", "training MSE", "stages")
+        for name in MAIN:
+            with self.as_released():
+                self.fit(name, share=0.002)
+                released = self.fit(name)
+            own = self.fit(name)
+            others = {"faiss": self.peer("faiss", name), "bare read": self.peer("read", name)}
+            for program, one in {"dspherelets": own, "1.1.0": released, **others}.items():
+                mse = one.result.get("mse") or one.result.get("errors", {}).get("train_mse")
+                mse = f"{mse[-1][2] if isinstance(mse, list) else mse:.4g}" if mse else ""
+                speed = f"{one.seconds:.1f}", f"{one.seconds / own.seconds:.2f}"
+                row(name, program, *speed, round(one.peak_mb), mse, one.result.get("seconds", ""))
+
+    def relief(self) -> None:
+        """The relief to full depth, beside SciPy's k-d tree. It needs Debian's ferret-datasets."""
+        store = self.options.data / "relief.zarr"
+        if not store.exists():
+            run("-c", "import sys, benchmarks.deep as b; b.write_relief(sys.argv[1])", store)
+        command = ("-Pm", "dspherelets", "fit", store, self.output, "-d", 2, "--json")
+        table("work", "seconds", "peak MB", "peer", "seconds", "peak MB", "ratio", "stages")
+        for flags, peer in (((), "kdtree"), (("--outputs", "normal"), "neighbors")):
+            own = self.fresh(*command, "--no-points", *flags)
+            other = fastest(HERE / "peers.py", peer, store, 2, 0, repeats=self.options.repeats)
+            row(
+                *(" ".join(["fit", *flags]), f"{own.seconds:.1f}", round(own.peak_mb)),
+                *(peer, f"{other.seconds:.1f}", round(other.peak_mb)),
+                *(f"{own.seconds / other.seconds:.2f}", own.result["seconds"]),
+            )
 
     def points(self) -> None:
         """What the per-row outputs add, against Zarr alone reading and writing the same bytes."""
@@ -161,11 +213,14 @@ class Benchmark:
 
     def answers(self) -> None:
         """What a fitted model says of rows in memory."""
-        table("workload", "method", "first call: seconds", "rows a second")
+        table("workload", "method", "first call: seconds", "rows a second", "1.1.0", "ratio")
         for name in MAIN:
-            found = run(HERE / "probes.py", "answers", name, self.store(name)).result
-            for method, (first, rate) in found.items():
-                row(name, method, f"{first:.2f}", f"{rate:,.0f}")
+            command = HERE / "answers.py", name, self.store(name)
+            with self.as_released():
+                released = run(*command).result
+            for method, (first, rate) in run(*command).result.items():
+                rates = f"{rate:,.0f}", f"{released[method][1]:,.0f}"
+                row(name, method, f"{first:.2f}", *rates, f"{rate / released[method][1]:.2f}")
 
     def cluster(self) -> None:
         """An input of over 8 times the workers' memory, and the plan for a far larger one."""
@@ -183,6 +238,8 @@ class Benchmark:
 
 
 SECTIONS = (
+    "relief",
+    "released",
     "peers",
     "points",
     "rows",

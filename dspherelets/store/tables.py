@@ -47,7 +47,7 @@ def create_array(
 
     If it is `shuffled` by bytes, the low bits that rounding has cleared take no room.
     """
-    blosc: dict[str, Any] = {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}
+    blosc: dict[str, Any] = {"cname": "zstd", "clevel": 1, "shuffle": "shuffle", "blocksize": 2**18}
     codecs = [BloscCodec(**blosc), Crc32cCodec()] if shuffled else ZstdCodec(level=1, checksum=True)
     return zarr.create_array(
         folder.zarr(path, read_only=False),

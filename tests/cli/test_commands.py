@@ -118,7 +118,10 @@ def test_a_terminal_gets_bars(source):
     ("arguments", "unused"),
     [
         ("--help", {"numpy", "numba", "dask"}),
-        ("fit in.zarr out.zarr -d 2", {"xarray", "pandas", "distributed", "dask.array"}),
+        (
+            "fit in.zarr out.zarr -d 2",
+            {"xarray", "pandas", "distributed", "dask.array", "scipy.spatial"},
+        ),
     ],
 )
 def test_slow_imports_are_left_out(source, arguments, unused):

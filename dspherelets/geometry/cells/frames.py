@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
-from dspherelets.geometry.cells.moments import NULL_VARIANCE, LeafMoments, leading_eigenpairs
+from dspherelets.geometry.cells.moments import NULL_VARIANCE, LeafMoments
+from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.tree.routing import Tree
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
+from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather, gather_weights
 from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
@@ -108,12 +109,6 @@ def _slots(tree: Tree) -> Ints:
     slot, leaves = np.full(len(tree.parent), -1), tree.leaves()
     slot[leaves] = np.arange(len(leaves))
     return slot
-
-
-def leading_eigenpairs(matrices: Floats, count: int) -> tuple[Floats, Floats]:
-    """Return all eigenvalues, largest first, and the first `count` eigenvectors as rows."""
-    values, vectors = np.linalg.eigh(matrices)
-    return values[..., ::-1], np.ascontiguousarray(vectors[..., ::-1][..., :count].swapaxes(-1, -2))
 
 
 def leading_factor(factor: Floats, rank: int) -> Floats:

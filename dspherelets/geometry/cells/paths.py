@@ -123,4 +123,6 @@ def add_gram(terms: Floats, n: int, gram: Floats, node: int) -> None:
 
 def symmetric(lower: Floats) -> Floats:
     """Complete matrices that `add_gram` has filled."""
-    return lower + np.tril(lower, -1).swapaxes(-1, -2)
+    n, (row, column) = lower.shape[-1], np.indices(lower.shape[-2:])
+    place = np.maximum(row, column) * n + np.minimum(row, column)
+    return lower.reshape(*lower.shape[:-2], n * n).take(place, axis=-1)

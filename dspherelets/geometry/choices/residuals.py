@@ -5,12 +5,13 @@ that their error is noise: splits stop lowering it, the finer cells are all thic
 as the flat tail of the data's spectrum.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.tree.cuts import count_children
+from dspherelets.geometry.tree.cuts import count_children, level_slices
 
 #: A cell is thin if its variance across the piece, over that along it, is below this. Cells that
 #: are no wider than their noise have 0.14 or more.
@@ -58,14 +59,14 @@ class Residuals:
         rank = int(np.count_nonzero(spectrum > _NULL * spectrum[0]))
         self.normals = max((rank if rank < len(spectrum) else nodes.n_features) - d, 1)
         self.is_leaf = count_children(nodes.parent) == 0
-        self.levels = [np.flatnonzero(nodes.level == j) for j in range(nodes.level.max() + 1)]
+        self.levels = level_slices(nodes.parent)
+        self._starts = np.array([level.start for level in self.levels])
 
         #: The rows that a piece has not spent on its coefficients, in each normal coordinate.
         self.spare = nodes.rows - coefficients
         self.across = nodes.train_mse * nodes.rows / (np.maximum(self.spare, 1) * self.normals)
-        for level in self.levels[1:]:  # A piece that passes through all its rows shows nothing.
-            blind = level[self.spare[level] <= 0]
-            self.across[blind] = self.across[nodes.parent[blind]]
+        if (self.spare <= 0).any():  # A piece that passes through all its rows shows nothing.
+            self.across = self.inherit(self.across, (self.spare > 0) | (nodes.level == 0))
         self.along = np.maximum(nodes.variance - nodes.train_mse, 0) / d
         self.thickness = divide(self.across, self.along)
 
@@ -77,8 +78,8 @@ class Residuals:
 
     def total(self, values: Array) -> Floats:
         """Sum over each level, with the leaves above it."""
-        own = np.bincount(self.nodes.level, values)
-        ended = np.bincount(self.nodes.level, np.where(self.is_leaf, values, 0))
+        own = np.add.reduceat(values, self._starts)
+        ended = np.add.reduceat(np.where(self.is_leaf, values, 0), self._starts)
         return own + np.append(0, np.cumsum(ended)[:-1])
 
     def mean(self, values: Array) -> Floats:
@@ -95,14 +96,14 @@ class Residuals:
         """Average the leaves' values over each node."""
         sums = np.where(self.is_leaf, values * self.nodes.weight, 0)
         for level in self.levels[:0:-1]:
-            np.add.at(sums, self.nodes.parent[level], sums[level])
+            np.add.at(sums, self.nodes.parent[level], sums[level].copy())
         return sums / self.nodes.weight
 
     def inherit(self, values: Floats, marked: Array) -> Floats:
         """Give each node the value of the last marked node on its path from the root, or NaN."""
-        found = np.where(marked, values, np.nan)
+        found, parent = np.where(marked, values, np.nan), self.nodes.parent
         for level in self.levels[1:]:
-            found[level] = np.where(marked[level], values[level], found[self.nodes.parent[level]])
+            np.copyto(found[level], found[parent[level]], where=~marked[level])
         return found
 
     def is_thin(self, margin: float) -> Array:
@@ -110,8 +111,9 @@ class Residuals:
         doubt = 1 + margin / np.sqrt(np.maximum(self.spare, 1))
         return (self.thickness * doubt < THIN) & (self.spare > 2 * self.coefficients)
 
+    @cached_property
     def has_thin_cells(self) -> bool:
-        """Say whether more rows lie in a thin cell, at any level, than chance puts there."""
+        """Whether more rows lie in a thin cell, at any level, than chance puts there."""
         return bool(self.mean(np.isfinite(self.inherit(self.across, self.is_thin(4))))[-1] > 0.1)
 
     def is_stopped(self) -> bool:
@@ -165,7 +167,7 @@ def find_floor(left: Residuals) -> Floor:
 
     finest = left.inherit(across, thin & ~sliced)
     seen = left.is_leaf & np.isfinite(finest)
-    if not (seen.any() and left.has_thin_cells()):
+    if not (seen.any() and left.has_thin_cells):
         if few or knee == np.inf:
             return no_floor
         return no_floor._replace(variance=np.full(len(across), knee))

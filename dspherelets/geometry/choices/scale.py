@@ -5,6 +5,7 @@ close to any noisy row, held out or not. So each node is charged the distance th
 should have from the noise-free rows, given the floor that `noise` finds.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -104,7 +105,7 @@ def _shows_no_manifold(left: Residuals) -> bool:
     enough = FEW_PIECES if np.median(left.level_thickness) < NOISY else FEW_PIECES // 4
     if left.is_stopped():  # A deeper tree might yet open the folds.
         enough *= 8
-    return left.pieces[-1] >= enough and not left.has_thin_cells()
+    return left.pieces[-1] >= enough and not left.has_thin_cells
 
 
 def _is_one_blob(left: Residuals) -> bool:
@@ -139,8 +140,10 @@ def _cost(left: Residuals, floor: Floor) -> Floats:
 def _prune(left: Residuals, cost: Floats) -> Ints:
     """Return the cut of least cost."""
     least, split = cost.copy(), np.zeros(len(cost))
-    for level in reversed(left.levels):
-        finer = left.children_mean(least)[level]
+    parent, weight = left.nodes.parent, left.nodes.weight
+    for level, below in reversed(list(pairwise(left.levels))):
+        sums = np.bincount(parent[below], least[below] * weight[below], level.stop)[level]
+        finer = np.where(left.is_leaf[level], cost[level], sums / weight[level])
         split[level] = finer + (SLACK - 1) * abs(finer) < cost[level]
         least[level] = np.where(split[level], finer, cost[level])
     return by_tolerance(left.nodes.parent, split, 0)

@@ -1,13 +1,16 @@
 """Nearest neighbours, and the frame and sphere that fit them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from dspherelets.arrays import Array, Floats, Ints
+from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.pieces.spheres import Pieces, fit_spheres
+
+if TYPE_CHECKING:  # Every fit imports this module, and few search for neighbours.
+    from scipy.spatial import KDTree
 
 #: How many numbers a batch's largest array holds. Small enough to stay in the cache.
 BATCH_VALUES = 2**18
@@ -20,7 +23,7 @@ class Neighbors(NamedTuple):
     indices: Ints  # (n, k)
 
     @classmethod
-    def of(cls, X: Array, reference: KDTree, k: int) -> "Neighbors":
+    def of(cls, X: Array, reference: "KDTree", k: int) -> "Neighbors":
         """Find k neighbours, or all the reference rows if there are fewer."""
         return cls(*reference.query(X, np.arange(1, min(k, reference.n) + 1)))
 
@@ -69,8 +72,8 @@ def _principal_axes(offsets: Floats, q: int) -> Floats:
     """Solve the smaller of the two eigenproblems: by features, or by neighbours."""
     columns = offsets.swapaxes(1, 2)
     if offsets.shape[2] <= offsets.shape[1]:
-        return np.linalg.eigh(columns @ offsets)[1][..., ::-1][..., :q].copy()
-    mixtures = np.linalg.eigh(offsets @ columns)[1][..., ::-1][..., :q].copy()
+        return leading_eigenpairs(columns @ offsets, q)[1].mT.copy()
+    mixtures = leading_eigenpairs(offsets @ columns, q)[1].mT.copy()
     return np.linalg.qr(columns @ mixtures)[0]
 
 

@@ -43,12 +43,17 @@ class LevelSums(NamedTuple):
 def sum_by_level(
     values: Array, level: Ints, counted: Array, ends: Array, combine: np.ufunc = np.add
 ) -> Array:
-    """Do what `LevelSums.by_level` does, for one array."""
-    totals = np.zeros((MAX_DEPTH + 1, *values.shape[1:]), values.dtype)
-    for j in np.unique(level[counted]):
-        here = counted & (level == j)
-        totals[j] = combine(totals[j], combine.reduce(values[here], initial=0))
-        totals[j + 1 :] = combine(totals[j + 1 :], combine.reduce(values[here & ends], initial=0))
+    """Do what `LevelSums.by_level` does, for one array of nodes in breadth-first order."""
+
+    def of_each_level(chosen: Array) -> Array:
+        at = np.flatnonzero(chosen)
+        starts = np.flatnonzero(np.diff(level[at], prepend=-1))
+        totals = np.zeros((MAX_DEPTH + 1, *values.shape[1:]), values.dtype)
+        totals[level[at[starts]]] = combine.reduceat(values.take(at, axis=0), starts)
+        return totals
+
+    totals, ended = of_each_level(counted), combine.accumulate(of_each_level(counted & ends))
+    totals[1:] = combine(totals[1:], ended[:-1])
     return totals
 
 

@@ -66,7 +66,7 @@ class ErrorSums(NamedTuple):
         gram = symmetric(self.gram)
         mixed = gram @ recipe
         squared_weight = np.broadcast_to(gram[:, ONE, :1], max_error.shape)
-        products = (np.sum(left * mixed, axis=1) for left in (recipe, recipe[..., :1]))
+        products = (np.einsum("...tk,...tk->...k", a, mixed) for a in (recipe, recipe[..., :1]))
         powers = np.stack([squared_weight, mixed[:, ONE], *products], axis=1)
         weight, frame_loss = self.totals[..., ONE], self.totals[..., OFF_FRAME]
         loss = np.maximum(self.totals @ recipe, 0.0)

@@ -18,7 +18,6 @@ from dspherelets.geometry.kernels.groups import (
     group_rows,
 )
 from dspherelets.geometry.kernels.jit import summing_kernel
-from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.kernels.simd import LANES, load, root, splat, store
 from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, Solved
 from dspherelets.geometry.pieces.scores import (
@@ -92,13 +91,9 @@ class Spheres(Family):
 
     def turn(self, sums: Floats, old: Cells, new: Cells) -> Floats:
         # The rows are taken to lie in the old frame, and ‖y‖² to lose nothing by the turn.
-        before, after, q = old.frames, new.frames, old.frames.basis.shape[1]
-        turned = after.basis @ before.basis.swapaxes(1, 2)
-        moved = after.basis @ (before.mean - after.mean)[..., None]
-        lift = np.tile(np.eye(q + 2), (len(sums), 1, 1))
-        lift[:, 1:-1, :1], lift[:, 1:-1, 1:-1] = moved, turned
-        lift[:, -1:, :-1] = moved.swapaxes(1, 2) @ np.concatenate([moved, 2 * turned], axis=2)
-        return np.tril(lift @ symmetric(sums) @ lift.swapaxes(1, 2))
+        turned, nodes = np.zeros(sums.shape), np.arange(len(sums))
+        _add_turned(sums, old.frames, nodes, turned, new.frames, nodes)
+        return turned
 
     def pool(
         self, old: ErrorSums, new: ErrorSums, before: Solved, after: Solved, exact: bool
@@ -195,33 +190,51 @@ def curvature_from_moments(
 
     Then u is a linear function of the (t, 1, ‖t‖²) whose products each leaf has summed.
     """
-    nodes, q, _ = frames.basis.shape
-    gram = np.zeros((nodes, q + 2, q + 2))
-    _carry_up(tree.leaves(), anchors.origin, moments.products, frames, gram)
+    (nodes, p, _), leaves = frames.basis.shape, tree.leaves()
+    order, slots = np.array([p, *range(p), p + 1]), np.arange(len(leaves))
+    products = moments.products.take(order, axis=1).take(order, axis=2)
+    anchored = Frames(slots, anchors.origin, np.tile(np.eye(p), (len(leaves), 1, 1)))
+    gram, upwards = np.zeros((nodes, p + 2, p + 2)), np.arange(nodes - 1, 0, -1)
+    _add_turned(products, anchored, slots, gram, frames, leaves)
+    _add_turned(gram, frames, upwards, gram, frames, tree.parent[upwards])
     return gram
 
 
 @summing_kernel
-def _carry_up(leaves: Ints, origin: Floats, products: Floats, frames: Frames, gram: Floats) -> None:
-    p = origin.shape[1]
-    lift, half = np.zeros((p + 2, p + 2)), np.empty((p + 2, p + 2))
-    lift[0, p] = lift[p + 1, p + 1] = 1.0
-    for slot, node in enumerate(leaves):
-        while node >= 0:
-            lift[1:, p] = 0.0
+def _add_turned(
+    sums: Floats, before: Frames, source: Ints, gram: Floats, after: Frames, target: Ints
+) -> None:
+    """Add each source's sums in turn to its target's, as if they had been taken in that frame."""
+    _, q, p = before.basis.shape
+    lift, line = np.zeros((q + 2, q + 2)), np.empty(q + 2)
+    lift[0, 0] = lift[q + 1, q + 1] = 1.0
+    for i in range(len(source)):
+        old, new = np.uint64(source[i]), np.uint64(target[i])
+        for b in range(q + 1):
+            lift[q + 1, b] = 0.0
+        for a in range(q):
+            moved = 0.0
             for k in range(p):
-                gap = origin[slot, k] - frames.mean[node, k]
-                lift[p + 1, k] = 2 * gap
-                lift[p + 1, p] += gap * gap
-                for j in range(p):
-                    lift[j + 1, k] = frames.basis[node, j, k]
-                    lift[j + 1, p] += frames.basis[node, j, k] * gap
-            multiply(lift, products[slot], half)
-            for a in range(p + 2):
-                for b in range(a + 1):
-                    for k in range(p + 2):
-                        gram[node, a, b] += half[a, k] * lift[b, k]
-            node = frames.parent[node]
+                moved += after.basis[new, a, k] * (before.mean[old, k] - after.mean[new, k])
+            lift[a + 1, 0] = moved
+            lift[q + 1, 0] += moved * moved
+            for b in range(q):
+                turned = 0.0
+                for k in range(p):
+                    turned += after.basis[new, a, k] * before.basis[old, b, k]
+                lift[a + 1, b + 1] = turned
+                lift[q + 1, b + 1] += 2 * moved * turned
+        for a in range(q + 2):
+            for b in range(q + 2):
+                line[b] = lift[a, b] * sums[old, b, b]
+                for k in range(b):
+                    line[b] += lift[a, k] * sums[old, b, k]
+                    line[k] += lift[a, b] * sums[old, b, k]
+            for b in range(a + 1):
+                value = 0.0
+                for k in range(q + 2):
+                    value += line[k] * lift[b, k]
+                gram[new, a, b] += value
 
 
 def solve_spheres(gram: Floats, frames: Frames, spread: Spread) -> Pieces:

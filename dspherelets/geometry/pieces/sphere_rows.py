@@ -272,12 +272,11 @@ def choose_pieces(candidates: Pieces, sums: ErrorSums) -> tuple[Pieces, Measured
 
     # The winner joins the plane and the published sphere, in Taubin's place.
     winner = np.argmin(measured.loss[:, TRAINING], axis=1)
-    kinds = np.column_stack([np.zeros_like(winner), np.ones_like(winner), winner])
-    pieces = Pieces(*(_pick(field, kinds, axis=1) for field in inflate(candidates, shift)))
+    pieces = Pieces(*(_ending_with(winner, field, 1) for field in inflate(candidates, shift)))
     return pieces, measured._replace(
-        loss=_pick(measured.loss, kinds, axis=2),
-        powers=_pick(measured.powers, kinds, axis=2),
-        max_error=_pick(measured.max_error, kinds, axis=1),
+        loss=_ending_with(winner, measured.loss, 2),
+        powers=_ending_with(winner, measured.powers, 2),
+        max_error=_ending_with(winner, measured.max_error, 1),
     )
 
 
@@ -290,6 +289,9 @@ def _largest_distances(peaks: Floats, shift: Floats) -> Floats:
     return np.column_stack([np.sqrt(plane), published, np.sqrt(taubin)])
 
 
-def _pick(values: Floats, kinds: Ints, axis: int) -> Floats:
-    others = [k for k in range(1, values.ndim) if k != axis]
-    return np.take_along_axis(values, np.expand_dims(kinds, others), axis)
+def _ending_with(winner: Ints, values: Floats, axis: int) -> Floats:
+    """Put each node's winner last along the axis of candidates, in place."""
+    by_candidate = np.moveaxis(values, axis, 1)
+    others = np.flatnonzero(winner < 2)
+    by_candidate[others, 2] = by_candidate[others, winner[others]]
+    return values

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats
+from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 
 # A frame thinner than this share of its variance is flat to rounding, and has no sphere.
 _FLAT = 1e-14
@@ -45,13 +46,14 @@ def fit_spheres(gram: Floats, rounding: Floats | float = 0.0) -> tuple[Pieces, P
     units = np.column_stack([*[size] * q, 2 * size**2])
     means, covariance = means / units, covariance / (units[:, :, None] * units[:, None, :])
 
-    thinnest = np.linalg.eigvalsh(covariance[:, :q, :q])[:, 0]
-    flat = thinnest <= _FLAT + (rounding / size) ** 2
-    covariance[flat] = np.eye(q + 1)
+    variances, axes = leading_eigenpairs(covariance[:, :q, :q], q)
+    flat = variances[:, -1] <= _FLAT + (rounding / size) ** 2
+    covariance[flat], variances[flat] = np.eye(q + 1), 1.0
 
-    center = np.linalg.solve(covariance[:, :q, :q], covariance[:, :q, q:])[..., 0]
+    along = np.einsum("njk,nk->nj", axes, covariance[:, :q, q]) / variances
+    center = np.einsum("nj,njk->nk", along, axes)
     published = _normalised(np.column_stack([-center, np.ones(len(gram))]), means)
-    taubin = _normalised(np.linalg.eigh(covariance)[1][:, :, 0], means)
+    taubin = _normalised(leading_eigenpairs(covariance, q + 1)[1][:, -1], means)
 
     # To second order the mean distance falls short of the root-mean-square one by A var(P).
     spread = np.einsum("ni,nij,nj->n", published[:, :-1], covariance, published[:, :-1])
@@ -61,21 +63,26 @@ def fit_spheres(gram: Floats, rounding: Floats | float = 0.0) -> tuple[Pieces, P
     return where(flat, fallback, spheres), where(flat, fallback, _from_polynomial(taubin, size))
 
 
+def _dot(first: Floats, second: Floats) -> Floats:
+    """Along a short last axis this is several times quicker than a sum."""
+    return np.einsum("...i,...i->...", first, second)
+
+
 def _or_one(values: Floats) -> Floats:
     return np.where(values > 0, values, 1.0)
 
 
 def _normalised(slopes: Floats, means: Floats) -> Floats:
     """Complete (B, 2A) to the (B, 2A, C) with mean P = 0, A ≥ 0 and ‖B‖² − 4AC = 1."""
-    constant = -np.sum(slopes * means, axis=1)
-    norm = np.sqrt(_or_one(np.sum(slopes[:, :-1] ** 2, axis=1) - 2 * slopes[:, -1] * constant))
+    constant = -_dot(slopes, means)
+    norm = np.sqrt(_or_one(_dot(slopes[:, :-1], slopes[:, :-1]) - 2 * slopes[:, -1] * constant))
     return np.column_stack([slopes, constant]) / np.copysign(norm, slopes[:, -1])[:, None]
 
 
 def _from_polynomial(coefficients: Floats, size: Floats) -> Pieces:
     """Anchor each piece at its nearest point to the frame's origin."""
     gradient, curvature, constant = coefficients[:, :-2], coefficients[:, -2], coefficients[:, -1]
-    length = np.linalg.norm(gradient, axis=1)
+    length = np.sqrt(_dot(gradient, gradient))
     normal = -gradient / _or_one(length)[:, None]
     normal[length == 0, -1] = 1.0
     point = normal * (2 * constant / (1 + length) * size)[:, None]
@@ -105,7 +112,7 @@ def side_by_side(*alternatives: Pieces) -> Pieces:
 def polynomial_of(pieces: Pieces) -> Floats:
     """Return each piece's (B, A, C), along a last axis of q + 2."""
     bend = pieces.curvature[..., None] / 2
-    constant = np.sum((bend * pieces.point + pieces.normal) * pieces.point, axis=-1, keepdims=True)
+    constant = _dot(bend * pieces.point + pieces.normal, pieces.point)[..., None]
     return np.concatenate([-2 * bend * pieces.point - pieces.normal, bend, constant], axis=-1)
 
 
@@ -113,5 +120,5 @@ def signed_distance(pieces: Pieces, y: Floats) -> Floats:
     """Return how far y (..., q) lies outside its piece."""
     offset = y - pieces.point
     curvature = np.asarray(pieces.curvature)
-    value = np.sum(offset * (curvature[..., None] / 2 * offset - pieces.normal), axis=-1)
+    value = _dot(offset, curvature[..., None] / 2 * offset - pieces.normal)
     return 2 * value / (1 + np.sqrt(np.maximum(1 + 2 * curvature * value, 0.0)))

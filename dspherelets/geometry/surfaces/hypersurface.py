@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dspherelets.arrays import Floats, Ints
+from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.pieces.nodes import Nodes
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.surfaces import orientation
@@ -100,14 +101,14 @@ class Hypersurface:
         tangents = across(found["normal"])
         fitted = tangents / self.scale
         shape = fitted @ bends @ fitted.swapaxes(1, 2) / stretch[:, None, None]
-        curvatures, directions = np.linalg.eigh(shape)
+        curvatures, directions = leading_eigenpairs(shape, shape.shape[1])
         if self.principal:
-            tangents = directions[..., ::-1].swapaxes(1, 2) @ tangents
+            tangents = directions @ tangents
             tangents *= np.where(tangents @ np.cos(np.arange(X.shape[1])) < 0, -1, 1)[..., None]
         return found | {
             "tangents": tangents,
             "mean_curvature": curvatures.mean(axis=1),
-            "principal_curvatures": curvatures[:, ::-1],
+            "principal_curvatures": curvatures,
         }
 
     def _feet(self, X: Floats, leaf: Ints) -> tuple[Floats, Ints]:

@@ -37,7 +37,7 @@ def by_pieces(parent: Ints, loss: Floats, pieces: int) -> Ints:
     affordable = np.searchsorted(growth.pieces, pieces, side="right")
     nodes = np.arange(len(parent))
     splits = [np.isin(nodes, growth.order[: np.argmin(growth.loss[:affordable])])]
-    splits += [nodes < level.start for level in _levels(parent)]
+    splits += [nodes < level.start for level in level_slices(parent)]
     cuts = (_frontier(parent, split) for split in splits)
     return min((cut for cut in cuts if len(cut) <= pieces), key=lambda cut: loss[cut].sum())
 
@@ -67,7 +67,7 @@ def covering(parent: Ints, node_level: Ints, cut: Ints) -> Ints:
 def along_paths(parent: Ints, values: Array, combine: np.ufunc) -> Array:
     """Return, for each node, `values` combined over the path from the root to that node."""
     values = values.copy()
-    for level in _levels(parent)[1:]:
+    for level in level_slices(parent)[1:]:
         values[level] = combine(values[level], values[parent[level]])
     return values
 
@@ -77,10 +77,11 @@ def count_children(parent: Ints) -> Ints:
     return np.bincount(parent[1:], minlength=len(parent))
 
 
-def _levels(parent: Ints) -> list[slice]:
+def level_slices(parent: Ints) -> list[slice]:
+    """Return the nodes of each level."""
     levels = [slice(0, 1)]
     while (start := levels[-1].stop) < len(parent):
-        levels.append(slice(start, int(np.searchsorted(parent, start))))
+        levels.append(slice(start, int(parent.searchsorted(start))))
     return levels
 
 
@@ -125,7 +126,7 @@ def _prices(parent: Ints, gain: Floats, children: Ints) -> Floats:
     price = np.full(len(parent), -np.inf)
     # Groups of splits that no ancestor has claimed yet, as columns of (gain, added pieces, price).
     groups, owner = np.empty((3, 0)), np.empty(0, dtype=np.int64)
-    for level in reversed(_levels(parent)):
+    for level in reversed(level_slices(parent)):
         nodes = level.start + np.flatnonzero(children[level])
         rank = np.cumsum(children[level] > 0) - 1
         owner = parent[owner]
