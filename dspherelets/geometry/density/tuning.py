@@ -17,6 +17,7 @@ ENOUGH_ROWS = 500
 _FOLDS = 5
 _TEST_ROWS, _TEST_VALUES = 2048, 2**18
 _HIDDEN = 0.25  # the share of observed values that a test of filling hides
+_EXACT = 1e-8  # the share of the mean squared error below which a fill counts as exact
 
 PULLS: Mapping[str, Sequence[float]] = {
     "parent": (0.0, 0.25, 1.0, 4.0, 16.0, 64.0, 256.0),
@@ -131,8 +132,10 @@ def surprise(mixture: Mixture | Rescaled, rows: Array) -> Floats:
 
 
 def filling_error(mixture: Mixture | Rescaled, rows: Array, known: int = 0) -> Floats:
-    """Hide some of the observed values, and return the squared error of filling them.
+    """Hide some of the observed values, and return the loss of filling them.
 
+    It sums to the logarithms of the mean squared error and of the typical one. The mean alone is
+    ruled by values that nothing foretells, such as the longitude at a given latitude and height.
     The first `known` features are coordinates, which never need filling.
     """
     keys = np.where(np.isfinite(rows), np.random.default_rng(0).random(rows.shape), np.nan)
@@ -140,7 +143,9 @@ def filling_error(mixture: Mixture | Rescaled, rows: Array, known: int = 0) -> F
     hidden = (keys <= np.maximum(np.nanmin(keys, axis=1), _HIDDEN)[:, None]) & (
         keys < np.nanmax(keys, axis=1)[:, None]
     )
-    return np.nansum((mixture.fill(np.where(hidden, np.nan, rows)) - rows) ** 2, axis=1)
+    errors = np.nansum((mixture.fill(np.where(hidden, np.nan, rows)) - rows) ** 2, axis=1)
+    mean = errors.mean() + np.finfo(float).tiny
+    return np.log(mean) + np.log(errors + _EXACT * mean)
 
 
 def observed(X: Array) -> Ints:
