@@ -176,7 +176,7 @@ def denoise(source: Any, store: Location | None = None, **keywords: Any) -> Any:
     >>> import dspherelets
     >>> X = dspherelets.datasets.circle(500, noise=0.05)
     >>> radii = (dspherelets.denoise(X) ** 2).sum(axis=1) ** 0.5
-    >>> bool(radii.std() < 0.05 / 2)
+    >>> bool(radii.std() < 0.05 / 4)
     True
     """
     settings, selection, running = split_keywords(

@@ -51,6 +51,16 @@ def test_light_noise_is_not_made_worse_and_heavy_noise_is_removed(
     assert error_left(denoise(X, SHAPES[shape]), X, clean) < most
 
 
+@pytest.mark.parametrize(("shape", "rows", "noise"), [("circle", 500, 0.05), ("spiral", 1000, 0.2)])
+@pytest.mark.parametrize("seed", range(2))
+def test_the_default_gains_as_much_as_forty_neighbours_where_those_do_well(
+    shape, rows, noise, seed
+):
+    X = with_noise(clean := getattr(datasets, shape)(rows, random_state=seed), noise, seed)
+    fixed = dspherelets.denoise(X, manifold_dim=1, n_neighbors=40)
+    assert error_left(dspherelets.denoise(X), X, clean) < error_left(fixed, X, clean) + 0.04
+
+
 @both
 @pytest.mark.parametrize("read", [real_data.ocean_profiles, real_data.lidar_ground])
 def test_the_detail_of_real_rows_is_not_taken_for_noise(denoise, read, shared):

@@ -21,8 +21,7 @@ USUAL_NEIGHBORS, MOST_NEIGHBORS = 40, 80
 ITERATIONS = 2
 #: A feature whose noise cannot be shown counts as having this share of the greatest variance.
 _UNSHOWN = 1e-3
-#: Smaller neighbourhoods are not tried once this share of the possible gain is reached.
-_ENOUGH = 0.8
+_JUDGED_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -47,15 +46,14 @@ class CautiousSteps:
         rows, size = self.steps[0].reference.data, self._values_per_row
         return replace(self, squares=spread(lambda X: (in_batches(squares, X, size),), rows)[0])
 
-    def gain(self) -> float:
-        """Estimate the squared error that a row loses, in units of the noise."""
+    def gain(self, count: int) -> float:
+        """Estimate the squared error that the first reference rows lose, in units of the noise."""
         assert self.squares is not None
         first = self.steps[0]
-        some = first.reference.data[:: -(-first.reference.n // 1024)]
+        some = first.reference.data[:count]
         nearby = self.squares[Neighbors.of(some, first.reference, first.n_neighbors).indices]
-        squares = nearby.mean(axis=1)
-        share = self._share(squares)
-        return float(np.mean(share * (2 * self.explained - share * squares)))
+        share = self._share(nearby.mean(axis=1))
+        return float(np.mean(share * (2 * self.explained - share * self.squares[:count])))
 
     @property
     def _values_per_row(self) -> int:
@@ -89,20 +87,21 @@ def plan_cautious_steps(
         noise = find_noise(reference, d)
         if not noise.variance.any():
             continue
-        steps = _best_reach(reference, d, noise, spherical, spread)
-        if (gain := steps.gain() * noise.variance.mean()) <= most:
+        gain, steps = _best_reach(reference, d, noise, spherical, spread)
+        if gain * noise.variance.mean() <= most:
             break
-        best, most = steps, gain
+        best, most = steps, gain * noise.variance.mean()
     return best
 
 
 def _best_reach(
     reference: Array, manifold_dim: int, noise: Noise, spherical: bool, spread: Spread
-) -> CautiousSteps:
-    """Try narrower and narrower neighbourhoods, for as long as they gain more."""
+) -> tuple[float, CautiousSteps]:
+    """Try narrower and narrower neighbourhoods while they gain more, and return the best gain."""
     rows = np.random.default_rng(0).permutation(reference)
     deviation = np.sqrt(np.where(noise.variance, noise.variance, _UNSHOWN * noise.variance.max()))
     tried: list[tuple[float, CautiousSteps]] = []
+    judged = _JUDGED_ROWS
     for reach in _reaches(len(rows), manifold_dim, noise.share):
         k = min(reach, max(MOST_NEIGHBORS, 4 * (manifold_dim + 2)))
         kept = rows[: len(rows) * k // reach]
@@ -110,13 +109,12 @@ def _best_reach(
         # A piece follows the noise of its own rows by as much as it has coefficients.
         explained = noise.normals * (1 - (manifold_dim + 2) / k)
         trial = CautiousSteps(steps, deviation, explained).measured(spread)
-        gain = trial.gain()
+        # Trials differ less than their rows' noise does, so all are judged on the first one's rows.
+        gain = trial.gain(judged := min(judged, len(kept)))
         if tried and gain <= tried[0][0]:
             break
         tried = [(gain, trial)]
-        if gain > _ENOUGH * explained:
-            break
-    return tried[0][1]
+    return tried[0]
 
 
 def _reaches(n: int, manifold_dim: int, share: float) -> Iterator[int]:
