@@ -265,6 +265,7 @@ def test_identifiers_and_codes_are_no_features_unless_named(tmp_path, form):
         "subject": np.arange(1000, 1040),
     }
     measured = {"count": shuffled, "pixel": np.arange(40) % 25, "acid": shuffled}
+    measured |= dict.fromkeys(["Depth", "core (cm)"], np.arange(5, 45))
     given = table = pd.DataFrame(X, columns=list("abc")).assign(**codes, **measured)
     if form != "frame":
         getattr(table, f"to_{form}")(given := tmp_path / f"a.{form}", index=False)

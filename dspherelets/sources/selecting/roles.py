@@ -21,6 +21,12 @@ is_code_name = re.compile(
     r"(?i:(.+[\W_])?(u?u?id|identifier|(zip|post|bar)?code|zip|fips)|(id|code)[\W_].+)"
     r"|.*[a-z](Id|ID|Code)"
 ).fullmatch
+# The values alone cannot tell a row's number from what is measured in even steps, such as a depth.
+_is_quantity_name = re.compile(
+    r"(?i)[xyz]|(.*[\W_])?(depth|height|alt(itude)?|elev(ation)?|dist(ance)?|length|radius|angle"
+    r"|lat(itude)?|lon(gitude)?|pres(sure)?|temp(erature)?|wavelength|freq(uency)?|age|dose)"
+    r"([\W_].*)?|.+[\W_]([kcmunµ]?m|ft|feet|deg(rees)?|dbar|[hk]?pa|[km]?hz)\W*"
+).fullmatch
 #: From here on a float cannot tell a whole number from the next.
 LEAST_INEXACT = 2**53
 
@@ -76,9 +82,10 @@ def _is_code(name: str, field: Field) -> bool:
 
 
 def counts_rows(name: str, values: Floats) -> bool:
-    """Say whether whole numbers go up by one from row to row. An axis in space may do so too."""
-    is_axis = name.lower() in ("x", "y", "z")
-    return len(values) >= _FEWEST_COUNTED and not is_axis and bool((np.diff(values) == 1).all())
+    """Say whether whole numbers go up by one from row to row, and are no quantity in even steps."""
+    if len(values) < _FEWEST_COUNTED or _is_quantity_name(name):
+        return False
+    return bool((np.diff(values) == 1).all())
 
 
 def _is_time(name: str, field: Field) -> bool:
