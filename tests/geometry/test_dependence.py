@@ -32,6 +32,7 @@ INDEPENDENT = {
     "wide": np.random.default_rng(0).normal(size=(500, 200)),
     "sorted": TORUS[np.argsort(TORUS[:, 0])],
     "in the order of a tree": TORUS[cKDTree(TORUS).indices],
+    "a curve in order": np.sin(np.linspace(0, 1, 2000)[:, None] * np.arange(1, 6)),
     "a raster": scan(90, 90),
     "a scan in a few lines": scan(16, 500),
     "exact copies": np.repeat(TORUS[:800], 10, axis=0),
@@ -54,9 +55,10 @@ def test_a_series_reaches_about_as_far_as_it_remembers(memory, features, passes)
     assert memory / 3 <= reach_of(series(8000, memory, features, passes)[0]) <= 3 * memory
 
 
-def test_a_drift_in_time_reaches_without_end():
-    walk = np.random.default_rng(0).normal(size=(4000, 8)).cumsum(axis=0)
-    assert reach_of(walk, in_time=True) == np.inf
+@pytest.mark.parametrize(("features", "in_time"), [(8, True), (8, False), (4, False)])
+def test_a_drift_reaches_without_end(features, in_time):
+    walk = np.random.default_rng(0).normal(size=(4000, features)).cumsum(axis=0)
+    assert reach_of(walk, in_time) == np.inf
 
 
 def test_folds_of_boxes_take_each_box_once_and_whole():

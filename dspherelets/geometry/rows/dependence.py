@@ -18,11 +18,14 @@ from dspherelets.geometry.rows.repeats import row_hashes
 #: Fewer rows than these show nothing.
 FEWEST_ROWS = 64
 _QUERIES, _AT_ONCE = 192, 16
+_SCAN_FEATURES = 3
 # The rise in distance that shows dependence, and the one that does along a time, which is no scan.
 _RISE, _SLIGHT_RISE = math.log(2), math.log(1.1)
 _SPREADS = 1.5  # of the rows' own log distances, which is also rise enough
 # Over a fourfold gap: more than leaving out half of the rows can give, and more than a path can.
 _DRIFT, _LEAP = math.log(1.6), math.log(8)
+# Over a fourfold gap a random walk's distance doubles, or grows less where it crosses its path.
+_WALK, _WALK_GAPS = (math.log(1.25), math.log(2.2)), 5
 # The distance has levelled off when it grows at this share of its steepest rate.
 _LEVEL = 1 / 5
 
@@ -38,20 +41,33 @@ def reach(sample: Stretch, stretches: Sequence[Stretch], *, in_time: bool) -> fl
     """Return the gap beyond which rows are independent, or 0 if they all are.
 
     The `sample` is drawn from the whole input, and the `stretches` have every row of some parts.
-    A rise without end along a time is a drift, and has an infinite reach.
+    A rise without end along a time, or a random walk's, is a drift, and has an infinite reach.
     """
     if not (by_row := _log_distances([sample])).size:
         return 0.0
     overall, nearby = by_row.mean(axis=0), _log_distances(stretches)
     is_endless = len(overall) > 2 and overall[-1] - overall[-3] >= (_DRIFT if in_time else _RISE)
-    if in_time and is_endless:
+    curves = [overall, nearby.mean(axis=0)] if nearby.size else [overall]
+    # A scan in the order of an octree looks like a walk.
+    may_walk = sample.X.shape[1] > _SCAN_FEATURES and _wanders(curves[-1], overall)
+    if (in_time and is_endless) or may_walk:
         return math.inf
     # In many dimensions all distances are alike, so that a slight rise already sets rows apart.
     rise = np.clip(_SPREADS * np.median(by_row.std(axis=0)), _SLIGHT_RISE, _RISE)
     # Along a scan's line the distance also rises, up to that of the next line, but never leaps.
     least = _SLIGHT_RISE if in_time else rise, _LEAP if is_endless else 0.0
-    curves = [overall, nearby.mean(axis=0)] if nearby.size else [overall]
     return float(max(_levelling_off(distance, *least) for distance in curves))
+
+
+def _wanders(nearby: Floats, overall: Floats) -> bool:
+    """Say whether the distance rises from the first step to the last, as a random walk's does.
+
+    Sorted rows start level, and a smooth curve rises twice as steeply.
+    """
+    growth = nearby[2:] - nearby[:-2]
+    if len(growth) < _WALK_GAPS or len(overall) < 3 or overall[-1] - overall[-3] < _DRIFT:
+        return False
+    return bool(growth.min() >= _WALK[0] and np.median(growth) <= _WALK[1])
 
 
 def _log_distances(stretches: Sequence[Stretch]) -> Floats:
