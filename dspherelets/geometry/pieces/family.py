@@ -1,7 +1,8 @@
 """What a family of pieces provides. The passes, tables and outputs know nothing else of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.frames import Cells, Frames
 from dspherelets.geometry.cells.moments import Anchors, MomentSums
 from dspherelets.geometry.kernels.groups import TRAINING, Groups
-from dspherelets.geometry.pieces.scores import FIRST_CANDIDATE, ErrorSums, Measured
+from dspherelets.geometry.pieces.scores import FIRST_CANDIDATE, OFF_FRAME, ErrorSums, Measured
 from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.tree.routing import Tree
 
@@ -147,7 +148,8 @@ class Family(ABC):
     def settle(self, candidates: Arrays, sums: ErrorSums, cells: Cells) -> tuple[Arrays, Measured]:
         """Return the stored variables, and their errors."""
         recipe = np.eye(sums.totals.shape[2], len(self.kinds), -FIRST_CANDIDATE)
-        return candidates, sums.measured(recipe, np.sqrt(sums.peaks[:, : len(self.kinds)]))
+        max_error = np.sqrt(sums.peaks[:, : len(self.kinds)])
+        return candidates, sums.measured(recipe, max_error, has_plane=False)
 
     def by_kind(self, name: str) -> bool:
         """Say whether a variable has the dimension `kind`."""
@@ -205,22 +207,25 @@ def measure_by_projecting(
     while len(node):
         X, w = read_only(rows.X[order]), rows.weights[order] if len(rows.weights) else 1.0
         counted = True if rows.observed is None else rows.observed[order]
-        terms = np.ones((len(X), width))
-        for k, kind in enumerate([None, *kinds], FIRST_CANDIDATE - 1):
-            gap = X - kind.project(X, node)[0] if kind else _off_frame(X, node, frames)
+        terms = np.ones((len(X), width + 1))  # The last is the plane's error.
+        gaps = chain(_off_frame(X, node, frames), (X - one.project(X, node)[0] for one in kinds))
+        for k, gap in zip([width, *range(OFF_FRAME, width)], gaps, strict=True):
             terms[:, k] = np.einsum("ij,ij->i", gap, gap * counted)
-        np.maximum.at(sums.peaks[:, : len(kinds)], node, terms[:, FIRST_CANDIDATE:])
+        np.maximum.at(sums.peaks[:, : len(kinds)], node, terms[:, FIRST_CANDIDATE:width])
         terms *= np.reshape(w, (-1, 1))
-        np.add.at(sums.totals[..., :width], (node, role), terms)
-        tested = terms[role != TRAINING]
+        np.add.at(sums.totals[..., :width], (node, role), terms[:, :width])
+        terms[:, OFF_FRAME] = terms[:, width]
+        tested = terms[role != TRAINING, :width]
         products = np.tril(tested[:, :, None] * tested[:, None, :])
         np.add.at(sums.gram[:, :width, :width], node[role != TRAINING], products)
         order, role, node = order[node > 0], role[node > 0], frames.parent[node[node > 0]]
 
 
-def _off_frame(X: Array, node: Ints, frames: Frames) -> Floats:
+def _off_frame(X: Array, node: Ints, frames: Frames) -> Iterator[Floats]:
+    """Yield the rows' offsets from their planes, and then, in the same array, from their frames."""
     gap = X - frames.mean[node]
-    for axes in frames.basis.swapaxes(0, 1):
+    for left, axes in enumerate(frames.basis.swapaxes(0, 1), 1 - frames.basis.shape[1]):
         axis = axes[node]
         gap -= np.einsum("ij,ij->i", gap, axis)[:, None] * axis
-    return gap
+        if left >= -1:
+            yield gap

@@ -227,7 +227,8 @@ def add_errors(
                 loss, peak = loss + here * error, larger(peak, error)
                 if role != TRAINING:
                     store(terms, ONE * TILE + i, here)
-                    store(terms, OFF_FRAME * TILE + i, here * off_frame)
+                    last = load(y, start + d * n + i)
+                    store(terms, OFF_FRAME * TILE + i, here * (off_frame + last * last))
                     store(terms, FIRST_CANDIDATE * TILE + i, here * error)
             for term, value in enumerate((weight, frame_loss, loss)):
                 sums.totals[node, role, term] += total(value)

@@ -25,10 +25,6 @@ class Measured(NamedTuple):
 
     def beside(self, other: "Measured") -> "Measured":
         """Return these errors with further kinds, measured on the same rows."""
-        # Families are measured apart, so within a node their errors are taken to be uncorrelated.
-        powers, mean = other.powers.copy(), ratio(self.powers[:, 1, :1], self.powers[:, 0, :1])
-        powers[:, 3] = powers[:, 1] * np.nan_to_num(mean)
-        other = other._replace(powers=powers)
         by_kind = (np.concatenate(both, axis=-1) for both in zip(self[2:], other[2:], strict=True))
         return Measured(self.weight, self.frame_loss, *by_kind)
 
@@ -47,7 +43,9 @@ class ErrorSums(NamedTuple):
     """Sums of each row's terms, by node."""
 
     totals: Floats  # (nodes, role, terms) Σ w × terms
-    gram: Floats  # (nodes, terms, terms) Σ w² × terms × terms over held-out rows; lower triangle
+    # Σ w² × terms × terms over held-out rows, as a lower triangle. A family without the plane has
+    # its error here in the place of OFF_FRAME, so that gains can be paired row by row.
+    gram: Floats  # (nodes, terms, terms)
     peaks: Floats  # (nodes, peaks) each candidate's largest error, then the family's own maxima
 
     @classmethod
@@ -61,12 +59,15 @@ class ErrorSums(NamedTuple):
         peaks = np.maximum(self.peaks, other.peaks)
         return ErrorSums(self.totals + other.totals, self.gram + other.gram, peaks)
 
-    def measured(self, recipe: Floats, max_error: Floats) -> Measured:
+    def measured(self, recipe: Floats, max_error: Floats, has_plane: bool = True) -> Measured:
         """Return the errors of pieces whose e is the terms times `recipe` (..., terms, kind)."""
         gram = symmetric(self.gram)
         mixed = gram @ recipe
         squared_weight = np.broadcast_to(gram[:, ONE, :1], max_error.shape)
-        products = (np.einsum("...tk,...tk->...k", a, mixed) for a in (recipe, recipe[..., :1]))
+        squares, paired = (
+            np.einsum("...tk,...tk->...k", a, mixed) for a in (recipe, recipe[..., :1])
+        )
+        products = squares, paired if has_plane else mixed[:, OFF_FRAME]
         powers = np.stack([squared_weight, mixed[:, ONE], *products], axis=1)
         weight, frame_loss = self.totals[..., ONE], self.totals[..., OFF_FRAME]
         loss = np.maximum(self.totals @ recipe, 0.0)
