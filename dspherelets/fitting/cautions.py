@@ -36,10 +36,12 @@ def warn_of_heavy_rows(surveyed: Surveyed) -> None:
 
 def warn_of_repeated_rows(surveyed: Surveyed) -> None:
     """Warn if many held-out rows are copies of training rows."""
+    if surveyed.in_blocks is not None:
+        surveyed = surveyed.training(len(surveyed.in_blocks))
     held_out, training = surveyed.held_sample.values, surveyed.sample.values
     if not len(held_out):
         return
-    share = repeated_share(held_out, training, len(training) / surveyed.training_rows)
+    share = repeated_share(held_out, training, len(training) / surveyed.fitted_rows)
     if share >= MOST_REPEATED:
         warn(
             f"About {share:.0%} of the held-out rows are exact copies of training rows, so the "

@@ -66,7 +66,7 @@ def fit(
         The last level, at most 64. By default each node splits until its rows run out or its
         error reaches a floor, within a model of 2.5 times the input or 256 MB.
     min_samples_leaf : int, optional
-        The fewest training rows in a leaf. By default 4 (d + 2), or fewer for tiny inputs.
+        The fewest fitted rows in a leaf. By default 4 (d + 2), or fewer for tiny inputs.
     split : {"two-means", "pca", "cube", "metis", "cover-tree"}
         How cells are cut.
     kinds : "all" or list of str, optional

@@ -49,22 +49,19 @@ def survey_and_hold_out(
     stretches = _stretches(axis, layout.n_rows, layout.n_features) if chooses else []
     surveyed = run_survey(
         scan,
-        asked if asked.settled else asked.by_rows(),
+        asked.by_rows(),
         quota,
         missing=settings.missing,
         standardize=bool(settings.standardize),
         outliers=settings.outliers,
         watch=np.concatenate(stretches) if stretches else None,
     )
-    if asked.settled:
-        return surveyed, asked
-
     folds = settings.fold[1] if settings.fold else 0
     rule = asked._replace(settled=True)
     if chooses and surveyed.counts.used >= FEWEST_ROWS:
         blocks = _blocks(surveyed, axis, stretches, settings.missing == "fill", folds)
         rule = rule._replace(axes=(blocks,)) if blocks else _with_copies(rule, surveyed)
-    if rule.axes:
+    if rule.axes and not asked.settled:
         rule = rule.exactly() if folds else _with_enough_blocks(rule, surveyed)
     return _dealt_again(surveyed, rule) if rule.batches > 1 else surveyed, rule
 
@@ -142,7 +139,7 @@ def _reach(surveyed: Surveyed, axis: Axis, stretches: list[Ints], fill: bool) ->
 def _with_copies(rule: Holdout, surveyed: Surveyed) -> Holdout:
     """Return the rule that keeps exact copies together, if many held-out rows have one."""
     held, sample = surveyed.held_sample.values, surveyed.sample.values
-    sampled = len(sample) / max(surveyed.training_rows, 1)
+    sampled = len(sample) / max(surveyed.fitted_rows, 1)
     if not len(held) or repeated_share(held, sample, sampled) < MOST_REPEATED:
         return rule
     keys = value_keys(held)
@@ -159,7 +156,7 @@ def _with_enough_blocks(rule: Holdout, surveyed: Surveyed) -> Holdout:
     """Return the rule that counts only blocks with rows, which boxes over land may lack."""
     blocks, rows = np.unique(rule.units(_positions(surveyed)), return_counts=True)
     fewest = min(_ENOUGH_HELD, max(len(blocks) // 4, 2 if len(blocks) >= _FEWEST_STEPS else 1))
-    has_all_rows = len(surveyed.sample.keys) >= surveyed.training_rows
+    has_all_rows = len(surveyed.sample.keys) >= surveyed.fitted_rows
     # Where many blocks show only one row, the sample has missed many others.
     has_seen_all = has_all_rows or np.mean(rows == 1) < 0.1
     return rule.exactly(blocks if has_seen_all and len(blocks) > 1 else None, fewest)
@@ -170,19 +167,14 @@ def _dealt_again(surveyed: Surveyed, rule: Holdout) -> Surveyed:
 
     Single rows were held out whatever their blocks, so both samples together are uniform too.
     """
-    counts, drawn = surveyed.counts, (surveyed.sample, surveyed.held_sample)
-    trains = [rule.roles(rows.positions, rows.values) == TRAINING for rows in drawn]
-
-    def pooled(chosen: list[Array], most: int) -> Sample:
-        parts = [rows.take(np.flatnonzero(own)) for rows, own in zip(drawn, chosen, strict=True)]
-        both = Sample._make(map(np.concatenate, zip(*parts, strict=True)))
-        del parts
-        return both.first(most)
-
-    most_held = held_sample_size(counts.total, surveyed.sample.values.shape[1])
-    training = round(counts.used * float(np.concatenate(trains).mean()))
+    counts, drawn = surveyed.counts, zip(surveyed.sample, surveyed.held_sample, strict=True)
+    sample = Sample._make(map(np.concatenate, drawn)).first(counts.total)
+    in_blocks = rule.roles(sample.positions, sample.values) != TRAINING
+    held = sample._replace(keys=np.where(in_blocks, sample.keys, np.inf))
+    held_out = round(counts.used * float(in_blocks.mean()))
     return surveyed._replace(
-        counts=counts._replace(training=training, held_out=counts.used - training),
-        sample=pooled(trains, counts.total),
-        held_sample=pooled([~own for own in trains], most_held),
+        counts=counts._replace(training=counts.used - held_out, held_out=held_out),
+        sample=sample,
+        held_sample=held.first(held_sample_size(counts.total, sample.values.shape[1])),
+        in_blocks=in_blocks,
     )

@@ -18,9 +18,10 @@ from dspherelets.geometry.pieces.scores import ratio
 def nodes_of(fitted: FittedTree) -> Nodes:
     """Return each node's place in the tree, its frame, its pieces and their errors."""
     cells, measured = fitted.cells, fitted.measured
-    test_weight = measured.weight[:, 1:].sum(axis=1)
+    test_weight, merged = measured.weight[:, 1:].sum(axis=1), fitted.tested_moments is not None
+    rows = cells.rows.sum(axis=1)
     stats = NodeStats(
-        rows=cells.rows.sum(axis=1),
+        rows=rows,
         test_rows=cells.rows[:, 1],
         weight=cells.weight,
         test_weight=test_weight,
@@ -29,7 +30,10 @@ def nodes_of(fitted: FittedTree) -> Nodes:
         train_mse=measured.loss[:, TRAINING] / measured.weight[:, TRAINING, None],
         test_mse=ratio(measured.loss[:, 1:].sum(axis=1), test_weight[:, None]),
         max_error=measured.max_error,
-        local_dim=local_dimensions(cells.spectrum, cells.variance, cells.rows[:, 0]),
+        local_dim=local_dimensions(
+            cells.spectrum, cells.variance, rows if merged else cells.rows[:, 0]
+        ),
+        merged_rows=cells.rows[:, 1] if merged else None,
     )
     return Nodes(fitted.tree, cells.frames, _kinds(fitted), _pieces_of(fitted), stats)
 

@@ -51,6 +51,7 @@ class Overview(NamedTuple):
     screening: Screening
     shown: KeptRows  # a few of the sample's rows, with their gaps filled
     held_out: KeptRows  # with their gaps
+    dropped: KeptRows  # rows that were left out for their gaps
     strays: Strays
     fillers: Fillers | None = None  # if the rows that the tree was grown on had gaps
 
@@ -80,10 +81,10 @@ def survey_and_grow(scan: Scan, trials: Sequence[Trial]) -> tuple[Overview, list
     # A smaller sample is part of a larger one, so the largest survey serves every trial.
     quota = max(trial.sizes.quota for trial in trials)
     surveyed, holdout = survey_and_hold_out(scan, settings, trials[0].holdout, quota)
-    counts, features, held = surveyed.counts, surveyed.features, surveyed.held_sample
-    p = len(features.scale)
+    counts, features = surveyed.counts, surveyed.features
+    p, training = len(features.scale), round(counts.training * (1 - surveyed.strays.share))
     for trial in trials:
-        trial.settings.check_shape(surveyed.training_rows, p, "rows left for training")
+        trial.settings.check_shape(training, p, "rows left for training")
     warn_of_heavy_rows(surveyed)
     warn_of_repeated_rows(surveyed)
 
@@ -92,11 +93,14 @@ def survey_and_grow(scan: Scan, trials: Sequence[Trial]) -> tuple[Overview, list
     if settings.missing == "fill" and counts.complete + counts.blank < counts.total:
         surveyed, screening, fillers = _with_filler(scan, trials, surveyed, screening)
     partitions = [_partition(scan, trial.settings, surveyed) for trial in trials]
-    positions, shown = surveyed.rows(shown_sample_size(p))
+    positions, shown = surveyed.training(size := shown_sample_size(p)).rows(size)
     warn_of_unlike_scales(shown)
     kept = KeptRows(positions, shown, np.ones(len(shown)))
-    held_out = KeptRows(held.positions, features.prepare(held.values), held.weights)
-    overview = Overview(counts, screening, kept, held_out, surveyed.strays, fillers)
+    held_out, dropped = (
+        KeptRows(rows.positions, features.prepare(rows.values), rows.weights)
+        for rows in (surveyed.held_sample, surveyed.dropped)
+    )
+    overview = Overview(counts, screening, kept, held_out, dropped, surveyed.strays, fillers)
     return overview, partitions
 
 
@@ -107,9 +111,10 @@ def _with_filler(
     sample, counts = surveyed.sample, surveyed.counts
     X, d = surveyed.features.prepare(sample.values), max(trial.manifold_dim for trial in trials)
     weights = sample.weights / sample.weights.mean()
-    seed, shown = trials[0].settings.random_state, sample.first(shown_sample_size(X.shape[1]))
+    seed, known = trials[0].settings.random_state, scan.source.layout.n_added
+    shown = surveyed.training(shown_sample_size(X.shape[1])).sample
     fillers = fit_fillers(
-        X, d, seed, scan.spread, weights, sample.positions, scan.source.layout.n_added
+        X, d, seed, scan.spread, weights, sample.positions, known, surveyed.in_blocks
     )._replace(rows=surveyed.features.prepare(shown.values), position=shown.positions)
     filler = fillers.likeliest
     [filled] = scan.spread(lambda part: (filler.fill(part, plausibly=True),), X)
@@ -127,7 +132,7 @@ def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
     if d == "auto":
         d, allowed = _estimated_dim(surveyed)
     settings.check_kinds(d, p)
-    sizes = choose_sizes(settings, surveyed.training_rows, surveyed.counts.total, p, d)
+    sizes = choose_sizes(settings, surveyed.fitted_rows, surveyed.counts.total, p, d)
     if isinstance(settings.levels, list) and max(settings.levels, default=0) > sizes.max_depth:
         raise SettingError(
             f"`levels` asks for level {settings.levels[-1]}, but the default depth for this input "
@@ -135,22 +140,31 @@ def _partition(scan: Scan, settings: Settings, surveyed: Surveyed) -> Partition:
         )
     sample, spread, rule = surveyed.rows(sizes.sample)[1], scan.spread, None
     sizes, seed = sizes._replace(sample=len(sample)), settings.random_state
-    tree = grow_tree(sample, settings.split, sizes.trunk_depth, sizes.smallest, seed, spread)
+    # Splits that have seen held-out rows would flatter the test, so those rows come in last.
+    trained = surveyed if surveyed.in_blocks is None else surveyed.training(sizes.sample)
+    training = sample if trained is surveyed else trained.rows(sizes.sample)[1]
+    tree = grow_tree(training, settings.split, sizes.trunk_depth, sizes.smallest, seed, spread)
     if settings.split in HYPERPLANE_SPLITS:
         rule = SplitRule.of(settings.split, sizes.smallest, sample)
     if rule and sizes.is_whole and sizes.max_depth > sizes.trunk_depth:
         # The sample has every row, so the trunk can go as deep as branches would.
         unfinished = np.ones(len(tree.parent), bool)
         if settings.max_depth is None:
-            unfinished = _unfinished(tree, sample, surveyed.sample.weights, d, sizes, spread)
+            unfinished = _unfinished(tree, training, trained.sample.weights, d, sizes, spread)
         depth = sizes.max_depth if unfinished.any() else sizes.trunk_depth
         sizes = sizes._replace(max_depth=depth, trunk_depth=depth)
-        tree = extend_tree(tree, sample, rule, lambda a, j, _: unfinished[a] & (j < depth), spread)[
-            0
-        ]
+        grown = extend_tree(
+            tree, training, rule, lambda a, j, _: unfinished[a] & (j < depth), spread
+        )
+        tree = grown.tree
     elif rule and sizes.max_depth > sizes.trunk_depth:
         heavy, depth = sizes.heavy * len(sample) / surveyed.counts.used, sizes.max_depth
         tree = extend_tree(tree, sample, rule, lambda _, j, n: (n > heavy) & (j < depth), spread)[0]
+    if rule and trained is not surveyed:
+        spent = np.bincount(tree.route(training), minlength=len(tree.parent)) < 2 * sizes.smallest
+        depth = sizes.trunk_depth
+        tree = extend_tree(tree, sample, rule, lambda a, j, _: spent[a] & (j < depth), spread)[0]
+    del trained, training
     anchors = place_anchors(tree, sample, sketch_rank(p, d, len(tree.leaves())), spread)
     return Partition(d, sizes, tree, anchors, allowed, rule)
 

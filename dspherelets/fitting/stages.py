@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
-from dspherelets.arrays import Floats, Spread
+import numpy as np
+
+from dspherelets.arrays import Floats, Ints, Spread
 from dspherelets.engine.scan import Scan
 from dspherelets.fitting.passes import (
     ErrorSumming,
@@ -18,8 +20,9 @@ from dspherelets.fitting.passes import (
     Summing,
     SumsPass,
 )
-from dspherelets.geometry.cells.frames import Cells, solve_cells
+from dspherelets.geometry.cells.frames import Cells, Frames, solve_cells
 from dspherelets.geometry.cells.moments import Anchors, LeafMoments, MomentSums
+from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.pieces.family import Arrays, Family, Solved
 from dspherelets.geometry.pieces.scores import ErrorSums, Measured, with_training_of
 from dspherelets.geometry.tree.routing import Tree
@@ -28,6 +31,7 @@ from dspherelets.store.fits.parts import FamilySums
 
 # The plan leaves room to keep one tree's grouping of the rows, and this much besides.
 _KEPT_GROUPS_BYTES = 2**25
+_NO_WEIGHT = 1e-100  # of a cell that has held-out rows only
 
 
 class Passes(NamedTuple):
@@ -68,6 +72,7 @@ class Start(NamedTuple):
     anchors: Anchors
     manifold_dim: int
     earlier: EarlierRows | None = None
+    without_blocks: bool = False  # whether it is fitted without some rows that it was grown on
 
 
 class FittedFamily(NamedTuple):
@@ -118,7 +123,8 @@ def fit_trees(
     if passes.batches == 1:
         return _fit_each(passes, starts, families, summed)
     twice = passes._replace(run=partial(_run_twice, passes))
-    fitted = _fit_each(twice, [*starts, *starts], families, summed)
+    tested = [start._replace(without_blocks=True) for start in starts]
+    fitted = _fit_each(twice, [*tested, *starts], families, summed)
     return list(map(_with_held_out_errors, fitted[len(starts) :], fitted))
 
 
@@ -166,7 +172,10 @@ def _fit_each(
     def solve_frames(start: Start, sums: MomentSums) -> tuple[LeafMoments, Cells]:
         moments = LeafMoments.of(start.anchors, sums, spread)
         moments = start.earlier.moments.merge(moments) if start.earlier else moments
-        return moments, cells_of(start.tree, moments, start.manifold_dim, families, spread)
+        if start.without_blocks:
+            moments = moments._replace(weight=np.maximum(moments.weight, _NO_WEIGHT))
+        cells = cells_of(start.tree, moments, start.manifold_dim, families, spread)
+        return moments, _as_tested(cells) if start.without_blocks else cells
 
     framed = checkpoints.stage("frames", lambda: list(map(solve_frames, starts, moment_sums())))
     moments, cells = zip(*framed, strict=True)
@@ -192,6 +201,26 @@ def _fit_each(
         return list(map(partial(_settle, families, spread), starts, moments, cells, solved, errors))
 
 
+def _tested_by(cells: Cells) -> Ints:
+    """Return the node whose piece each node's held-out rows are measured against.
+
+    A cell may owe its rows to held-out blocks. A tree that had not seen them would have stopped
+    at the last cell above it that has the training rows for a piece.
+    """
+    parent, (nodes, q, _) = cells.frames.parent, cells.frames.basis.shape
+    fewest = min(cells.rows.sum(axis=1).min(), 4 * (q + 1))
+    source = np.where(cells.rows[:, 0] >= fewest, np.arange(nodes), parent.clip(0))
+    while (source != source[source]).any():
+        source = source[source]
+    return source
+
+
+def _as_tested(cells: Cells) -> Cells:
+    source, (parent, mean, basis) = _tested_by(cells), cells.frames
+    frames = Frames(parent, mean[source], basis[source])
+    return Cells(frames, cells.rows, *(field[source] for field in cells[2:]))
+
+
 def _solve(
     families: Sequence[Family], spread: Spread, start: Start, cells: Cells, sums: list[Floats]
 ) -> list[tuple[Floats, Arrays]]:
@@ -199,7 +228,11 @@ def _solve(
     if earlier := start.earlier:
         each = zip(families, earlier.sums, sums, strict=True)
         sums = [f.turn(old.fitting, earlier.cells, cells) + new for f, old, new in each]
-    return [(own, f.solve(own, cells, spread)) for f, own in zip(families, sums, strict=True)]
+    candidates = [f.solve(own, cells, spread) for f, own in zip(families, sums, strict=True)]
+    if start.without_blocks:
+        source = _tested_by(cells)
+        candidates = [{name: values[source] for name, values in own.items()} for own in candidates]
+    return list(zip(sums, candidates, strict=True))
 
 
 def _settle(
@@ -221,6 +254,8 @@ def _settle(
             was = Solved(before, old.fitting, family.solve(old.fitting, before, spread))
             now = Solved(cells, family.turn(old.fitting, before, cells), candidates)
             own = family.pool(old.errors, own, was, now, earlier.exact)
+        if start.without_blocks:  # The training errors decide between the candidates.
+            own.totals[:, TRAINING] = own.totals[_tested_by(cells), TRAINING]
         pieces, by_kind = family.settle(candidates, own, cells)
         fitted.append(FittedFamily(family, pieces, FamilySums(sums, own)))
         measured.append(by_kind)

@@ -14,7 +14,7 @@ from dspherelets.fitting.weighing import weights_to_begin_with, with_coordinates
 from dspherelets.geometry.choices.strays import Fence, place_fence
 from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
-from dspherelets.geometry.rows.features import Features, read_only
+from dspherelets.geometry.rows.features import Features, complete_rows, read_only
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.geometry.rows.sampling import Quota, Sample, Survey, survey_rows
 from dspherelets.notices import warn
@@ -44,6 +44,7 @@ class Watched(NamedTuple):
 class _Found(NamedTuple):
     survey: Survey
     watched: Watched
+    dropped: Sample
 
 
 class Surveyed(NamedTuple):
@@ -51,20 +52,31 @@ class Surveyed(NamedTuple):
 
     counts: Counts
     features: Features
-    sample: Sample
+    sample: Sample  # of the rows that the model is made of, which held-out blocks are among
     held_sample: Sample
     strays: Strays
     effective_rows: float  # as many rows of equal weight would be as informative
     watched: Watched  # in the input's order
+    dropped: Sample  # of the rows that have values, but are left out for their gaps
     filled: Array | None = None  # the sample in fitted coordinates, once its gaps are filled
+    in_blocks: Array | None = None  # which of the sample's rows are held out, if blocks are
 
     @property
-    def training_rows(self) -> int:
-        """About how many training rows are not stray. It is exact if the sample has them all."""
-        return round(self.counts.training * (1 - self.strays.share))
+    def fitted_rows(self) -> int:
+        """About how many rows the model is made of. It is exact if the sample has them all."""
+        rows = self.counts.training if self.in_blocks is None else self.counts.used
+        return round(rows * (1 - self.strays.share))
+
+    def training(self, size: int) -> "Surveyed":
+        """Return the survey with a uniform sample of at most so many rows, and none held out."""
+        keys = self.sample.keys
+        keys = keys if self.in_blocks is None else np.where(self.in_blocks, np.inf, keys)
+        at = Sample(keys, self.sample.positions, np.arange(len(keys)), keys).first(size).values
+        filled = None if self.filled is None else self.filled[at]
+        return self._replace(sample=self.sample.take(at), filled=filled, in_blocks=None)
 
     def rows(self, size: int) -> tuple[Ints, Array]:
-        """Return the positions and fitted coordinates of a uniform sample of training rows."""
+        """Return the positions and fitted coordinates of a uniform part of the sample."""
         sample = self.sample if self.filled is None else self.sample._replace(values=self.filled)
         sample = sample.first(size) if size < len(sample.keys) else sample
         prepare = self.features.prepare if self.filled is None else read_only
@@ -84,24 +96,29 @@ class _Surveying:
 
     def start(self) -> _Found:
         none = Watched(np.empty(0, np.int64), np.empty((0, self.n_features), self.dtype))
-        return _Found(Survey.empty(self.sizes, self.n_features, self.dtype), none)
+        form = self.n_features, self.dtype
+        return _Found(Survey.empty(self.sizes, *form), none, Sample.empty(0, *form))
 
     def add(self, known: _Found, rows: Rows) -> _Found:
         keys = uniforms(self.holdout.seed, SAMPLE_STREAM, rows.positions)
         weights = np.broadcast_to(1.0, len(rows)) if rows.weights is None else rows.weights
+        block, dropped = Sample(keys, rows.positions, rows.values, weights), known.dropped
         found = survey_rows(
-            Sample(keys, rows.positions, rows.values, weights),
+            block,
             self.holdout.roles(rows.positions, rows.values) != TRAINING,
             weighted=rows.weights is not None,
             fill=self.fill,
             with_columns=self.standardize,
         )
         survey = known.survey.merge(found, self.bound, fill=self.fill, in_place=True)
-        return _Found(survey, self._with_watched(known.watched, rows))
+        if not (self.fill or (found.seen.all() and found.complete + found.blank == len(rows))):
+            dropped = with_dropped(dropped, block)
+        return _Found(survey, self._with_watched(known.watched, rows), dropped)
 
     def merge(self, first: _Found, second: _Found) -> _Found:
         survey = first.survey.merge(second.survey, self.bound, fill=self.fill, in_place=False)
-        return _Found(survey, first.watched.joined(second.watched))
+        dropped = with_dropped(first.dropped, second.dropped)
+        return _Found(survey, first.watched.joined(second.watched), dropped)
 
     def _with_watched(self, known: Watched, rows: Rows) -> Watched:
         first, stop = np.searchsorted(self.watch, [rows.positions[0], rows.positions[-1] + 1])
@@ -115,6 +132,17 @@ class _Surveying:
 def shown_sample_size(n_features: int) -> int:
     """Return the most training rows that a result keeps."""
     return min(_SHOWN_ROWS, _SHOWN_VALUES // n_features)
+
+
+def with_dropped(known: Sample, rows: Sample) -> Sample:
+    """Return a uniform sample of rows that have both values and gaps, with those among `rows`."""
+    size = shown_sample_size(known.values.shape[1])
+    if len(known.keys) >= size:
+        rows = rows.take(np.flatnonzero(rows.keys < known.keys.max()))
+    seen = np.isfinite(rows.values)
+    is_partial = seen.any(axis=1) & ~seen.all(axis=1) & (rows.weights > 0)
+    rows = rows._replace(keys=np.where(is_partial, rows.keys, np.inf)).first(size)
+    return Sample._make(map(np.concatenate, zip(known, rows, strict=True))).first(size)
 
 
 def held_sample_size(n_rows: int, n_features: int) -> int:
@@ -143,7 +171,7 @@ def run_survey(
     watch = np.empty(0, np.int64) if watch is None else np.unique(watch)
     fill = missing == "fill"
     fold = _Surveying(holdout, sizes, quota.bound(n), p, dtype, standardize, fill, watch)
-    survey, watched = scan.reduce("survey", fold)
+    survey, watched, dropped = scan.reduce("survey", fold)
     _check_rows(survey, layout, missing)
 
     tally, strays = survey.tally, Strays(Fence.open(p))
@@ -170,7 +198,12 @@ def run_survey(
     features = with_coordinates_weighed(scan, features, tally.sample.values, holdout.seed)
     effective = survey.weights.effective_rows or float(counted)
     watched = Watched(watch, watched.values[np.argsort(watched.positions)])
-    return Surveyed(counts, features, tally.sample, tally.held_sample, strays, effective, watched)
+    is_usual = ~strays.fence.outside(dropped.values)
+    dropped = dropped.take(
+        np.flatnonzero(is_usual & ~complete_rows(dropped.values[:, survey.seen]))
+    )
+    samples = tally.sample, tally.held_sample
+    return Surveyed(counts, features, *samples, strays, effective, watched, dropped)
 
 
 def _weighting_units(weights: Floats | None, n_features: int) -> Floats:

@@ -41,6 +41,7 @@ def make_fit(
         curve=_curve_of(fitted),
         sample=overview.shown,
         held_out=overview.held_out,
+        dropped=overview.dropped if len(overview.dropped.weight) else None,
         # New rows may cross it in any feature.
         fence=Fence(low, high, np.isfinite(low) | np.isfinite(high)),
         moments=fitted.moments,

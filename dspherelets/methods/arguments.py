@@ -20,12 +20,13 @@ class Examples(NamedTuple):
     X: Any  # (n, p), perhaps sparse
     y: Floats  # (n, targets)
     weights: Floats
+    position: Ints  # in the order in which the rows were given
 
     @classmethod
     def of(cls, X: Any, y: Floats, sample_weight: Any) -> "Examples":
         """Return rows with the weights that scikit-learn's `sample_weight` stands for."""
         if sample_weight is None:
-            return cls(X, y, np.ones(len(y)))
+            return cls(X, y, np.ones(len(y)), np.arange(len(y)))
         weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
         weights = np.asarray(weights, float)
         if weights.shape != (len(y),):
@@ -36,17 +37,17 @@ class Examples(NamedTuple):
             raise InputError(
                 "sample_weight must be finite and not negative, nor can every weight be zero."
             )
-        return cls(X, y, weights)
+        return cls(X, y, weights, np.arange(len(y)))
 
     def take(self, at: Array) -> "Examples":
         """Return some of the rows, dense."""
-        return Examples(dense(self.X[at]), self.y[at], self.weights[at])
+        return Examples(dense(self.X[at]), self.y[at], self.weights[at], self.position[at])
 
     def joined(self, other: "Examples") -> "Examples":
         """Return these rows followed by others, dense."""
-        return Examples(
-            *(np.concatenate([dense(a), dense(b)]) for a, b in zip(self, other, strict=True))
-        )
+        other = other._replace(position=other.position + len(self.y))
+        pairs = (dense(self.X), dense(other.X)), *zip(self[1:], other[1:], strict=True)
+        return Examples._make(map(np.concatenate, pairs))
 
     def distinct(self, seed: int) -> tuple[Ints, Floats]:
         """Return the places of the distinct rows, shuffled, and their summed weights.

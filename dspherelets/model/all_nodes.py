@@ -33,7 +33,7 @@ def _of_branch(grafter: Grafter, name: str, branch: int) -> Array:
     if name == "parent_node":
         return parent
     if name == "local_dim":
-        rows = values["rows"] - values["test_rows"]
+        rows = values["rows"] - values["test_rows"] + values.get("merged_rows", 0)
         return local_dimensions(values["spectrum"], values["diameter"] ** 2 / 4, rows)
     for family in families_for(grafter.fit.trunk.kinds):
         if name in family.derived:

@@ -7,9 +7,15 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.exceptions import SettingError
-from dspherelets.geometry.density.conformal import FEWEST_ROWS, Ranker
+from dspherelets.geometry.density.conformal import (
+    FEWEST_ROWS,
+    ROWS_FOR_ONE_PERCENT,
+    DroppedRanker,
+    Ranker,
+)
 from dspherelets.geometry.density.distribution import density_bytes
 from dspherelets.geometry.kernels.groups import TRAINING
+from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.geometry.rows.holdout import Holdout
 from dspherelets.model.projector import PlacedRows
 from dspherelets.model.region import Region
@@ -18,8 +24,6 @@ from dspherelets.notices import warn
 
 OfRows = Callable[[Array], Array]
 
-_ROWS_FOR_ONE_PERCENT = 100
-
 
 class PValues(NamedTuple):
     """Ranks fitted rows among fitted ones, and other rows among those that were not fitted."""
@@ -27,13 +31,15 @@ class PValues(NamedTuple):
     of_new: Ranker
     of_fitted: Ranker
     holdout: Holdout | None  # None for other rows than the fit's
+    of_dropped: DroppedRanker | None = None  # for rows with gaps, if the fit left many out
 
     @classmethod
     def of(cls, region: Region, holdout: Holdout | None) -> "PValues":
         """Return what ranks a region's rows."""
         # Only the trunk knows which values of its sample were gaps.
         density = (region.trunk if region.fit.fillers else region).density
-        return cls(density.ranker, density.ranker_of_fitted if holdout else density.ranker, holdout)
+        of_fitted = density.ranker_of_fitted if holdout else density.ranker
+        return cls(density.ranker, of_fitted, holdout, region.trunk.dropped_ranker)
 
     def is_fitted(self, positions: Ints, values: Array) -> Array:
         """Return which of an input's rows the model was made of."""
@@ -44,8 +50,11 @@ class PValues(NamedTuple):
     def rank(self, X: Array, is_fitted: Array) -> Floats:
         """Return (2, n) the p-value and the surprise of rows in fitted coordinates."""
         out = np.empty((2, len(X)))
-        out[:, is_fitted] = self.of_fitted.rank(X[is_fitted])
-        out[:, ~is_fitted] = self.of_new.rank(X[~is_fitted])
+        gappy = ~complete_rows(X) & (self.of_dropped is not None)
+        out[:, is_fitted & ~gappy] = self.of_fitted.rank(X[is_fitted & ~gappy])
+        out[:, ~is_fitted & ~gappy] = self.of_new.rank(X[~is_fitted & ~gappy])
+        if self.of_dropped and gappy.any():
+            out[:, gappy] = self.of_dropped.rank(X[gappy])
         return out
 
 
@@ -91,7 +100,7 @@ def _p_values(query: Query) -> PValues:
     few = f"P-values are ranks among a model's own rows, and this one has {count}"
     if count < FEWEST_ROWS:
         raise SettingError(f"{few}, which is too few. Fit at least {FEWEST_ROWS} rows.")
-    if count < _ROWS_FOR_ONE_PERCENT:
+    if count < ROWS_FOR_ONE_PERCENT:
         warn(f"{few}: too few for any below {1 / (count + 1):.2g}.")
     return p_values
 
@@ -109,7 +118,7 @@ OUTPUTS: Outputs = {
         "standard deviation of a filled value",
         _filled_std,
         FEATURES,
-        part=lambda query: query.region.density.deviations,
+        part=lambda query: query.region.close_density.deviations,
         holds=Holds.DEVIATIONS,
     ),
     "denoised": RowOutput("", _restored, FEATURES, part=_denoiser),

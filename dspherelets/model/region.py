@@ -9,6 +9,7 @@ from dspherelets.arrays import Array, Ints
 from dspherelets.exceptions import SettingError, StoreError
 from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.cells.removing import without_rows
+from dspherelets.geometry.density.conformal import ROWS_FOR_ONE_PERCENT, DroppedRanker
 from dspherelets.geometry.density.distribution import Density
 from dspherelets.geometry.density.mixture import Mixture
 from dspherelets.geometry.density.tuning import ENOUGH_ROWS
@@ -82,6 +83,14 @@ class Region:
             return self.density
         assert fit.moments is not None and fit.held_out is not None
         return self._tested_singly(fit.moments, fit.held_out, fit.record.counts.held_out)
+
+    @cached_property
+    def dropped_ranker(self) -> DroppedRanker | None:
+        """What gives p-values to rows with gaps, if the fit left out enough such rows."""
+        dropped = self.fit.dropped
+        if dropped is None or len(dropped.weight) < ROWS_FOR_ONE_PERCENT:
+            return None
+        return DroppedRanker.of(self.density.ranker, dropped.observed)
 
     def _density(
         self, moments: LeafMoments, held_out: Array, blocks: Ints | None = None

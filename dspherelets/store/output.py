@@ -40,6 +40,7 @@ _JOB_FILE, _LEASE = f"{WORK}/job.json", f"{WORK}/lease"
 # What may be deleted of a result whose header, which would tell, is lost.
 _USUAL_GROUPS = ["curve", "errors", "features", "nodes", "points", "sample"]
 _USUAL_GROUPS += [
+    "dropped",
     "filler",
     "held_out",
     "marks",

@@ -31,7 +31,6 @@ def test_gaussian_rows_get_the_gaussians_deviation_in_their_own_units(n):
     assert_allclose(std.iloc[1:, 0], np.linalg.inv(covariance)[0, 0] ** -0.5, rtol=0.2)
 
 
-@pytest.mark.xfail(reason="two deviations cover 90% and 91% of these values, short of 92%")
 @pytest.mark.parametrize("case", [real_data.clouded_surface, real_data.shallow_regions])
 def test_real_shapes_of_gaps_are_covered_and_their_error_is_told(case, shared):
     X, gappy = case(5, shared)
@@ -42,12 +41,17 @@ def test_real_shapes_of_gaps_are_covered_and_their_error_is_told(case, shared):
     assert 1 / 1.5 < model.attrs["model"]["fill_error"] / error < 1.5
 
 
-def test_the_regressor_covers_a_month_under_clouds(shared):
-    X, gappy = real_data.clouded_surface(5, shared)
-    sea, clear = np.isfinite(X).all(axis=1), np.isfinite(gappy[:, 0])
-    regressor = SphereletRegressor().fit(X[sea & clear, 1:], X[sea & clear, 0])
-    mean, std = regressor.predict(X[sea & ~clear, 1:], return_std=True)
-    assert_covered(mean - X[sea & ~clear, 0], std)
+@pytest.mark.parametrize(
+    ("case", "targets"),
+    [(real_data.clouded_surface, [0]), (real_data.shallow_regions, np.r_[10:19])],
+)
+def test_the_regressor_covers_whole_regions(case, targets, shared):
+    whole, gappy = case(5, shared)
+    X, y = np.delete(whole, targets, axis=1), whole[:, targets]
+    sea, clear = np.isfinite(whole).all(axis=1), np.isfinite(gappy[:, targets[0]])
+    regressor = SphereletRegressor().fit(X[sea & clear], y[sea & clear])
+    mean, std = regressor.predict(X[sea & ~clear], return_std=True)
+    assert_covered(mean - y[sea & ~clear], std)
 
 
 def test_moved_gaps_keep_their_shapes_in_any_order_of_rows():

@@ -1,5 +1,7 @@
 """The holdout follows the data: its errors hold for new rows, and it costs the model nothing."""
 
+from contextlib import nullcontext
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -54,6 +56,16 @@ def test_the_error_and_the_p_values_hold_for_new_rows(name):
     reported = model.errors.test_mse.sel(kind="best", level=model.recommended_level)
     assert 1 / 1.5 < errors_on(model, new).mean() / reported < 1.5
     assert np.mean(model.p_value(new[::4]) < 0.01) <= 0.04
+
+
+@pytest.mark.parametrize("branches", [nullcontext, small_branches])
+def test_blocks_cost_the_fitted_rows_nothing_even_inside_them(branches):
+    X = series(12_000, 20)[0]
+    with branches():
+        blocks, single = fit(X), fit(X, holdout_dim=False)
+    held = Holdout.from_json(blocks.attrs["holdouts"][0]).roles(np.arange(len(X))) > 0
+    for rows in (X, X[held]):
+        assert errors_on(blocks, rows).mean() < 1.1 * errors_on(single, rows).mean()
 
 
 def test_independent_rows_are_held_out_one_by_one():
@@ -164,11 +176,13 @@ def test_branches_merge_their_blocks_too_and_rank_rows_without_them(tmp_path):
     assert len(np.unique(cells)) == model.errors.pieces[level]
 
 
-def test_the_gain_is_paired_on_the_held_out_rows():
-    X = datasets.torus(4000, noise=0.05)
-    model, held = fit(X, max_depth=5), Holdout(0, 0, 0.1).roles(np.arange(4000)) > 0
-    plane, best = (errors_on(model, X[held], level=5, kind=kind) for kind in ("pca", "best"))
-    found, share = model.errors.sel(level=5, kind="best"), best.sum() / plane.sum()
+@pytest.mark.parametrize("kind", ["best", "quadratic"])
+@pytest.mark.parametrize("shape", [datasets.torus, datasets.flat_torus])
+def test_the_gain_is_paired_on_the_held_out_rows(shape, kind):
+    X = shape(4000, noise=0.05)
+    model, held = fit(X, max_depth=5, kinds="all"), Holdout(0, 0, 0.1).roles(np.arange(4000)) > 0
+    plane, best = (errors_on(model, X[held], level=5, kind=each) for each in ("pca", kind))
+    found, share = model.errors.sel(level=5, kind=kind), best.sum() / plane.sum()
     assert_allclose(found.gain, 1 - share)
     paired = np.std(best - share * plane, ddof=1) / np.sqrt(held.sum()) / plane.mean()
     assert_allclose(found.gain_se, paired, rtol=1e-6)

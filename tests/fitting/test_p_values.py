@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
-from dspherelets import SettingError, datasets, fit
+from dspherelets import SettingError, datasets, fit, load, update
 from tests import real_data
 
 
@@ -71,10 +71,26 @@ def test_an_unseen_digit_is_found_as_well_as_by_neighbours():
     assert roc_auc_score(unseen, -p) > roc_auc_score(unseen, distance) - 0.015
 
 
-def test_profiles_that_end_on_the_shelf_are_ordinary(shared):
+@pytest.mark.parametrize("missing", ["fill", "drop"])
+def test_profiles_that_end_on_the_shelf_are_ordinary(missing, shared):
     X = np.moveaxis(real_data.ocean_fields(shared)[::3, ::2], 1, -1).reshape(-1, 10)
     fresh, X = np.array_split(np.random.default_rng(0).permutation(X), 2)
     shelf = fresh[np.isnan(fresh[:, -1]) & np.isfinite(fresh[:, 0])]
-    p = fit(X, manifold_dim=2, missing="fill", holdout=0.2, max_depth=8).p_value(shelf)
+    p = fit(X, manifold_dim=2, missing=missing, holdout=0.2, max_depth=8).p_value(shelf)
     assert np.mean(p < 0.01) < 0.02
     assert_uniform(p)
+
+
+def test_rows_that_were_left_out_calibrate_their_like_after_an_update(tmp_path):
+    def with_faults(seed):
+        """Where the last sensor fails, the others are noisier."""
+        X = datasets.flat_torus(2000, noise=0.02, random_state=seed)
+        X[:400] += np.random.default_rng(seed).normal(0, 0.1, (400, 4)) * [1, 1, 1, np.nan]
+        return np.random.default_rng(seed).permutation(X)
+
+    update(fit(datasets.flat_torus(4000, noise=0.02), manifold_dim=2), with_faults(1), tmp_path)
+    model, fresh = load(tmp_path), with_faults(2)
+    faulty = fresh[np.isnan(fresh[:, -1])]
+    assert np.mean(model.p_value(faulty) < 0.01) < 0.03
+    assert_uniform(model.p_value(faulty), within=0.06)
+    assert np.mean(model.p_value(faulty + 3) < 0.01) > 0.99

@@ -43,10 +43,13 @@ class BranchRows:
         self._blocks = partial(iter, list(blocks())) if fits else blocks
         self._fits, self.screening = fits, screening
 
-    def samples(self, training: int, held_out: int) -> tuple[Sample, Sample]:
-        """Return uniform samples in the input's order: filled training rows, and held-out ones."""
-        screening, sizes = self.screening, (training, held_out)
-        kept: list[Sample | None] = [None, None]
+    def samples(self, fitted: int, training: int, held_out: int) -> list[Sample]:
+        """Return uniform samples in the input's order. Only the held-out rows keep their gaps.
+
+        The rows that are fitted are the training rows, with the held-out ones if those are blocks.
+        """
+        screening, sizes = self.screening, (fitted, training, held_out)
+        kept: list[Sample | None] = [None] * 3
         for rows in self._blocks():
             X = screening.prepare(rows)[0]
             role, seed = screening.roles(rows, X), screening.holdout.seed
@@ -55,12 +58,12 @@ class BranchRows:
                 uniforms(seed, SAMPLE_STREAM, rows.positions), rows.positions, X, weights
             )
             with_gaps = block._replace(values=screening.features.prepare(rows.values))
-            for k, (offered, chosen) in enumerate(
-                [(block, role == TRAINING), (with_gaps, role > TRAINING)]
-            ):
-                kept[k] = _joined(kept[k], offered.take(np.flatnonzero(chosen)), sizes[k])
+            trains, held = role == TRAINING, role > TRAINING
+            fits = trains | held if screening.holdout.batches > 1 else trains
+            for k, (own, chosen) in enumerate([(block, fits), (block, trains), (with_gaps, held)]):
+                kept[k] = _joined(kept[k], own, chosen, sizes[k])
         none = Sample.empty(0, len(screening.features.scale), np.dtype(float))
-        return kept[0] or none, kept[1] or none
+        return [sample or none for sample in kept]
 
     def fit(self, start: Start, kinds: list[str]) -> FittedTree:
         """Fit a tree to the rows."""
@@ -74,16 +77,19 @@ class BranchRows:
         return fit_blocks(start, blocks, families_for(kinds), batches, serial)
 
 
-def _joined(kept: Sample | None, more: Sample, size: int) -> Sample:
-    if kept is None and len(more.keys) <= size:
+def _joined(kept: Sample | None, more: Sample, chosen: Array, size: int) -> Sample:
+    if np.count_nonzero(chosen) > size:
+        more = more._replace(keys=np.where(chosen, more.keys, np.inf)).first(size)
+    else:
+        more = more.take(np.flatnonzero(chosen))
+    if kept is None:
         return more
-    both = more if kept is None else Sample._make(map(np.concatenate, zip(kept, more, strict=True)))
-    return both.first(size)
+    return Sample._make(map(np.concatenate, zip(kept, more, strict=True))).first(size)
 
 
-def kept_rows(sample: Sample, size: int) -> KeptRows:
-    """Return a uniform part of a sample, as a branch keeps it."""
-    _, position, values, weight = sample.first(size)
+def kept_rows(sample: Sample) -> KeptRows:
+    """Return a sample as a branch keeps it."""
+    _, position, values, weight = sample
     return KeptRows(position, values.astype(float), weight)
 
 
@@ -165,8 +171,8 @@ class Grower:
         trunk, sizes, at = self.trunk, self.growth.sizes, self.roots[branch]
         names = "level", "split_normal", "split_threshold"
         top = graft([NodeTable.of(trunk).take(self._branch_of == branch, names)])
-        training, held_out = rows.samples(sizes.grown_on, sizes.held)
-        X = read_only(training.values)
+        grown_on, training, held_out = rows.samples(sizes.grown_on, sizes.shown, sizes.held)
+        X = read_only(grown_on.values)
 
         def fit(grown: Extended) -> tuple[FittedTree, Nodes]:
             anchors = place_anchors(grown.tree, X, self.rank, serial)
@@ -177,7 +183,7 @@ class Grower:
         grown = self.growth.grow(top.tree(), self.unfinished[top.number], X, self.rule, root, fit)
         in_trunk = np.append(top.number, -1)[grown.extended.earlier]
         number = numbered(in_trunk, len(trunk.tree.parent))
-        kept = kept_rows(training, sizes.shown), kept_rows(held_out, sizes.held)
+        kept = kept_rows(training), kept_rows(held_out)
         return FittedBranch(grown.fitted, grown.nodes, number, *kept, grown.stopped)
 
 

@@ -54,7 +54,7 @@ def plan_branches(trunk: Trunk, nodes: Nodes, trial: Trial) -> BranchWork | None
         unfinished = unfinished_leaves(nodes, defaults.KIND, found, limits.smallest)
     else:
         is_leaf = nodes.tree.children()[1] == 0
-        unfinished = is_leaf & (stats.rows - stats.test_rows >= 2 * limits.smallest)
+        unfinished = is_leaf & (stats.fitted_rows >= 2 * limits.smallest)
     if not (unfinished & (nodes.tree.level < sizes.max_depth)).any():
         return None
     roots = choose_roots(nodes, sizes.branch_rows)

@@ -81,8 +81,8 @@ class _Merger:
         whole, sample, tested = self.old[number]
         trunk, root = self.old.fit.trunk, self.old.roots[number]
         grown_on = self.growth.sizes.grown_on if self.growth else 0
-        training, held_out = rows.samples(max(self.shown, grown_on), self.held)
-        X, count = read_only(training.values), len(trunk.tree.parent)
+        own, training, held_out = rows.samples(max(self.shown, grown_on), self.shown, self.held)
+        X, count = read_only(own.values), len(trunk.tree.parent)
         if self.growth and len(X):
             (_, fitted, nodes, stopped), place = self._grow(whole, X, rows, self.growth)
         else:

@@ -7,6 +7,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.engine.blocks import Rows
 from dspherelets.fitting.passes import MomentSumming, OverAllRows, Screening, Summing
+from dspherelets.fitting.survey import with_dropped
 from dspherelets.geometry.cells.moments import Anchors, MomentSums
 from dspherelets.geometry.kernels.groups import LEFT_OUT, TRAINING, group_rows
 from dspherelets.geometry.kernels.hashing import SAMPLE_STREAM, uniforms
@@ -29,6 +30,7 @@ class NewRows(NamedTuple):
     unused: Array  # for each feature of the input, whether it has values that the model ignores
     shown: Sample  # training rows in fitted coordinates, with their gaps filled
     held_out: Sample  # with their gaps
+    dropped: Sample  # rows that are left out for their gaps
 
     def counted(self, total: int) -> Counts:
         """Return the counts of an input of `total` rows."""
@@ -53,7 +55,7 @@ class FirstPass(NamedTuple):
 
     def start(self) -> NewRows:
         p = self.anchors.origin.shape[1]
-        samples = (Sample.empty(size, p, np.dtype(float)) for size in self.sample_sizes)
+        samples = (Sample.empty(size, p, np.dtype(float)) for size in (*self.sample_sizes, 0))
         moments = [part.start() for part in self._summings]
         sums = moments, np.zeros(3, np.int64), np.zeros(2), np.zeros(2)
         flags = np.zeros(len(self.known), bool), np.zeros_like(self.screening.features.used)
@@ -89,6 +91,9 @@ class FirstPass(NamedTuple):
             offered = np.where(chosen, keys, np.inf), rows.positions, np.asarray(values, float), w
             return sample.absorb(Sample(*offered), 0.0, in_place=True)
 
+        if screening.filler is None and not (complete | blank).all():
+            usual = Sample(np.where(stray, np.inf, keys), rows.positions, with_gaps, w)
+            known = known._replace(dropped=with_dropped(known.dropped, usual))
         return known._replace(
             shown=with_these(known.shown, role == TRAINING, X),
             held_out=with_these(known.held_out, role > TRAINING, with_gaps),
@@ -105,6 +110,7 @@ class FirstPass(NamedTuple):
             first.unused | second.unused,
             first.shown.absorb(second.shown, 0.0, in_place=False),
             first.held_out.absorb(second.held_out, 0.0, in_place=False),
+            with_dropped(first.dropped, second.dropped),
         )
 
 

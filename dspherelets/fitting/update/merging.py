@@ -81,7 +81,12 @@ def _overview(old: Fit, screening: Screening, rows: NewRows, total: int) -> Over
     shown = pooled_rows(old.sample, before.training, rows.shown, new.training, most, rng)
     most = held_sample_size(counts.total, p)
     held_out = pooled_rows(old.held_out, before.held_out, rows.held_out, new.held_out, most, rng)
-    return Overview(counts, screening, shown, held_out, Strays(screening.fence), old.fillers)
+    earlier = old.dropped or KeptRows._make(field[:0] for field in shown)
+    gappy = [own.total - own.complete - own.blank for own in (before, new)]
+    gappy[0] *= old.dropped is not None
+    dropped = pooled_rows(earlier, gappy[0], rows.dropped, gappy[1], shown_sample_size(p), rng)
+    kept = shown, held_out, dropped
+    return Overview(counts, screening, *kept, Strays(screening.fence), old.fillers)
 
 
 def pooled_rows(

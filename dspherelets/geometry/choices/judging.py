@@ -18,7 +18,7 @@ def judge(nodes: Nodes, kind: str, max_depth: int, min_samples_leaf: int) -> Rec
     errors = NodeErrors(
         parent=nodes.tree.parent,
         level=nodes.tree.level,
-        rows=stats.rows - stats.test_rows,
+        rows=stats.fitted_rows,
         weight=stats.weight,
         test_weight=stats.test_weight,
         train_mse=nodes.by_kind("train_mse", kind),
@@ -37,6 +37,6 @@ def judge(nodes: Nodes, kind: str, max_depth: int, min_samples_leaf: int) -> Rec
 def unfinished_leaves(nodes: Nodes, kind: str, found: Recommendation, smallest: int) -> Array:
     """Mark the leaves that have the rows to be split, and an error that is above any floor."""
     stats, is_leaf = nodes.stats, nodes.tree.children()[1] == 0
-    unfinished = is_leaf & ~found.finished & (stats.rows - stats.test_rows >= 2 * smallest)
+    unfinished = is_leaf & ~found.finished & (stats.fitted_rows >= 2 * smallest)
     loss = nodes.by_kind("train_mse", kind) * stats.weight
     return unfinished & (loss[unfinished].sum() > _NEGLIGIBLE * loss[is_leaf].sum())

@@ -13,6 +13,8 @@ from dspherelets.geometry.rows.features import complete_rows
 
 #: Fewer rows than these to rank among give no p-value below 0.05.
 FEWEST_ROWS = 20
+#: Fewer than these give none below 0.01.
+ROWS_FOR_ONE_PERCENT = 100
 _FEWEST_WITH_GAPS, _MOST_WITH_GAPS = 200, 4096
 _TAIL = 0.1
 _REMEMBERED = 256
@@ -108,3 +110,26 @@ class Ranker:
             return density
         odds = odds_of_distance(self.among.rows.shape[1])
         return np.maximum(density, np.mean(distances, axis=0) + np.log(odds))
+
+
+class DroppedRanker(NamedTuple):
+    """Ranks rows with gaps among those that a fit left out, too. They may be of another kind.
+
+    The greater p-value counts, since those rows can also be too ordinary: they lie between the
+    training rows, where a later row of a series does not.
+    """
+
+    ranker: Ranker
+    dropped: Unseen
+    ranks: Ranks
+
+    @classmethod
+    def of(cls, ranker: Ranker, dropped: Array) -> "DroppedRanker":
+        """Score the rows (n, p) that were left out."""
+        return cls(ranker, Unseen(dropped), Ranks.of(ranker.rank(dropped)[1]))
+
+    def rank(self, X: Array) -> tuple[Floats, Floats]:
+        """Return what `Ranker.rank` does."""
+        p, surprise = self.ranker.rank(X)
+        among = self.ranks.p_value(surprise, self.dropped.place(X)[1])
+        return np.maximum(p, among), np.minimum(surprise, self.ranks.surprise(surprise))

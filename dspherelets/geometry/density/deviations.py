@@ -10,11 +10,9 @@ from dspherelets.geometry.density.mixture import Filled, Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.density.unseen import Unseen, kinds_of_gaps
 
-#: The share of values within two deviations, where they were hidden in the shapes of real gaps.
-LIKE_REAL_GAPS = 0.9545
-#: The same for rows chosen at random. Real gaps tend to lie together, where less is known.
-AT_RANDOM = 0.97
-_WITHIN_FOUR = 0.992
+# The shares of hidden values that are brought within two and four deviations. They leave a margin,
+# since the widening is fitted to those values, and real gaps are a few large patches elsewhere.
+_WITHIN_TWO, _WITHIN_FOUR = 0.97, 0.995
 _POWERS = (0.0, 0.5, 1.0, 1.5, 2.0)
 _FEWEST_VALUES = 20
 _REMEMBERED = 4096
@@ -27,10 +25,8 @@ class Widening(NamedTuple):
     power: float = 0.0
 
     @classmethod
-    def of(
-        cls, filled: Filled, truth: Array, within_two: float, weights: Floats | None = None
-    ) -> "Widening":
-        """Bring a share of the values in `truth` (n, p) within two, and nearly all within four.
+    def of(cls, filled: Filled, truth: Array, weights: Floats | None = None) -> "Widening":
+        """Bring most of the values in `truth` (n, p) within two, and nearly all within four.
 
         A cell's regression is a plane, and fails far outside the cell if the rows are curved. Few
         of the rows at hand lie that far out, so the power is the highest that costs them nothing.
@@ -42,7 +38,7 @@ class Widening(NamedTuple):
         remoteness, w = filled.remoteness[row], None if weights is None else weights[row]
 
         def with_power(power: float) -> "Widening":
-            misses, shares = missed / remoteness**power, (within_two, _WITHIN_FOUR)
+            misses, shares = missed / remoteness**power, (_WITHIN_TWO, _WITHIN_FOUR)
             two, four = np.quantile(misses, shares, weights=w, method="inverted_cdf")
             return cls(float(max(two / 2, four / 4)) or 1.0, power)
 
@@ -78,7 +74,7 @@ class WideningByGaps:
         fold = self.unseen.fold[at]
         parts = [one.fill_deviation(gappy[fold == k]) for k, one in enumerate(self.mixtures)]
         filled = Filled._make(map(np.concatenate, zip(*parts, strict=True)))
-        return Widening.of(filled, self.unseen.rows[at[np.argsort(fold, kind="stable")]], AT_RANDOM)
+        return Widening.of(filled, self.unseen.rows[at[np.argsort(fold, kind="stable")]])
 
 
 class Deviations(NamedTuple):

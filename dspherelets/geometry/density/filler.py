@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
-from dspherelets.geometry.density.deviations import LIKE_REAL_GAPS, Widening
+from dspherelets.geometry.density.deviations import Widening
 from dspherelets.geometry.density.learning import Learned, learn, rank_for, relearn, rows_to_learn
 from dspherelets.geometry.density.mixture import Filled, Mixture
 from dspherelets.geometry.density.tuning import filling_error, observed, surprise
@@ -56,10 +56,12 @@ def fit_fillers(
     weights: Floats,
     position: Ints,
     known: int = 0,
+    held_out: Array | None = None,
 ) -> Fillers:
     """Return mixtures whose `fill` serves any block of the rows that `sample` was drawn from.
 
-    The first `known` features are coordinates.
+    The first `known` features are coordinates. Rows that are marked `held_out` will calibrate
+    p-values, so the likeliest mixture must not see them. The closest must, to fill them as well.
     """
     p = sample.shape[1]
     # With the folds' own stream, the two shuffles would undo each other.
@@ -68,13 +70,14 @@ def fit_fillers(
     X = sample[chosen].astype(float)
     X[~np.isfinite(X)] = np.nan
     w, rank = weights[chosen], rank_for(p, manifold_dim)
-    likeliest = learn(X, w, rank, surprise, spread)
+    trains = slice(None) if held_out is None else ~held_out[chosen]
+    likeliest = learn(X[trains], w[trains], rank, surprise, spread)
     closest = learn(X, w, rank, partial(filling_error, known=known), spread, likeliest)
     rehearsal = rehearse([likeliest, closest], X, position[chosen], w, spread)
     return Fillers(likeliest.mixture(), closest.mixture(), rehearsal)
 
 
-def moved_gaps(gaps: Array, position: Ints) -> Array:
+def moved_gaps(gaps: Array, position: Ints, turn: int = 0) -> Array:
     """Return a mask (n, p) of the same shapes elsewhere, in some of the rows.
 
     Every row takes the gaps of the row that lies a fixed way on in the input. So a cloud that
@@ -83,30 +86,42 @@ def moved_gaps(gaps: Array, position: Ints) -> Array:
     order, length = np.argsort(position), position.max() + 1
     wanted = (position + int(_SHIFT * length)) % length
     donor = order[np.searchsorted(position[order], wanted)]
-    return gaps[donor] & (position * _RUNS // length % _EVERY == 1)[:, None]
+    return gaps[donor] & (position * _RUNS // length % _EVERY == (1 + turn) % _EVERY)[:, None]
 
 
 def rehearse(
     steps: Sequence[Learned], X: Floats, position: Ints, weights: Floats, spread: Spread
 ) -> Rehearsal | None:
     """Hide values of shuffled rows as the real gaps do, learn again without them, and fill them."""
-    gaps = np.isnan(X)
-    hidden = moved_gaps(gaps, position) & ~gaps
-    hidden[(hidden | gaps).all(axis=1)] = False
-    tried = np.flatnonzero(hidden.any(axis=1))[: max(_TRIED_VALUES // X.shape[1], 64)]
-    if not len(tried):
+    gaps, parts = np.isnan(X), []
+    # A patch is one piece of evidence, however many values it has. So every run then takes a turn.
+    turns = _EVERY if _are_patches(gaps[np.argsort(position)]) else 1
+    for turn in range(turns):
+        hidden = moved_gaps(gaps, position, turn) & ~gaps
+        hidden[(hidden | gaps).all(axis=1)] = False
+        tried = np.flatnonzero(hidden.any(axis=1))[: max(_TRIED_VALUES // X.shape[1] // turns, 64)]
+        if not len(tried):
+            continue
+        # Cells grow surer of themselves with every step, so the rehearsal must take them all.
+        gappy, again = np.where(hidden, np.nan, X), None
+        for cells, smoothing in steps:
+            again = relearn(smoothing, gappy, weights, cells.rank, spread, again)
+        assert again is not None
+        parts.append((tried, hidden[tried], *spread(again.mixture().fill_deviation, gappy[tried])))
+    if not parts:
         return None
-    # Cells grow surer of themselves with every step, so the rehearsal must take them all.
-    gappy, again = np.where(hidden, np.nan, X), None
-    for cells, smoothing in steps:
-        again = relearn(smoothing, gappy, weights, cells.rank, spread, again)
-    assert again is not None
-    mixture = again.mixture()
-    filled, hidden = Filled(*spread(mixture.fill_deviation, gappy[tried])), hidden[tried]
+    tried, hidden, *found = map(np.concatenate, zip(*parts, strict=True))
+    filled = Filled(*found)
     share = _like_real_rows(hidden, gaps[tried], gaps.sum(axis=1)) * weights[tried]
     squares = np.nansum((filled.values - X[tried]) ** 2, axis=1)
     error = np.sqrt(share @ squares / (share @ hidden.sum(axis=1)))
-    return Rehearsal(float(error), Widening.of(filled, X[tried], LIKE_REAL_GAPS, share))
+    return Rehearsal(float(error), Widening.of(filled, X[tried], share))
+
+
+def _are_patches(gaps: Array) -> bool:
+    """Say whether rows in order differ in their gaps less than half as often as any two do."""
+    share = gaps.mean(axis=0)
+    return bool(np.mean(gaps[1:] != gaps[:-1]) < np.mean(share * (1 - share)))
 
 
 def _like_real_rows(hidden: Array, gaps: Array, real: Ints) -> Floats:

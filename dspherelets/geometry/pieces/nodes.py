@@ -27,6 +27,12 @@ class NodeStats(NamedTuple):
     # A tree with branches keeps these, since they depend on nodes that may not be in memory.
     split_rank: Array | None = None  # (nodes, kind) see `Hull`
     split_helps: Array | None = None  # (nodes, kind) whether the recommended cut lies below
+    merged_rows: Ints | None = None  # the held-out rows, where blocks of them have joined the fit
+
+    @property
+    def fitted_rows(self) -> Ints:
+        """The rows that each node's pieces were fitted to."""
+        return self.rows - self.test_rows if self.merged_rows is None else self.rows
 
 
 class Nodes(NamedTuple):

@@ -45,7 +45,7 @@ class Surface:
     ) -> None:
         tree, pieces, stats = nodes.tree, nodes.of_kind(kind), nodes.stats
         self.manifold_dim = d = nodes.manifold_dim
-        sample, rows = read_only(sample.astype(float)), stats.rows - stats.test_rows
+        sample, rows = read_only(sample.astype(float)), stats.fitted_rows
         evidence = Evidence.of(
             tree,
             rows,

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from dspherelets.arrays import Array, Floats, Spread
+from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.exceptions import InputError
-from dspherelets.geometry.density.deviations import AT_RANDOM, Widening
-from dspherelets.geometry.density.learning import Learned, learn
+from dspherelets.geometry.density.deviations import Widening
+from dspherelets.geometry.density.learning import Learned, learn, relearn
 from dspherelets.geometry.density.mixture import Filled, Mixture
 from dspherelets.geometry.density.units import Rescaled
 from dspherelets.geometry.rows.features import complete_rows
@@ -23,6 +23,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.utils.validation import validate_data
 
 _FEWEST_TESTED, _MOST_TESTED = 40, 2048
+_RUNS, _EVERY = 64, 4
 _RIDGES = np.logspace(-8, 2, 21)  # shares of a feature's scatter
 
 
@@ -89,7 +90,8 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
 
         With `return_std`, also return each one's standard deviation, which includes the noise. It
         is widened until 97% of the rows that `fit` left out lie within two of them, and further for
-        features that lie outside the fitted ones.
+        features that lie outside the fitted ones. Rows that resemble their neighbours in order, as
+        in a map or a series, are left out in runs.
 
         Examples
         --------
@@ -175,14 +177,29 @@ class SphereletRegressor(MultiOutputMixin, RegressorMixin, Predictor):
             self._widenings = [Widening()] * count
             return learn(joined, w, rank, error, spread)
         # Cells that are small enough to predict well are too sure of themselves.
-        learned, tested = learn(joined[n:], w[n:], rank, error, spread), joined[:n]
-        filled = learned.mixture().fill_deviation(hidden(tested))
-        each = zip(_by_target(filled, count), np.hsplit(tested[:, -count:], count), strict=True)
-        self._widenings = [Widening.of(target, truth, AT_RANDOM, w[:n]) for target, truth in each]
-        return learned.added(tested, w[:n], spread)
+        learned = blind = learn(joined[n:], w[n:], rank, error, spread)
+        at = np.arange(n)
+        if (in_runs := _runs_to_test(joined, rows.position)).any():
+            blind = relearn(learned.smoothing, joined[~in_runs], w[~in_runs], rank, spread, learned)
+            at = np.flatnonzero(in_runs)[:_MOST_TESTED]
+        filled = blind.mixture().fill_deviation(hidden(joined[at]))
+        each = zip(_by_target(filled, count), np.hsplit(joined[at, -count:], count), strict=True)
+        self._widenings = [Widening.of(target, truth, w[at]) for target, truth in each]
+        return learned.added(joined[:n], w[:n], spread)
 
     def _added(self, rows: Examples, spread: Spread) -> Learned:
         return self._learned.added(self._joined(rows.X, rows.y), rows.weights, spread)
+
+
+def _runs_to_test(rows: Floats, position: Ints) -> Array:
+    """Mark runs of shuffled rows, if those that were given one after the other are much alike.
+
+    Such rows are a map or a series, and a new row has no neighbours among them as a random one has.
+    """
+    order = np.argsort(position)
+    steps = (np.nansum(np.diff(each, axis=0) ** 2) for each in (rows[order], rows))
+    are_alike = 2 * next(steps) < next(steps)
+    return np.asarray(are_alike & (np.argsort(order) * _RUNS // len(rows) % _EVERY == 1))
 
 
 def _by_target(filled: Filled, count: int) -> list[Filled]:

@@ -53,6 +53,7 @@ _ERRORS: Fields = {
 _STATS: Fields = {
     "rows": ("node", "training and held-out rows"),
     "test_rows": ("node", "held-out rows"),
+    "merged_rows": ("node", "held-out rows that joined the fit once they were measured"),
     "weight": ("node", "weight of the training rows"),
     "test_weight": ("node", "weight of the held-out rows"),
     "diameter": ("node", "root-mean-square diameter"),
@@ -270,8 +271,13 @@ def held_out_table(fit: Fit) -> Table:
     return _variables(fit.held_out, KEPT_ROWS)
 
 
+def dropped_table(fit: Fit) -> Table:
+    """Return a few rows that were left out for their gaps, which others with gaps rank among."""
+    return _variables(fit.dropped, KEPT_ROWS)
+
+
 def kept_rows_from(table: Table) -> KeptRows:
-    """Undo `sample_table` or `held_out_table`."""
+    """Undo `sample_table`, `held_out_table` or `dropped_table`."""
     arrays = values_of(table)
     weight = arrays.get("weight", np.ones(len(arrays["position"])))
     return KeptRows(arrays["position"], arrays["observed"], weight)

@@ -131,6 +131,7 @@ class Fit:
     curve: Curve
     sample: KeptRows  # training rows, with their gaps filled
     held_out: KeptRows | None = None  # with their gaps
+    dropped: KeptRows | None = None  # rows that were left out for their gaps, if any were
     fence: Fence | None = None
     moments: LeafMoments | None = None
     tested_moments: LeafMoments | None = None  # without held-out blocks, if `moments` has them

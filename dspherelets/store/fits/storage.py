@@ -18,6 +18,7 @@ from dspherelets.store.tables import Table, naming_damage, read_table
 #: The parts that a store may lack: each one's group, and its way there and back.
 _OPTIONAL = {
     "held_out": ("held_out", groups.held_out_table, groups.kept_rows_from),
+    "dropped": ("dropped", groups.dropped_table, groups.kept_rows_from),
     "moments": ("moments", groups.moments_table, groups.moments_from),
     "tested_moments": ("tested_moments", groups.tested_moments_table, groups.moments_from),
     "sums": ("sums", groups.sums_table, groups.sums_from),
