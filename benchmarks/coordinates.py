@@ -16,6 +16,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
 import dspherelets
+from benchmarks.distributions import forest_imputer
 from dspherelets.sources.space.chart import on_sphere
 from tests import real_data
 
@@ -94,15 +95,9 @@ def interpolation(field: xr.DataArray) -> Iterator[np.ndarray]:
 
 def forest(field: xr.DataArray) -> Iterator[np.ndarray]:
     """Iterated extra trees, as in MissForest, which see the position too."""
-    from sklearn.ensemble import ExtraTreesRegressor
-    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-    from sklearn.impute import IterativeImputer
-
     rows, places = table(field)
     rows, sea = rows.copy(), np.isfinite(rows).any(axis=1)
-    trees = ExtraTreesRegressor(10, max_features=0.5, random_state=0)
-    imputer = IterativeImputer(trees, max_iter=3, skip_complete=True, random_state=0)
-    rows[sea] = imputer.fit_transform(np.hstack([places, rows])[sea])[:, 3:]
+    rows[sea] = forest_imputer().fit_transform(np.hstack([places, rows])[sea])[:, 3:]
     yield rows.reshape(field.shape)
 
 

@@ -1,7 +1,7 @@
 """Peak memory and time of `denoise` and `embed` on a Swiss roll, as the rows grow tenfold.
 
 Run: python benchmarks/denoise.py FOLDER [--rows N] [--embed-rows N]. FOLDER takes the inputs,
-which are reused, and the outputs. At the defaults, expect about fifteen minutes.
+which are reused, and the outputs. At the defaults, expect about three minutes.
 """
 
 import argparse
@@ -47,9 +47,9 @@ def compare(command: str, folder: Path, rows: int, *options: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rows", type=int, default=10_000_000, help="0 skips denoise")
-    parser.add_argument("--embed-rows", type=int, default=1_000_000, help="0 skips embed")
-    parser.add_argument("--n-iter", default="3")
+    parser.add_argument("--rows", type=int, default=2_000_000, help="0 skips denoise")
+    parser.add_argument("--embed-rows", type=int, default=200_000, help="0 skips embed")
+    parser.add_argument("--n-iter", default="1")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     if given.rows:

@@ -1,28 +1,29 @@
 """Filling, denoising, likelihood and prediction on real data, beside scikit-learn's methods.
 
-Run from the repository: python -m benchmarks.distributions [PART ...] [--seed N]. The part `speed`
-is the only one that is timed.
+Run from the repository: python -m benchmarks.distributions [PART ...] [--seed N]. Nothing is timed.
 """
 
-import time
+import logging
 import warnings
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.mixture import GaussianMixture
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from sklearn.preprocessing import scale
+from sklearn.svm import SVC
 
 import dspherelets
 from benchmarks.parts import run_parts
 from dspherelets import SphereletClassifier, SphereletImputer, SphereletRegressor
 from tests import real_data as data
 
-SCORED = 2000  # KNNImputer is slow, so all methods are scored on this many rows.
+SCORED = 2000  # The peers are slow, so all methods are scored on this many rows.
 
 
 def shuffled(X: np.ndarray, seed: int) -> np.ndarray:
@@ -44,39 +45,65 @@ def show(title: str, figures: dict[str, float]) -> None:
     print(f"{title}:", ", ".join(f"{name} {x:.4g}" for name, x in figures.items()), flush=True)
 
 
+def forest_imputer() -> IterativeImputer:
+    """Iterated extra trees, as in MissForest."""
+    trees = ExtraTreesRegressor(10, max_features=0.5, random_state=0)
+    return IterativeImputer(trees, max_iter=3, skip_complete=True, random_state=0)
+
+
 def fill(seed: int) -> None:
     datasets = {
-        "ocean": data.some_rows(data.ocean_profiles(), 30_000, seed),
+        "ocean": data.some_rows(data.ocean_profiles(), 10_000, seed),
         "digits": load_digits().data,
         "breast cancer": scale(load_breast_cancer().data),
-        **{name: table(name) for name in ("banknote", "eustockmarkets", "quakes", "seals", "iris")},
+        **{name: table(name) for name in ("banknote", "eustockmarkets", "quakes")},
     }
     for name, rows in datasets.items():
         X = shuffled(rows, seed)
         gappy = hide(X, seed)
+        imputers = {
+            "SphereletImputer": SphereletImputer(),
+            "forest": forest_imputer(),
+            "IterativeImputer": IterativeImputer(),
+            "KNNImputer": KNNImputer(),
+        }
         fills = {
             "Model.fill": dspherelets.fit(gappy, manifold_dim=2, missing="fill").fill,
-            **{
-                type(imputer).__name__: imputer.fit(gappy).transform
-                for imputer in (SphereletImputer(), IterativeImputer(), KNNImputer())
-            },
+            **{method: imputer.fit(gappy).transform for method, imputer in imputers.items()},
         }
         X, gappy = X[:SCORED], gappy[:SCORED]
         errors = {k: np.mean((f(gappy) - X)[np.isnan(gappy)] ** 2) for k, f in fills.items()}
         show(f"{name}, MSE at hidden values", errors)
 
 
+def wiener(X: np.ndarray, among: np.ndarray, noise: float) -> np.ndarray:
+    """Filter rows (n, p) by the covariance of `among`: (k, p), or (n, k, p) for each its own."""
+    mean = among.mean(axis=-2, keepdims=True)
+    variance, axes = np.linalg.eigh((among - mean).mT @ (among - mean) / (among.shape[-2] - 1))
+    kept = 1 - noise**2 / np.maximum(variance, noise**2)
+    return (mean + ((X[:, None] - mean) @ axes * kept[..., None, :]) @ axes.mT)[:, 0]
+
+
 def denoise(seed: int) -> None:
+    """The filters are told the noise, and the local one gets its best number of neighbours."""
     datasets = {"ocean": data.ocean_profiles(), "LiDAR ground": data.lidar_ground()}
-    for name, clean in datasets.items():
+    for name, rows in datasets.items():
+        clean = shuffled(rows, seed)[:30_000]
         for noise in (0.1, 0.3, 1.0):
-            X = data.with_noise(clean, noise, seed)
-            model = dspherelets.fit(X, manifold_dim=2)
-            X, truth = X[::10], clean[::10]
-            answers = [model.denoise(X, noise), model.denoise(X)]
-            answers += [model.project(X, level=level) for level in range(model.depth + 1)]
-            given, estimated, *projected = np.mean((answers - truth) ** 2, axis=(1, 2)) / noise**2
-            ratios = {"given": given, "estimated": estimated, "best projection": min(projected)}
+            every = data.with_noise(clean, noise, seed)
+            model, X = dspherelets.fit(every, manifold_dim=2), every[:SCORED]
+            near = NearestNeighbors(n_neighbors=320).fit(every).kneighbors(X)[1]
+            answers = {
+                "given the noise": [model.denoise(X, noise)],
+                "by default": [model.denoise(X)],
+                "Wiener": [wiener(X, every, noise)],
+                "local Wiener": [wiener(X, every[near[:, : 10 << j]], noise) for j in range(6)],
+            }
+            ratios = {
+                method: np.mean((each - clean[:SCORED]) ** 2, axis=(1, 2)).min()
+                / np.mean((X - clean[:SCORED]) ** 2)
+                for method, each in answers.items()
+            }
             show(f"{name}, noise {noise}, squared distance over the input's", ratios)
 
 
@@ -90,80 +117,39 @@ def likelihood(seed: int) -> None:
     show("ocean, log likelihood", {k: m.score_samples(fresh).mean() for k, m in models.items()})
 
 
-def calibration(seed: int) -> None:
-    for name, rows in {"ocean": data.ocean_profiles(), "LiDAR ground": data.lidar_ground()}.items():
-        fresh, X = np.split(shuffled(rows, seed), [5000])
-        model, middle = dspherelets.fit(X, manifold_dim=2), X.mean(axis=0)
-        far = middle + (fresh - middle) * 10 * X.std(axis=0).max() / np.linalg.norm(
-            fresh - middle, axis=1, keepdims=True
-        )
-        kinds = {"fresh": fresh, "fresh with gaps": hide(fresh, seed), "far": far}
-        kinds["on the root's plane"] = model.project(far, level=0, kind="pca")
-        shares = {kind: np.mean(model.p_value(Y) < 0.01) for kind, Y in kinds.items()}
-        show(f"{name}, share with p < 0.01", shares)
-        drawn, covariance = model.draw(100_000, seed), np.cov(X.T)
-        errors = {
-            "mean": np.linalg.norm(drawn.mean(axis=0) - middle) / np.trace(covariance) ** 0.5,
-            "covariance": np.linalg.norm(np.cov(drawn.T) - covariance) / np.linalg.norm(covariance),
-        }
-        show(f"{name}, relative error of draws", errors)
-
-
 def classify(seed: int) -> None:
-    training, test = data.fashion_mnist(), data.fashion_mnist("t10k")
-    models = SphereletClassifier(random_state=seed), KNeighborsClassifier(5)
-    scores = {type(model).__name__: model.fit(*training).score(*test) for model in models}
-    show("Fashion-MNIST, accuracy", scores)
+    X, y = (shuffled(part, seed)[:10_000] for part in data.fashion_mnist())
+    fresh, truth = data.fashion_mnist("t10k")
+    # This is SVC's default kernel, which scikit-learn works out much faster for whole matrices.
+    kernel = partial(rbf_kernel, gamma=1 / (X.shape[1] * X.var()))
+    models = {
+        "SphereletClassifier": SphereletClassifier(),
+        "RBF SVM": SVC(kernel=kernel),
+        "RBF SVM, C=10": SVC(kernel=kernel, C=10),
+        "five neighbours": KNeighborsClassifier(5),
+    }
+    scores = {name: model.fit(X, y).score(fresh, truth) for name, model in models.items()}
+    show("Fashion-MNIST, 10,000 training images, accuracy", scores)
 
 
 def regress(seed: int) -> None:
-    fresh, X = np.split(shuffled(data.ocean_profiles(), seed), [10_000])
-    for n in (20_000, len(X)):
-        ours = SphereletRegressor().fit(X[:n, :10], X[:n, 10:])
-        peer = KNeighborsRegressor(5).fit(X[:n, :10], X[:n, 10:])
-        mean, std = ours.predict(fresh[:, :10], return_std=True)
-        figures = {
-            "SphereletRegressor": np.mean((mean - fresh[:, 10:]) ** 2),
-            "KNeighborsRegressor": np.mean((peer.predict(fresh[:, :10]) - fresh[:, 10:]) ** 2),
-            "share within 2 std": np.mean(np.abs(mean - fresh[:, 10:]) < 2 * std),
-        }
-        show(f"ocean, {n:,} rows, MSE of the deep half", figures)
-
-
-def nearest(seed: int) -> None:
-    X, fresh = data.fashion_mnist()[0][:20_000], data.fashion_mnist("t10k")[0][:2000]
-    model = dspherelets.fit(X, manifold_dim=16, max_depth=6, random_state=seed)
-    routed, searched = (model.residual(fresh, level=6, search=s) for s in ("routed", "nearest"))
-    figures = {"nearer": np.mean(searched < routed), "further": np.mean(searched > routed)}
-    show("Fashion-MNIST, share of rows", figures | {"MSE": searched @ searched / (routed @ routed)})
-
-
-def seconds(function: Callable[..., Any], *arguments: Any) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
-def speed(seed: int) -> None:
-    gappy = hide(shuffled(data.ocean_profiles(), seed)[:30_000], seed)
-    SphereletImputer().fit_transform(gappy[:200])  # Loads the kernels.
-    # KNNImputer's time is in proportion to the rows that it fills.
-    times = {
-        "SphereletImputer": seconds(SphereletImputer().fit_transform, gappy),
-        "fit and fill": seconds(
-            lambda: dspherelets.fit(gappy, manifold_dim=2, missing="fill").fill(gappy)
-        ),
-        "KNNImputer": 10 * seconds(KNNImputer().fit(gappy).transform, gappy[::10]),
+    fresh, X = np.split(shuffled(data.ocean_profiles(), seed)[:30_000], [10_000])
+    given, wanted = np.split(fresh, [10], axis=1)
+    upper, deep = np.split(X, [10], axis=1)
+    mean, std = SphereletRegressor().fit(upper, deep).predict(given, return_std=True)
+    peers = {
+        "five neighbours": KNeighborsRegressor(5),
+        "extra trees": ExtraTreesRegressor(50, random_state=0),
     }
-    show("ocean, seconds to fill 30,000 rows", times)
-    training, fresh = data.fashion_mnist(), data.fashion_mnist("t10k")[0]
-    models = SphereletClassifier(), KNeighborsClassifier(5)
-    times = {type(m).__name__: seconds(m.fit(*training).predict, fresh) for m in models}
-    show("Fashion-MNIST, seconds to predict 10,000 rows", times)
+    means = {name: peer.fit(upper, deep).predict(given) for name, peer in peers.items()}
+    errors = {k: np.mean((m - wanted) ** 2) for k, m in ({"ours": mean} | means).items()}
+    covered = {"within 2 std": np.mean(np.abs(mean - wanted) < 2 * std)}
+    show("ocean, 20,000 rows, MSE of the deep half", errors | covered)
 
 
-PARTS = fill, denoise, likelihood, calibration, classify, regress, nearest, speed
+PARTS = fill, denoise, likelihood, classify, regress
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     run_parts(PARTS, __doc__)
