@@ -1,4 +1,4 @@
-"""Seeded samples of simple manifolds, for examples, tests and benchmarks.
+"""Seeded samples of simple manifolds, and `fetch` for the real data of the guides.
 
 Noise is drawn after the points, so the same `random_state` with ``noise=0`` gives the clean
 points under a noisy sample:
@@ -14,12 +14,14 @@ import numpy as np
 from scipy.special import fresnel
 
 from dspherelets.arrays import Floats
+from dspherelets.downloads import fetch
 
 __all__ = [
     "circle",
     "cylinder",
     "ellipsoid",
     "euler_spiral",
+    "fetch",
     "flat_torus",
     "saddle",
     "sphere",

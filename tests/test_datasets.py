@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dspherelets import datasets
 
 
-@pytest.mark.parametrize("name", datasets.__all__)
+@pytest.mark.parametrize("name", [name for name in datasets.__all__ if name != "fetch"])
 def test_a_seed_gives_the_same_clean_points_under_any_noise(name):
     sample = getattr(datasets, name)
     clean = sample(5000, random_state=3)

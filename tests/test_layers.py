@@ -11,7 +11,7 @@ import dspherelets
 ROOT = Path(dspherelets.__file__).parent
 ORDER = [
     *("exceptions", "extras", "arrays", "defaults", "notices", "checks", "keywords"),
-    *("sorting", "datasets"),
+    *("sorting", "downloads", "datasets"),
     *("geometry", "locations", "sources", "store", "engine", "model", "fitting", "methods"),
     *("report", "cli", "__main__"),
 ]

@@ -7,6 +7,7 @@ import click
 import dspherelets
 from dspherelets.cli.demo import demo
 from dspherelets.cli.export import export
+from dspherelets.cli.fetch import fetch
 from dspherelets.cli.fit import fit
 from dspherelets.cli.info import info
 from dspherelets.cli.local import denoise, embed
@@ -41,7 +42,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, info, project, update, report, study, mixture, denoise, embed, export],
+    commands=[
+        *(demo, fetch, fit, info, project, update, report, study),
+        *(mixture, denoise, embed, export),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(dspherelets.__version__, prog_name="dspherelets")

@@ -228,7 +228,10 @@ kinds = click.option(
 
 tree_size = together(
     click.option(
-        "--max-depth", type=int, metavar="J", help="The last level.  [default: by size, up to 12]"
+        "--max-depth",
+        type=int,
+        metavar="J",
+        help="The last level, at most 64.  [default: as deep as the data bears out]",
     ),
     click.option(
         "--min-samples-leaf",

@@ -20,7 +20,7 @@ def rotated(X, p):
 
 
 def test_every_shape_has_noises_to_try():
-    assert set(SHAPES) == set(datasets.__all__)
+    assert set(SHAPES) == set(datasets.__all__) - {"fetch"}
 
 
 @pytest.mark.parametrize("name", SHAPES | CURVES)
