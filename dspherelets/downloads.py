@@ -47,7 +47,7 @@ DOWNLOADS = {
         "d674b6fb1a18dd004d44a987713f8d44b1ebe0a206f18a5f505e169c7f683926",
         "1,000 earthquakes near Fiji, from R's package datasets (GPL-2)",
     ),
-    "banknote.csv": Download(
+    "banknote.txt": Download(
         f"{_UCI}/00267/data_banknote_authentication.txt",
         "d0539aaed2139ba7a587b3e34fb345ce503ff7d5d33dbf9912d8e195ce425cb9",
         "1,372 banknotes, by V. Lohweg, in the UCI Machine Learning Repository (CC BY 4.0)",

@@ -24,6 +24,19 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def data_cache(shared, tmp_path_factory, monkeypatch):
+    """The cache of `datasets.fetch`, with the files of the guides. Any download is an error."""
+    folder = tmp_path_factory.mktemp("cache")
+    for name in "autzen_trim.laz", "ocean_atlas_subset.nc":
+        (folder / name).symlink_to(shared / "data" / name)
+    monkeypatch.setenv("DSPHERELETS_DATA", str(folder))
+    # Commands in other processes heed this too. Nothing can listen on port 0.
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def scheduler_is_restored():
     """No test, and no failure of a cluster, may leave Dask with another scheduler or client."""

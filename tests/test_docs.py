@@ -1,7 +1,7 @@
 """The documents' examples run, and their links lead somewhere.
 
-A page's ```python and ```bash blocks run in order in one empty folder. Blocks that need a
-cluster, real data or an installation are fenced as ```sh.
+A page's ```python and ```bash blocks run in order in one empty folder. Real data comes from local
+copies. Blocks that need a cluster, other data or an installation are fenced as ```sh or ```py.
 
 The pages of released manuals run too, from frozen copies, so that programs which follow them
 keep working.
@@ -40,7 +40,9 @@ EXAMPLES = examples_to_run()
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    if any("fetch" in code for _, code in EXAMPLES[page]):
+        request.getfixturevalue("data_cache")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -1,8 +1,8 @@
 """t-SNE on arcs, on chords and on plain distances, for iris, banknotes and handwritten digits.
 
-python workflows/embedding.py DATA OUTPUT
+python workflows/embedding.py [DATA] OUTPUT
 
-DATA holds iris.csv and banknote.csv. The digits come with scikit-learn.
+The tables are fetched, unless DATA is a folder with iris.csv and banknote.csv.
 """
 
 from itertools import product
@@ -25,8 +25,7 @@ JUDGES = 10  # the neighbours that both scores look at
 
 def load(folder, most_rows):
     """Return each data set's rows and labels. Copies of a row would vote for each other."""
-    paths = experiment.find_data(folder, ["iris.csv", "banknote.csv"])
-    tables = {path.stem: pd.read_csv(path) for path in paths}
+    tables = {name: experiment.read_table(folder, name) for name in ("iris", "banknote")}
     tables["digits"] = load_digits(as_frame=True).frame
     data = {}
     for name, table in tables.items():
@@ -51,7 +50,7 @@ def scores(X, labels, Y):
 
 
 @click.command(help=__doc__)
-@experiment.data_folder
+@experiment.optional_data
 @experiment.output_folder
 @click.option("--seeds", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--rows", type=click.IntRange(100), default=2000, help="The most rows of each set.")

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 import click
+import pandas as pd
 from matplotlib.figure import Figure
+
+import dspherelets
 
 KINDS = ["pca", "spca", "best"]
 COLORS = {"pca": "#D55E00", "spca": "#009E73", "best": "#0072B2"}
@@ -11,34 +14,48 @@ MARKERS = {"pca": "s", "spca": "^", "best": "o"}
 #: The formats of a figure, and their dots per inch.
 FORMATS = {"png": 110, "pdf": 300}
 
-_FROM_R = "R's package datasets (GPL-2). In R: write.csv({}, '{}', row.names = FALSE)"
-SOURCES = {
-    "iris.csv": _FROM_R.format("iris", "iris.csv"),
-    "eustockmarkets.csv": _FROM_R.format("EuStockMarkets", "eustockmarkets.csv"),
-    "quakes.csv": _FROM_R.format("quakes", "quakes.csv"),
-    "seals.csv": "Brillinger et al. 2004, in the R package ggplot2 (MIT). "
-    "In R: write.csv(ggplot2::seals, 'seals.csv', row.names = FALSE)",
-    "banknote.csv": "V. Lohweg's Banknote Authentication data, in the UCI Machine Learning "
-    "Repository (data set 267, whose page gives the terms). "
-    "Add the first line Variance,Skewness,Curtosis,Entropy,Class",
-    "autzen_trim.laz": "the Autzen Stadium survey, as trimmed in laspy's test data (BSD)",
-    "etopo5.cdf": "NOAA's ETOPO5 relief (public domain), in Debian's package ferret-datasets",
-    "dragon_scans.npy": "the Stanford Computer Graphics Laboratory's range scans of the dragon "
-    "(credit required, no commercial use). Align the scans, and save the points as an n × 3 array",
-}
 
-data_folder = click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def _at_most_one(context, parameter, paths):
+    if len(paths) > 1:
+        raise click.BadParameter("Give one path, or none to fetch the data.")
+    return paths[0] if paths else None
+
+
+# Only an argument that takes any number of values can be left out before another.
+optional_data = click.argument(
+    "data",
+    metavar="[DATA]",
+    nargs=-1,
+    type=click.Path(exists=True, path_type=Path),
+    callback=_at_most_one,
+)
 output_folder = click.argument("output", type=click.Path(file_okay=False, path_type=Path))
 image_file = click.argument("image", type=click.Path(dir_okay=False, path_type=Path))
 
 
-def find_data(folder, names):
-    """Say where each file comes from, and stop before any work if one is missing."""
-    for name in names:
-        click.echo(f"{name}: {SOURCES[name]}", err=True)
-    if missing := [name for name in names if not (folder / name).is_file()]:
-        raise click.ClickException(f"{folder} lacks {', '.join(missing)}. See the sources above.")
-    return [folder / name for name in names]
+def find_data(folder, name):
+    """Return the path of a file in the folder, or without a folder fetch it."""
+    if folder is None:
+        try:
+            return dspherelets.datasets.fetch(name)
+        except (dspherelets.Error, OSError) as error:
+            raise click.ClickException(str(error)) from error
+    if not (folder / name).is_file():
+        raise click.ClickException(f"{folder} lacks {name}. Leave DATA out to fetch the data.")
+    return folder / name
+
+
+def read_table(folder, name):
+    """Return the folder's NAME.csv, or without a folder that table from its public home."""
+    if folder is None and name == "iris":
+        from sklearn.datasets import load_iris
+
+        names = ["Sepal.Length", "Sepal.Width", "Petal.Length", "Petal.Width", "Species"]
+        return load_iris(as_frame=True).frame.set_axis(names, axis=1)
+    if folder is None and name == "banknote":
+        names = ["Variance", "Skewness", "Curtosis", "Entropy", "Class"]
+        return pd.read_csv(find_data(None, "banknote.txt"), names=names)
+    return pd.read_csv(find_data(folder, f"{name}.csv"))
 
 
 def panels(rows, columns, size=(3.6, 3.0)):

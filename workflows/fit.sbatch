@@ -18,7 +18,7 @@
 
 set -euo pipefail
 
-# What follows is a cluster-config.yaml; docs/cluster-file.md lists its keys.
+# What follows is a cluster file; cluster-config.yaml explains its keys.
 exec dspherelets fit "$@" --cluster /dev/stdin <<YAML
 type: slurm
 jobs: ${JOBS:-2}

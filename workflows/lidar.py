@@ -1,13 +1,12 @@
 """From a LiDAR scan to a LAZ file with normals and residuals, and a picture of them.
 
-python workflows/lidar.py DATA OUTPUT
+python workflows/lidar.py [DATA] OUTPUT
 
-DATA is a LAS or LAZ file, or the folder that holds autzen_trim.laz.
+The scan autzen_trim.laz is fetched, unless DATA is a folder that has it, or a LAS or LAZ file.
 """
 
 import subprocess
 import sys
-from pathlib import Path
 
 import click
 import experiment
@@ -95,10 +94,10 @@ def by_class(points):
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@experiment.optional_data
 @experiment.output_folder
 def main(data, output):
-    [scan] = experiment.find_data(data, [SCAN]) if data.is_dir() else [data]
+    scan = data if data and data.is_file() else experiment.find_data(data, SCAN)
     output.mkdir(parents=True, exist_ok=True)
     points = some_points(annotate(scan, output))
     credit = (

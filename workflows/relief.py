@@ -1,8 +1,8 @@
 """Error against scale on the Earth's relief: 9.3 million heights, down to cells of 20 rows.
 
-python workflows/relief.py DATA OUTPUT
+python workflows/relief.py [DATA] OUTPUT
 
-DATA is a folder with etopo5.cdf, such as /usr/share/ferret-vis/data from Debian's ferret-datasets.
+The heights are NOAA's ETOPO5. They are fetched, unless DATA is a folder with etopo5.cdf.
 """
 
 import tempfile
@@ -30,21 +30,22 @@ def relief_rows(path, stride=1):
 
 def draw(model):
     figure, axes = experiment.panels(1, 3)
-    report.plot_errors(model, axes[0], against="pieces")
+    report.plot_errors(model, axes[0], against="pieces").get_legend().remove()
     report.plot_errors(model, axes[1], against="diameter").get_legend().remove()
     mse = model.errors.test_mse
     axes[2].plot(mse.level, mse.sel(kind="best") / mse.sel(kind="pca"), **experiment.look("best"))
     axes[2].set(xlabel="level", ylabel="held-out MSE over that of planes", ylim=(0, 1.05))
     axes[2].locator_params("x", integer=True)
+    axes[2].legend(*axes[1].get_legend_handles_labels(), loc="lower left", frameon=False)
     return figure
 
 
 @click.command(help=__doc__)
-@experiment.data_folder
+@experiment.optional_data
 @experiment.output_folder
 @click.option("--stride", type=click.IntRange(1), default=1, help="Take every so many points.")
 def main(data, output, stride):
-    [path] = experiment.find_data(data, ["etopo5.cdf"])
+    path = experiment.find_data(data, "etopo5.cdf")
     with tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch, "relief.zarr")
         model = dspherelets.fit(relief_rows(path, stride), store, manifold_dim=2, points=False)

@@ -1,6 +1,9 @@
-"""Local spheres against local planes on five small tables, over repeated random halves.
+"""Local spheres against local planes on small tables, over repeated random halves.
 
-python workflows/tables.py DATA OUTPUT
+python workflows/tables.py [DATA] OUTPUT
+
+The tables are fetched, unless DATA is a folder that has each as NAME.csv. The seals of the R
+package ggplot2 are used only from such a folder.
 """
 
 import click
@@ -21,12 +24,12 @@ TABLES = {
 }
 
 
-def standardized(path, columns):
-    """Read the columns, each with mean 0 and sample variance 1."""
+def standardized(folder, name):
+    """Read a table's columns, each with mean 0 and sample variance 1."""
     try:
-        frame = pd.read_csv(path, usecols=columns, dtype=float)[columns]
-    except ValueError as error:
-        raise click.ClickException(f"{path}: {error}") from error
+        frame = experiment.read_table(folder, name)[TABLES[name][1]].astype(float)
+    except (KeyError, ValueError) as error:
+        raise click.ClickException(f"{name}: {error}") from error
     return ((frame - frame.mean()) / frame.std()).dropna().to_numpy()
 
 
@@ -61,7 +64,8 @@ def over_halves(X, manifold_dim, repeats):
 
 def draw(table):
     figure, axes = experiment.panels(2, 3)
-    for ax, (name, (manifold_dim, _)) in zip(axes, TABLES.items(), strict=False):
+    names = table.index.unique("data")
+    for ax, name in zip(axes, names, strict=False):
         rows = table.loc[name]
         for kind in experiment.KINDS:
             ax.errorbar(rows.pieces, rows[kind], rows[f"{kind}_sd"], **experiment.look(kind))
@@ -71,22 +75,20 @@ def draw(table):
         ax.minorticks_off()
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter("{x:g}")
-        ax.set_title(f"{name}, d = {manifold_dim}")
+        ax.set_title(f"{name}, d = {TABLES[name][0]}")
     axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center", title="mean ± s.d.")
-    axes[-1].set_axis_off()
+    for ax in axes[len(names) :]:
+        ax.set_axis_off()
     return figure
 
 
 @click.command(help=__doc__)
-@experiment.data_folder
+@experiment.optional_data
 @experiment.output_folder
 @click.option("--repeats", type=click.IntRange(2), default=20, show_default=True)
 def main(data, output, repeats):
-    paths = experiment.find_data(data, [f"{name}.csv" for name in TABLES])
-    results = {
-        name: over_halves(standardized(path, columns), manifold_dim, repeats)
-        for path, (name, (manifold_dim, columns)) in zip(paths, TABLES.items(), strict=True)
-    }
+    rows = {name: standardized(data, name) for name in TABLES if data or name != "seals"}
+    results = {name: over_halves(X, TABLES[name][0], repeats) for name, X in rows.items()}
     table = pd.concat(results, names=["data"])
     summary = table[["pieces", *experiment.KINDS, "spca_wins", "best_wins"]]
     experiment.save(output, "tables", table, draw(table), summary)

@@ -1,4 +1,9 @@
-"""The pieces of a cut, drawn over the model's sample of rows."""
+"""The pieces of a cut, drawn over the model's sample of rows.
+
+A piece's surface is exact. Its border is estimated from the sample and the cell's spectrum, so
+patches leave gaps that the cells do not have. Of a cut with over 4,096 pieces, or below the trunk,
+only those that hold a sampled row are drawn.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,9 @@
-"""Find and fingerprint the stores and files that a lazy Dask or xarray array reads."""
+"""Find and fingerprint the stores and files that a lazy Dask or xarray array reads.
+
+Of other inputs, a fingerprint covers eight chunks of a Zarr array on a web server, kerchunk's
+references and their local targets, and the name of Icechunk's snapshot. Values in memory are
+compared only between one run and the next.
+"""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""CF packing: from stored numbers to the values that they stand for."""
+"""CF packing: from stored numbers to the values that they stand for.
+
+CF gives valid limits in packed units, but many archives do not. So a limit that is a float is taken
+in unpacked units, unless only the packed reading fits the type. A mark of missing values holds even
+if only it, or only the data, was rounded to float32.
+"""
 
 import math
 from collections.abc import Mapping

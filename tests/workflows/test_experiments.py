@@ -9,15 +9,13 @@ import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 
-from dspherelets import datasets
-
 
 @pytest.mark.parametrize("name", ["iris", "eustockmarkets", "seals"])
 def test_alternate_rows_give_the_authors_errors(shared, name):
     tables = import_module("tables")
     theirs = json.loads((shared / "data/authors_results.json").read_text())[name]["by_level"]
-    manifold_dim, columns = tables.TABLES[name]
-    X = tables.standardized(shared / f"data/{name}.csv", columns)
+    manifold_dim, _ = tables.TABLES[name]
+    X = tables.standardized(shared / "data", name)
     ours = tables.held_out_errors(X[::2], X[1::2], manifold_dim, len(theirs["pieces"]) - 1)
     assert ours.pieces.tolist() == theirs["pieces"]
     for kind in ("pca", "spca"):
@@ -35,19 +33,26 @@ def test_tables_show_wins_and_losses(shared, table_of):
     }
 
 
-def test_missing_data_is_named_with_its_source(shared, invoke, tmp_path):
+def test_missing_data_is_named_before_any_work(shared, invoke, tmp_path):
     shutil.copy(shared / "data/iris.csv", tmp_path)
     result = invoke("tables", tmp_path, tmp_path / "out")
     assert result.exit_code == 1
-    assert "ggplot2" in result.stderr
-    assert "lacks eustockmarkets.csv, quakes.csv" in result.stderr
+    assert "lacks eustockmarkets.csv. Leave DATA out" in result.stderr
     assert not (tmp_path / "out").exists()
 
 
-def test_dragon_runs_on_any_point_cloud(table_of, tmp_path):
-    np.save(tmp_path / "dragon_scans.npy", datasets.sphere(500))
-    mse = table_of("dragon", "--max-depth", 2, tmp_path).loc[0].set_index("kind").train_mse
-    assert_allclose(mse[["pca", "best"]], [1 / 3, 0], atol=0.04)
+def test_fetched_tables_have_the_numbers_of_the_local_ones(shared, data_cache):
+    # These are the local tables in the forms that their public homes have.
+    lines = (shared / "data/banknote.csv").read_text().splitlines()
+    (data_cache / "banknote.txt").write_text("\r\n".join(lines[1:]), newline="")
+    for name in "quakes.csv", "eustockmarkets.csv":
+        lines = (shared / "data" / name).read_text().replace('"', "").splitlines()
+        numbered = (f"{number or 'rownames'},{line}\n" for number, line in enumerate(lines))
+        (data_cache / name).write_text("".join(numbered), newline="")
+
+    standardized = import_module("tables").standardized
+    for name in "iris", "banknote", "quakes", "eustockmarkets":
+        assert_allclose(standardized(None, name), standardized(shared / "data", name))
 
 
 def test_rates_are_the_theorys(table_of):

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 
-def test_the_scan_comes_back_with_normals_and_residuals(shared, table_of, tmp_path):
-    table = table_of("lidar", shared / "data")
+def test_the_scan_comes_back_with_normals_and_residuals(shared, data_cache, table_of, tmp_path):
+    table = table_of("lidar")
     scan, written = (
         laspy.read(shared / "data/autzen_trim.laz"),
         laspy.read(tmp_path / "out/lidar.laz"),

@@ -59,7 +59,7 @@ class SphereletMixture(DensityMixin, BaseEstimator):
         The Gibbs chains, and the sweeps that each first discards and then keeps.
     priors : dict, optional
         Constants of the priors, such as ``{"noise_shape": 2}``. The rest are scaled to the data.
-        :doc:`/mixture-model` lists them.
+        :doc:`/mixture` lists them.
     missing : {"drop", "error"}
         What to do about rows with NaN or infinity.
     outliers : {"exclude", "keep", "error"}

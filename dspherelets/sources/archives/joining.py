@@ -1,6 +1,9 @@
 """Join the contents of many files by their coordinates, as `xarray.combine_by_coords` does.
 
 Each variable's files are joined along one dimension after another, and the variables then merged.
+
+A coordinate that moves, such as a swath's latitudes, gains the joined dimension. One of over 4,096
+values is compared only between the first, middle and last files.
 """
 
 import math

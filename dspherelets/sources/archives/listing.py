@@ -1,4 +1,8 @@
-"""Find the files of an input in a folder, or by a pattern."""
+"""Find the files of an input in a folder, or by a pattern.
+
+A Zarr store or a Delta table counts as one file. Names that start with `.` or `_`, notes such as a
+README, copies such as `a.nc.bak`, and results of dspherelets among other data are left out.
+"""
 
 import glob
 import json

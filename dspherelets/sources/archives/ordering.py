@@ -1,4 +1,8 @@
-"""Put files in the order of a coordinate, and leave out the rows that an earlier file has."""
+"""Put files in the order of a coordinate, and leave out the rows that an earlier file has.
+
+Without a coordinate, or where it starts anew in each file, paths are put in natural order, and
+objects keep that of their list. A file of over 4,096 rows is judged by its first and last time.
+"""
 
 from functools import partial
 from itertools import pairwise

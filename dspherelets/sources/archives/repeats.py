@@ -1,4 +1,8 @@
-"""Find the rows that several files hold, so that each counts once."""
+"""Find the rows that several files hold, so that each counts once.
+
+A file is compared with the one that starts just before it, and with the one that reaches furthest.
+Arrays and data frames in a list are always taken whole, so that answers line up with them.
+"""
 
 import hashlib
 import math

@@ -1,6 +1,8 @@
 """AnnData in Zarr or HDF5, whose elements anndata reads: matrices lazily, and columns on demand.
 
 Cells are samples, and `X`, a layer or an embedding holds their features.
+
+Layouts back to that of AnnData 0.6 are read, but a file in that layout is loaded whole.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Delta Lake tables. deltalake reads the log, which gives the schema and the files that count."""
+"""Delta Lake tables. deltalake reads the log, which gives the schema and the files that count.
+
+Rows come in the order in which their files were written. A column that was added later is missing
+in older rows, and partition columns are no features.
+"""
 
 import json
 import re

@@ -1,4 +1,10 @@
-"""Where the data of a text table begin: after any titles, and a header if there is one."""
+"""Where the data of a text table begin: after any titles, and a header if there is one.
+
+Names in a comment just above the rows are a header. So is a first line of numbers, if they are
+evenly rising whole numbers, or stand out from the rows as wavelengths do. A line of dashes under
+the header stands for units, unless it has no empty cell and the next rows have dashes too. A header
+that lacks a name, as R's `write.table` saves row names, is refused.
+"""
 
 import re
 from itertools import chain, pairwise

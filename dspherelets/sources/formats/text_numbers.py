@@ -1,4 +1,8 @@
-"""Read a column of text as numbers, and refuse where that would be a guess."""
+"""Read a column of text as numbers, and refuse where that would be a guess.
+
+Spaces and apostrophes separate thousands, and so do commas or points if the first rows show that
+the other marks decimals. Otherwise `1.200` is 1.2, and `1,200` is refused.
+"""
 
 import re
 from collections.abc import Iterable, Sequence

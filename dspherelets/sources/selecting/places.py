@@ -1,4 +1,10 @@
-"""The places along a coordinate that meet a condition of `select`."""
+"""The places along a coordinate that meet a condition of `select`.
+
+On a time axis, whole numbers of four digits are years, unless the other end of the range is no year
+or the axis ends before the year 1000, as a climatology's does. A label such as 10.2 also finds a
+coordinate that was once rounded to float32. Numbers find the text that spells them, and integers of
+64 bits are compared exactly.
+"""
 
 import hashlib
 import math

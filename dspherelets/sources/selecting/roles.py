@@ -1,4 +1,15 @@
-"""Tell measurements from what describes them: times, flags, identifiers and rows of totals."""
+"""Tell measurements from what describes them: times, flags, identifiers and rows of totals.
+
+- Times have CF's units, standard name or axis, a name such as `timestamp`, or are a `time` that
+  mostly rises.
+- Flags have CF's flag attributes, a Boolean type, or whole numbers and a name such as `temp_qc`.
+- Identifiers are whole numbers that are named like `patient_id` or `zip`, or go up by one from row
+  to row. In arrays, `cf_role` and `ancillary_variables` mark variables that describe others too.
+- A total is named like one and is the sum of its neighbours. Rows of totals are known by a label at
+  the end of the table, and in text also by their values.
+
+Columns that are only guessed to be such stay if fewer than two features would remain without them.
+"""
 
 import re
 from collections.abc import Mapping

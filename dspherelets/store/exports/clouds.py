@@ -1,4 +1,10 @@
-"""The point that each row of a result belongs to: its position, and what else the input says."""
+"""The point that each row of a result belongs to: its position, and what else the input says.
+
+Longitude, latitude, easting and northing are known as x and y by their names. Colours are the
+columns `red`, `green` and `blue` or `r`, `g` and `b`, as shares, bytes or 16 bits. An attribute
+with the name of an output is kept as `input_NAME`. Rows that were in memory are placed at their
+approximation.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""The point records of a LAS export and their header: the input's own, or new ones."""
+"""The point records of a LAS export and their header: the input's own, or new ones.
+
+In new records, whole numbers named like the standard's dimensions fill those, each axis gets the
+finest scale that spans it, and there is no coordinate system. A row is withheld if it has no
+position, or lies 100,000 times further away than most points are apart.
+"""
 
 from collections.abc import Iterator
 from copy import deepcopy
