@@ -79,8 +79,9 @@ def fetch(name: str) -> Path:
 
     Examples
     --------
-    >>> fetch("autzen_trim.laz").name  # doctest: +SKIP
-    'autzen_trim.laz'
+    ::
+
+        model = dspherelets.fit(fetch("autzen_trim.laz"), manifold_dim=2)
     """
     import pooch
 
