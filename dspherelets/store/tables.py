@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
+from zarr.codecs import ZstdCodec
 from zarr.storage import WrapperStore
 
 from dspherelets.arrays import Variable
 from dspherelets.locations.paths import remote_errors
+from dspherelets.store.chunks import SHUFFLED
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job, damaged, read_header
 from dspherelets.store.integrity import whole_group
@@ -43,19 +44,14 @@ def create_array(
     *,
     shuffled: bool = False,
 ) -> Any:
-    """Make an array whose chunks carry checksums, and read as NaN or -1 until written.
-
-    If it is `shuffled` by bytes, the low bits that rounding has cleared take no room.
-    """
-    blosc: dict[str, Any] = {"cname": "zstd", "clevel": 1, "shuffle": "shuffle", "blocksize": 2**18}
-    codecs = [BloscCodec(**blosc), Crc32cCodec()] if shuffled else ZstdCodec(level=1, checksum=True)
+    """Make an array whose chunks carry checksums, and read as NaN or -1 until written."""
     return zarr.create_array(
         folder.zarr(path, read_only=False),
         shape=shape,
         chunks=tuple(max(size, 1) for size in chunks),
         dtype=str if dtype.kind in "OUT" else dtype,
         fill_value={"f": np.nan, "i": -1}.get(dtype.kind),
-        compressors=codecs,
+        compressors=SHUFFLED if shuffled else ZstdCodec(level=1, checksum=True),
         dimension_names=dims or None,
         attributes=dict(attrs),
         # With every chunk stored, one that goes missing can be told from one of fill values.

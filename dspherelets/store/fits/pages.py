@@ -8,7 +8,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Ints, names_along
 from dspherelets.geometry.branches.tables import NodeTable
-from dspherelets.locations.paths import remote_errors
+from dspherelets.store.chunks import read_chunk, write_chunk
 from dspherelets.store.fits.groups import KEPT_ROWS, branch_field
 from dspherelets.store.fits.parts import Branch, KeptRows
 from dspherelets.store.folder import Folder
@@ -67,18 +67,13 @@ class PageWriter:
     def __init__(self, claim: Claim, like: Branch) -> None:
         self._claim = claim
         self._arrays = {
-            name: open_array(claim.target, f"{GROUP}/{name}", read_only=False)
-            for name in _columns(like)
+            name: open_array(claim.target, f"{GROUP}/{name}") for name in _columns(like)
         }
 
     def __call__(self, number: int, branch: Branch) -> None:
         self._claim.check()
         for name, values in _columns(branch).items():
-            array = self._arrays[name]
-            chunk = np.full(array.shape[1:], array.fill_value, array.dtype)
-            chunk[: len(values)] = values
-            with remote_errors(self._claim.folder.name):
-                array[number] = chunk
+            write_chunk(self._claim.target, f"{GROUP}/{name}", self._arrays[name], number, values)
 
 
 @dataclass(frozen=True)
@@ -115,20 +110,13 @@ class StoredPages:
         """Return a branch's chunk of an array, with its padding."""
         home, path = self._home(), f"{GROUP}/{name}"
         try:
-            with remote_errors(self.folder.name):
-                if name not in self._arrays:
-                    self._arrays[name] = open_array(home, path)
-                array = self._arrays[name]
-                values = np.asarray(array[number])
+            if name not in self._arrays:
+                self._arrays[name] = open_array(home, path)
+            return read_chunk(home, path, self._arrays[name], number)
         except (FileNotFoundError, RuntimeError, ValueError) as error:
+            raise damaged(self.folder, f"in {GROUP}, {name} cannot be read: {error}") from error
+        finally:
             self._home()
-            raise damaged(self.folder, f"in {GROUP}, {name} cannot be read") from error
-        self._home()
-        # Zarr reads a lost chunk as fill values.
-        is_blank = values.size and np.array_equal(values.flat[0], array.fill_value, equal_nan=True)
-        if is_blank and not home.get(f"{path}/c/{number}" + "/0" * values.ndim, 0, 1):
-            raise damaged(self.folder, f"in {GROUP}, a chunk of {name} is missing")
-        return values
 
     def _home(self) -> Folder:
         """Return where the group is, or raise if another result has taken its place."""
