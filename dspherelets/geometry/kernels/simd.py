@@ -148,6 +148,16 @@ def larger(_: Any, first: Any, second: Any) -> Any:
 
 
 @primitive
+def exceeds(_: Any, first: Any, second: Any) -> Any:
+    """Return 1 in each lane where the first value is the larger, and else 0."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.uitofp(builder.fcmp_ordered(">", *values), VECTOR)
+
+    return _LANES(_LANES, _LANES), generate
+
+
+@primitive
 def total(_: Any, lanes: Any) -> Any:
     """Return the sum of the lanes, in a fixed order."""
     return types.float64(_LANES), lambda _, b, __, values: _across(b, values[0], b.fadd)

@@ -4,9 +4,10 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.hashing import mix, unit
-from dspherelets.geometry.kernels.jit import kernel, summing_kernel
+from dspherelets.geometry.kernels.jit import inlined, inlined_summing, kernel, summing_kernel
 from dspherelets.geometry.kernels.products import multiply
-from dspherelets.geometry.kernels.subspace import centred, coordinates, leading_subspace, transposed
+from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, exceeds, load, splat, store, total
+from dspherelets.geometry.kernels.subspace import centred, coordinates, leading_subspace
 from dspherelets.geometry.tree.routing import ordered_dot
 
 HYPERPLANE_SPLITS = ("two-means", "pca", "cube")
@@ -22,6 +23,7 @@ _SUBSPACE_RANK = 16
 _WIDEST_TWO_MEANS, _WIDEST_PCA = 32, 256
 # More rows than these barely move a cut. Only the published rule on narrow data takes them all.
 _ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 2**16, 2**23, 2**12
+_LANE = np.arange(float(LANES))
 
 
 def split_cells(
@@ -41,8 +43,10 @@ def split_cells(
     steps = (1 if two_means else 12) if wide else None
     lopsided = _LOPSIDED if two_means else None
     cuts = np.zeros((len(cells), p)), np.full(len(cells), np.inf), np.zeros(len(cells), np.int64)
-    room = np.empty((min(np.ptp(cells, axis=1).max(), most_rows or 0), p))
-    _split_cells(sample, order, cells, smallest, cube, most_rows, steps, lopsided, room, *cuts)
+    largest = np.ptp(cells, axis=1).max() + MOST_LANES
+    offsets = np.empty((min(largest, (most_rows or 0) + MOST_LANES), p))
+    room = offsets, np.empty(largest), np.empty(largest, np.int64)
+    _split_cells(sample, order, cells, smallest, cube, most_rows, steps, lopsided, *room, *cuts)
     cuts[0][np.isinf(cuts[1])] = 0.0
     return cuts
 
@@ -58,6 +62,8 @@ def _split_cells(
     subspace_steps: int | None,
     lopsided: float | None,
     room: Floats,
+    scores: Floats,
+    places: Ints,
     normal: Floats,
     threshold: Floats,
     first_size: Ints,
@@ -71,33 +77,85 @@ def _split_cells(
             cut = _halve_cube(sample, rows, smallest, cube, normal[cell])
         if most_rows is not None:
             stride = -(-len(rows) // most_rows)
-            taken = np.empty(-(-len(rows) // stride), np.int64)
-            for i in range(len(taken)):
-                taken[i] = rows[i * stride]
-            mean, offsets = centred(sample, taken, room)
+            n = -(-len(rows) // stride)
+            for i in range(n):
+                places[i] = rows[i * stride]
+            # Rows of zeros fill the last lanes, and add nothing to any sum.
+            padded = room[: n + -n % MOST_LANES]
             if subspace_steps is None:
-                columns, reduced = transposed(offsets), offsets
+                columns = padded.reshape(p, len(padded))
+                mean = _centred_columns(sample, places, n, columns)
             if subspace_steps is not None:
+                mean, offsets = centred(sample, places[:n], room)
                 basis = leading_subspace(offsets, _SUBSPACE_RANK, subspace_steps)
-                columns = coordinates(basis, offsets)
-                reduced = transposed(columns)
-            direction = _first_axis(columns, reduced)
+                padded[n:].fill(0.0)
+                columns = coordinates(basis, padded)
+            direction = _first_axis(columns)
             if lopsided is not None:  # NaN asks for the median.
-                cut = _lloyd(columns, direction, max(smallest // stride, lopsided * len(offsets)))
+                cut = _lloyd(columns, n, direction, max(smallest // stride, lopsided * n), scores)
             if subspace_steps is not None:
                 direction = _combination(direction, basis)
             for k in range(p):
                 normal[cell, k] = direction[k]
                 cut += direction[k] * mean[k]
-        score = np.empty(len(rows))
-        for i in range(len(rows)):
-            score[i] = ordered_dot(sample, rows[i], normal, cell, p)
-        threshold[cell] = _settle(score, cut, smallest, lopsided is not None)
+        score = scores[: len(rows)]
+        if p == 3:  # Point clouds get an unrolled copy of the loop.
+            extent = _score(sample, 3, rows, normal, cell, score)
+        else:
+            extent = _score(sample, p, rows, normal, cell, score)
+        threshold[cell] = _settle(score, cut, _TIE * extent, smallest, lopsided is not None)
         if threshold[cell] < np.inf:
-            first_size[cell] = _partition(rows, score, threshold[cell])
+            first_size[cell] = _partition(rows, score, threshold[cell], places)
 
 
-@summing_kernel
+@inlined
+def _centred_columns(sample: Array, rows: Ints, n: int, columns: Floats) -> Floats:
+    """Return the mean of the first n rows, and put them less that mean in `columns`."""
+    (p, padded), mean, first = columns.shape, np.empty(len(columns)), rows[0]
+    for i in range(n):
+        for k in range(p):
+            columns[k, i] = np.float64(sample[np.uint64(rows[i]), k]) - sample[first, k]
+    for k in range(p):
+        for i in range(n, padded):
+            columns[k, i] = 0.0
+        sums = splat(0.0)
+        for i in range(k * padded, (k + 1) * padded, LANES):
+            sums += load(columns, i)
+        shift = total(sums) / n
+        for i in range(0, padded, LANES):
+            counts = exceeds(splat(n - i), load(_LANE, 0))
+            store(columns, k * padded + i, load(columns, k * padded + i) - shift * counts)
+        mean[k] = shift + sample[first, k]
+    return mean
+
+
+@inlined
+def _products(columns: Floats, count: int, vector: Floats, start: int, out: Floats) -> None:
+    """Put the products of the first `count` columns with vector.flat[start:] in `out`."""
+    n = columns.shape[1]
+    # Three sums at a time share a load, and none waits for another.
+    for a in range(0, count, 3):
+        b, c = min(a + 1, count - 1), min(a + 2, count - 1)
+        first = second = third = splat(0.0)
+        for i in range(0, n, LANES):
+            factor = load(vector, start + i)
+            first += factor * load(columns, a * n + i)
+            second += factor * load(columns, b * n + i)
+            third += factor * load(columns, c * n + i)
+        out[a], out[b], out[c] = total(first), total(second), total(third)
+
+
+@inlined
+def _score(sample: Array, p: int, rows: Ints, normal: Floats, cell: int, score: Floats) -> float:
+    """Measure the rows along a cell's normal, exactly as routing does, and return their extent."""
+    low, high = np.inf, -np.inf
+    for i in range(len(rows)):
+        score[i] = value = ordered_dot(sample, np.uint64(rows[i]), normal, cell, p)  # type: ignore[arg-type]
+        low, high = value if value < low else low, value if value > high else high
+    return high - low
+
+
+@inlined_summing
 def _square(vector: Floats) -> float:
     square = 0.0
     for k in range(len(vector)):
@@ -118,11 +176,14 @@ def _combination(weights: Floats, rows: Floats) -> Floats:
 
 
 @summing_kernel
-def _first_axis(columns: Floats, rows: Floats) -> Floats:
+def _first_axis(columns: Floats) -> Floats:
     # Squaring the scatter until it has rank 1 is several times faster than all its eigenvectors.
-    width = len(columns)
-    power = multiply(columns, rows, np.empty((width, width)))
-    squared, longest = np.empty((width, width)), 0
+    width, n = columns.shape
+    power, squared, longest = np.empty((width, width)), np.empty((width, width)), 0
+    for j in range(width):
+        _products(columns, j + 1, columns, j * n, power[j])
+        for k in range(j):
+            power[k, j] = power[j, k]
     for _ in range(_SQUARINGS):
         trace = 0.0
         for k in range(width):
@@ -130,23 +191,23 @@ def _first_axis(columns: Floats, rows: Floats) -> Floats:
             longest = k if power[k, k] > power[longest, longest] else longest
         if trace == 0:
             return power[0]  # All zeros.
-        size = 0.0
+        size, scale = 0.0, 1 / trace
         for j in range(width):
             for k in range(width):
-                power[j, k] /= trace
+                power[j, k] *= scale
                 size += power[j, k] ** 2
         power, squared = multiply(power, power, squared), power
         if size > 1 - 1e-9:
             break
     axis = power[longest]
     # A sign taken from the rows keeps node numbers the same when the data is rotated.
-    trend = 0.0
-    for k in range(len(axis)):
-        for i in range(columns.shape[1]):
-            trend += i * axis[k] * columns[k, i]
+    trend = splat(0.0)
+    for k in range(width):
+        for i in range(0, n, LANES):
+            trend += (load(_LANE, 0) + np.float64(i)) * axis[k] * load(columns, k * n + i)
     length = np.sqrt(_square(axis))
     for k in range(width):
-        axis[k] /= length if trend >= 0 else -length
+        axis[k] /= length if total(trend) >= 0 else -length
     return axis
 
 
@@ -161,47 +222,44 @@ def _is_round(columns: Floats, axis: Floats) -> bool:
     return _square(_combination(axis, columns)) < _ROUND * spread
 
 
-@summing_kernel
+@inlined
 def _second_side(
-    columns: Floats, direction: Floats, cut: float, side: Floats, total: Floats
+    columns: Floats, direction: Floats, cut: float, side: Floats, sums: Floats
 ) -> float:
-    """Return how many rows lie past the cut, and put their sum in `total`."""
-    for i in range(len(side)):
-        side[i] = -cut
-    for k in range(len(direction)):
-        along = direction[k]
-        for i in range(len(side)):
-            side[i] += along * columns[k, i]
-    size = 0.0
-    for i in range(len(side)):
-        side[i] = 1.0 if side[i] > 0 else 0.0
-        size += side[i]
-    for k in range(len(direction)):
-        part = 0.0
-        for i in range(len(side)):
-            part += side[i] * columns[k, i]
-        total[k] = part
-    return size
+    """Return how many rows lie past the cut, and put their sum in `sums`."""
+    (width, n), size = columns.shape, splat(0.0)
+    for i in range(0, n, LANES):
+        along = splat(0.0)
+        for k in range(width):
+            along += direction[k] * load(columns, k * n + i)
+        past = exceeds(along, splat(cut))
+        store(side, i, past)
+        size += past
+    _products(columns, width, side, 0, sums)
+    return total(size)
 
 
 @kernel
-def _lloyd(columns: Floats, axis: Floats, smallest: float) -> float:
-    """Turn `axis` to the normal between two means and return their cut, or NaN if lopsided."""
-    width, n = columns.shape
-    direction, total, velocity = np.empty(width), np.empty(width), np.empty(width)
+def _lloyd(columns: Floats, n: int, axis: Floats, smallest: float, side: Floats) -> float:
+    """Turn `axis` to the normal between two means and return their cut, or NaN if lopsided.
+
+    The first n of the rows in `columns` count, and the others are zeros.
+    """
+    width, zeros = len(columns), columns.shape[1] - n
+    direction, sums, velocity = np.empty(width), np.empty(width), np.empty(width)
     for k in range(width):
         direction[k], velocity[k] = axis[k], 0.0
-    side, cut, size = np.empty(n), 0.0, 0.0
+    cut, size = 0.0, 0.0
     # In a round cell plain steps stall on the sample's small bumps, so the first ones coast.
     for step in range(-_COASTING_STEPS if _is_round(columns, axis) else 0, _LLOYD_STEPS):
-        size = _second_side(columns, direction, cut, side, total)
+        size = _second_side(columns, direction, cut, side, sums) - zeros * (cut < 0)
         if size == 0 or size == n:
             break
         # The rows are centred, so both means lie along the sum of the second side.
-        length = np.sqrt(_square(total))
+        length = np.sqrt(_square(sums))
         cut, moved = length * (1 / size - 1 / (n - size)) / 2, False
         for k in range(width):
-            ahead = total[k] / length + (_MOMENTUM * velocity[k] if step < 0 else 0.0)
+            ahead = sums[k] / length + (_MOMENTUM * velocity[k] if step < 0 else 0.0)
             moved |= ahead != direction[k]
             direction[k], velocity[k] = ahead, ahead - direction[k]
         if step < 0:
@@ -235,9 +293,8 @@ def _halve_cube(sample: Array, rows: Ints, smallest: int, cube: Floats, normal: 
 
 
 @kernel
-def _settle(score: Floats, cut: float, smallest: int, midway: bool) -> float:
+def _settle(score: Floats, cut: float, tie: float, smallest: int, midway: bool) -> float:
     """Return a threshold for `cut` that no sample row lies on, or infinity if there is none."""
-    tie = _TIE * (_gap(score, np.inf)[0] - _gap(score, -np.inf)[1])
     if not np.isnan(cut):
         below, above, size = _gap(score, cut + tie)
         if min(size, len(score) - size) >= smallest:
@@ -287,12 +344,11 @@ def _gap(score: Floats, cut: float) -> tuple[float, float, int]:
 
 
 @kernel
-def _partition(rows: Ints, score: Floats, threshold: float) -> int:
-    later = np.empty(len(rows), np.int64)
+def _partition(rows: Ints, score: Floats, threshold: float, later: Ints) -> int:
     size = 0
     for i in range(len(rows)):
-        rows[size] = later[i - size] = rows[i]
+        rows[np.uint64(size)] = later[np.uint64(i - size)] = rows[i]
         size += score[i] <= threshold
     for i in range(len(rows) - size):
-        rows[size + i] = later[i]
+        rows[np.uint64(size + i)] = later[i]
     return size
