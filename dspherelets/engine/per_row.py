@@ -14,7 +14,7 @@ from dspherelets.engine import tasks
 from dspherelets.engine.blocks import Grid, Rows
 from dspherelets.engine.plan import Demand, make_plan
 from dspherelets.engine.scan import Scan
-from dspherelets.engine.workers import find_workers, serial_blas
+from dspherelets.engine.workers import active_client, find_workers, serial_blas
 from dspherelets.sources import Layout, Source
 from dspherelets.sources.origins import Reads
 from dspherelets.store.checkpoints import Checkpoints
@@ -88,13 +88,19 @@ def write_rows(scan: Scan, output: Output, function: CountingFunction, columns: 
 
 @dataclass(frozen=True)
 class _Collecting:
+    """Keeps each block's outputs, unless it can `place` them at once."""
+
     function: RowFunction
+    place: Callable[[Box, Mapping[str, Any]], None] | None
 
     def start(self) -> list[_Outputs]:
         return []
 
     def add(self, parts: list[Any], rows: Rows) -> list[Any]:
-        return [*parts, (rows.box, self.function(rows))]
+        if self.place is None:
+            return [*parts, (rows.box, self.function(rows))]
+        self.place(rows.box, self.function(rows))
+        return parts
 
     def merge(self, first: list[Any], second: list[Any]) -> list[Any]:
         return first + second
@@ -106,10 +112,14 @@ def collect_rows(scan: Scan, function: RowFunction, columns: Columns) -> dict[st
     arrays = {
         name: np.empty(column.shape(layout), column.dtype) for name, column in columns.items()
     }
-    for box, outputs in scan.reduce(None, _Collecting(function)):
+
+    def place(box: Box, outputs: Mapping[str, Any]) -> None:
         for name, column in columns.items():
             region, values = column.arrange(outputs[name], layout, box)
             arrays[name][region] = values
+
+    for block in scan.reduce(None, _Collecting(function, None if active_client() else place)):
+        place(*block)
     return arrays
 
 

@@ -15,7 +15,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import inlined, kernel
+from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, larger, load, splat, store, total
+from dspherelets.geometry.rows.features import read_only
 
 _FARTHEST = 1e100  # Squares of larger values would overflow.
 _TOGETHER = 4  # rows that `_dots` takes
@@ -47,10 +49,36 @@ class RowsWithGaps(NamedTuple):
         """Take all that is not finite in X (n, p) as a gap."""
         seen = np.isfinite(X)
         first, pattern = patterns_of(seen)
-        values = padded(np.where(seen, X, 0.0)).clip(-_FARTHEST, _FARTHEST)
-        seen = np.ascontiguousarray(seen[first])
-        features = np.argsort(seen, axis=1, kind="stable")
-        return cls(values, pattern, padded(seen), features, np.sum(~seen, axis=1))
+        (n, p), count = X.shape, len(first)
+        width = p + -p % MOST_LANES
+        rows = cls(
+            np.zeros((n, width)),
+            pattern,
+            np.zeros((count, width)),
+            np.empty((count, p), np.int64),
+            np.empty(count, np.int64),
+        )
+        _lay_out(read_only(X.astype(float, copy=False)), first, rows)
+        return rows
+
+
+@kernel
+def _lay_out(X: Floats, first: Ints, rows: RowsWithGaps) -> None:
+    values, _, seen, features, gaps = rows
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            bounded = min(max(X[i, j], -_FARTHEST), _FARTHEST)
+            values[i, j] = bounded if abs(X[i, j]) < np.inf else 0.0
+    for k in range(len(first)):
+        row, count = np.uint64(first[k]), 0
+        for j in range(X.shape[1]):
+            seen[k, j] = abs(X[row, j]) < np.inf
+            count += seen[k, j] == 0
+        gaps[k], hidden = count, 0
+        for j in range(X.shape[1]):
+            is_gap = seen[k, j] == 0
+            features[k, np.uint64(hidden if is_gap else count + j - hidden)] = j
+            hidden += is_gap
 
 
 def patterns_of(seen: Array) -> tuple[Ints, Ints]:
@@ -58,9 +86,10 @@ def patterns_of(seen: Array) -> tuple[Ints, Ints]:
     if seen.all():
         return np.zeros(min(len(seen), 1), np.int64), np.zeros(len(seen), np.int64)
     bits = np.ascontiguousarray(np.packbits(seen, axis=1))
-    return np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_index=True, return_inverse=True)[
-        1:
-    ]
+    keys = bits.view(f"V{bits.shape[1]}")[:, 0]
+    if bits.shape[1] <= 8:  # Integers sort several times faster than bytes do.
+        keys = np.pad(bits, [(0, 0), (0, 8 - bits.shape[1])]).view(">u8")[:, 0].astype(np.uint64)
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def padded(values: Array) -> Floats:
@@ -97,9 +126,11 @@ def condition(
         inverse = np.zeros((p, rank + 1, LANES))
     taken, gram = np.zeros((rank + LANES) * width * wide), np.zeros((wide * rank + LANES, rank))
     pattern, log_det, explained = np.zeros(LANES, np.int64), np.zeros(LANES), np.zeros(LANES)
-    start, known, size = 0, -1, 0
+    start, known, size, unpadded, matrix = 0, -1, 0, t[:, :p], matrices[0]
     while start < len(row):
         k, count, stale = node[start], 0, node[start] != known
+        if stale:
+            matrix = matrices[k]
         for lane in range(LANES):
             # Spare lanes repeat the last pair.
             count += count == lane and start + lane < len(row) and node[start + lane] == k
@@ -109,8 +140,11 @@ def condition(
             for j in range(0, width, LANES):
                 offset = load(values, i * width + j) - load(means, k * width + j)
                 store(t, lane * width + j, offset * load(seen, patterns[i] * width + j))
-        for lane in range(0, count, _TOGETHER):
-            _dots(t, lane * width, matrices, k * rank * width, rank, width, y, lane)
+        if wide:
+            for lane in range(0, count, _TOGETHER):
+                _dots(t, lane * width, matrices, k * rank * width, rank, width, y, lane)
+        else:  # P is symmetric, and a sum of its rows needs no sums across lanes.
+            multiply(unpadded, matrix, y)
         if stale:
             known = k
             if wide:

@@ -145,7 +145,15 @@ class Density:
 
     def denoiser(self, noise: float | None = None) -> Denoiser:
         """Return what removes white noise of this standard deviation, or what can be shown."""
-        variance = self.noise_variance if noise is None else np.full(self.sample.shape[1], noise**2)
+        if noise is None:
+            return self._usual_denoiser
+        return self._denoiser(np.full(self.sample.shape[1], noise**2))
+
+    @cached_property
+    def _usual_denoiser(self) -> Denoiser:
+        return self._denoiser(self.noise_variance)
+
+    def _denoiser(self, variance: Floats) -> Denoiser:
         denoiser = Denoiser.of(self.cells, self.for_all_rows(self._likeliest), variance)
         return replace(denoiser, step=safe_step(self.folds, self._likeliest, variance))
 

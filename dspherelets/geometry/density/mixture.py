@@ -20,7 +20,7 @@ from dspherelets.geometry.rows.repeats import row_hashes
 _BEAM = 8  # nodes that a row keeps at each level
 _HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
 _REMOTEST = 1e30  # keeps deviations finite
-_CHUNK_ROWS, _CHUNK_VALUES = 2048, 2**18
+_CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**18
 
 
 class Responsibilities(NamedTuple):
@@ -221,23 +221,40 @@ def _best(
     row: Ints, node: Ints, score: Floats, n: int, most: int
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """Keep each row's likeliest pairs, in their order. Also return each row's highest score."""
-    best, kept = np.full(n, -np.inf), np.zeros(len(row), np.bool_)
+    # Which pairs stay cannot be predicted, so only the ranking of crowded rows branches.
+    best, size = np.empty(n), np.zeros(n, np.int64)
+    for i in range(n):
+        best[i] = -np.inf
     for pair in range(len(row)):
-        best[row[pair]] = max(best[row[pair]], score[pair])
-    beam, size = np.empty((n, most + 1), np.int64), np.zeros(n, np.int64)
+        i = np.uint64(row[pair])
+        best[i] = score[pair] if score[pair] > best[i] else best[i]
+    hopeful, count = np.empty(len(row), np.int64), 0
     for pair in range(len(row)):
-        i = row[pair]
-        if score[pair] >= best[i] - _HOPELESS:
-            at = size[i]
-            while at and score[beam[i, at - 1]] < score[pair]:
-                beam[i, at] = beam[i, at - 1]
-                at -= 1
-            beam[i, at], kept[pair] = pair, True
-            if size[i] == most:
-                kept[beam[i, most]] = False
-            else:
-                size[i] += 1
-    return row[kept], node[kept], score[kept], best
+        i = np.uint64(row[pair])
+        has_hope = score[pair] >= best[i] - _HOPELESS
+        hopeful[np.uint64(count)] = pair
+        count, size[i] = count + has_hope, size[i] + has_hope
+
+    stop = np.cumsum(size)
+    scores, rank = np.empty(count), np.zeros(count, np.int64)
+    place, start = np.empty(count, np.int64), stop.copy()
+    for k in range(count - 1, -1, -1):
+        i = np.uint64(row[np.uint64(hopeful[k])])
+        start[i] -= 1
+        scores[np.uint64(start[i])], place[np.uint64(start[i])] = score[np.uint64(hopeful[k])], k
+    for i in range(n):
+        for a in range(np.uint64(start[i]), np.uint64(stop[i] if size[i] > most else 0)):
+            ahead = 0
+            for b in range(np.uint64(start[i]), np.uint64(stop[i])):
+                ahead += (scores[b] > scores[a]) | ((scores[b] == scores[a]) & (b < a))
+            rank[np.uint64(place[a])] = ahead
+
+    rows, nodes, kept = np.empty(count, np.int64), np.empty(count, np.int64), np.uint64(0)
+    for k in range(count):
+        pair = np.uint64(hopeful[k])
+        rows[kept], nodes[kept], scores[kept] = row[pair], node[pair], score[pair]
+        kept += np.uint64(rank[k] < most)
+    return rows[:kept], nodes[:kept], scores[:kept], best
 
 
 @kernel

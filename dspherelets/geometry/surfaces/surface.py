@@ -86,9 +86,11 @@ class Surface:
         """Return some quantities of rows in fitted coordinates; NaN where their leaf is -1."""
         sizes = {"manifold_axis": self.manifold_dim, "feature": X.shape[1]}
         out = {
-            name: np.full((len(X), *(sizes[dim] for dim in QUANTITIES[name].dims)), np.nan)
+            name: np.empty((len(X), *(sizes[dim] for dim in QUANTITIES[name].dims)))
             for name in names
         }
+        for array in out.values():
+            array[leaf < 0] = np.nan
         placed = np.argsort(leaf)[np.count_nonzero(leaf < 0) :]  # A leaf's rows share their work.
         run = max(64, _RUN_VALUES // (X.shape[1] * (self.manifold_dim + 1)))
         for start in range(0, len(placed), run):
