@@ -4,6 +4,7 @@ Narrow data keeps the whole scatter matrix. Wide data keeps its product with a f
 taken from the sample: a Nyström sketch.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,21 +131,19 @@ def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Ancho
     order = stable_order(home)
     size = np.bincount(home, minlength=len(leaves))
     cells = np.column_stack([np.cumsum(size) - size, np.cumsum(size)])
-    shared = np.empty((0, sample.shape[1]))
-    if rank and len(leaves) > 1:
-        some = np.arange(0, len(sample), -(-sample.size // _SHARED_VALUES))
-        room = np.empty((len(some), sample.shape[1]))
-        shared = leading_subspace(centred(sample, some, room)[1], _SHARED_PROBES, 1)
-        del room
+    p = sample.shape[1]
 
-    def anchor(part: Ints) -> tuple[Floats, Floats]:
-        p = sample.shape[1]
-        origin, probes = np.zeros((len(part), p)), np.zeros((len(part), rank, p))
-        room = np.empty((np.ptp(part, axis=1).max(), p))
-        _anchor(sample, order, part, shared if rank else None, room, origin, probes)
+    def anchor(rows: Ints, count: int, shared: Floats | None, cells: Ints) -> tuple[Floats, Floats]:
+        origin, probes = np.zeros((len(cells), p)), np.zeros((len(cells), count, p))
+        room = np.empty((np.ptp(cells, axis=1).max(), p))
+        _anchor(sample, rows, cells, shared, room, origin, probes)
         return origin, probes
 
-    return Anchors(slot, *spread(anchor, cells))
+    shared = np.empty((0, p)) if rank else None
+    if rank and len(leaves) > 1:
+        some = np.arange(0, len(sample), -(-sample.size // _SHARED_VALUES))
+        shared = anchor(some, _SHARED_PROBES, shared, np.array([[0, len(some)]]))[1][0]
+    return Anchors(slot, *spread(partial(anchor, order, rank, shared), cells))
 
 
 @summing_kernel
