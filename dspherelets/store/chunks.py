@@ -22,6 +22,8 @@ _CODEC = numcodecs.Blosc(**_BLOSC, shuffle=numcodecs.Blosc.SHUFFLE)
 
 def write_chunk(folder: Folder, path: str, array: Any, index: int, values: Array) -> None:
     """Write the chunk array[index], which starts with `values` and is filled up."""
+    if not array.size:  # It has no chunks.
+        return
     chunk = np.empty(array.shape[1:], array.dtype.newbyteorder("<"))
     chunk[: len(values)], chunk[len(values) :] = values, array.fill_value
     content = _CODEC.encode(chunk)
@@ -30,6 +32,8 @@ def write_chunk(folder: Folder, path: str, array: Any, index: int, values: Array
 
 def read_chunk(folder: Folder, path: str, array: Any, index: int) -> Array:
     """Return the chunk array[index]. Raise ValueError if it is missing or garbled."""
+    if not array.size:
+        return np.empty(array.shape[1:], array.dtype)
     content = folder.get(_key(path, array, index))
     if content is None:
         raise ValueError("a chunk is missing")
