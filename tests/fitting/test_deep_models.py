@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import NearestNDInterpolator
 
 import dspherelets
 from dspherelets.store.fits.pages import StoredPages
@@ -131,6 +132,8 @@ def test_gaps_are_filled_as_well_as_by_one_tree(model, one_tree):
     gappy = NEW * [1, 1, np.nan]
     deep, whole = (np.mean((one.fill(gappy) - NEW) ** 2) for one in (model, one_tree))
     assert deep < 1.3 * whole
+    nearest = NearestNDInterpolator(X[:, :2], X[:, 2])(NEW[:, :2])
+    assert whole < np.mean((nearest - NEW[:, 2]) ** 2) / 30
 
 
 def near_a_border(model, store):

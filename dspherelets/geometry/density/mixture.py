@@ -223,8 +223,7 @@ def _best(
     """Keep each row's likeliest pairs, in their order. Also return each row's highest score."""
     # Which pairs stay cannot be predicted, so only the ranking of crowded rows branches.
     best, size = np.empty(n), np.zeros(n, np.int64)
-    for i in range(n):
-        best[i] = -np.inf
+    best.fill(-np.inf)
     for pair in range(len(row)):
         i = np.uint64(row[pair])
         best[i] = score[pair] if score[pair] > best[i] else best[i]
@@ -242,17 +241,17 @@ def _best(
         i = np.uint64(row[np.uint64(hopeful[k])])
         start[i] -= 1
         scores[np.uint64(start[i])], place[np.uint64(start[i])] = score[np.uint64(hopeful[k])], k
-    for i in range(n):
-        for a in range(np.uint64(start[i]), np.uint64(stop[i] if size[i] > most else 0)):
+    for own in range(n):
+        for a in range(np.uint64(start[own]), np.uint64(stop[own] if size[own] > most else 0)):
             ahead = 0
-            for b in range(np.uint64(start[i]), np.uint64(stop[i])):
+            for b in range(np.uint64(start[own]), np.uint64(stop[own])):
                 ahead += (scores[b] > scores[a]) | ((scores[b] == scores[a]) & (b < a))
             rank[np.uint64(place[a])] = ahead
 
     rows, nodes, kept = np.empty(count, np.int64), np.empty(count, np.int64), np.uint64(0)
     for k in range(count):
-        pair = np.uint64(hopeful[k])
-        rows[kept], nodes[kept], scores[kept] = row[pair], node[pair], score[pair]
+        at = np.uint64(hopeful[k])
+        rows[kept], nodes[kept], scores[kept] = row[at], node[at], score[at]
         kept += np.uint64(rank[k] < most)
     return rows[:kept], nodes[:kept], scores[:kept], best
 

@@ -17,6 +17,7 @@ ENOUGH_ROWS = 500
 _FOLDS = 5
 _TEST_ROWS, _TEST_VALUES = 2048, 2**18
 _HIDDEN = 0.25  # the share of observed values that a test of filling hides
+_LUCKY = 0.1  # the share of fills whose errors all count alike
 _EXACT = 1e-8  # the share of the mean squared error below which a fill counts as exact
 
 PULLS: Mapping[str, Sequence[float]] = {
@@ -134,7 +135,7 @@ def surprise(mixture: Mixture | Rescaled, rows: Array) -> Floats:
 def filling_error(mixture: Mixture | Rescaled, rows: Array, known: int = 0) -> Floats:
     """Hide some of the observed values, and return the loss of filling them.
 
-    It sums to the logarithms of the mean squared error and of the typical one. The mean alone is
+    It sums to the logarithms of the mean squared error and of the typical error. The mean alone is
     ruled by values that nothing foretells, such as the longitude at a given latitude and height.
     The first `known` features are coordinates, which never need filling.
     """
@@ -145,7 +146,8 @@ def filling_error(mixture: Mixture | Rescaled, rows: Array, known: int = 0) -> F
     )
     errors = np.nansum((mixture.fill(np.where(hidden, np.nan, rows)) - rows) ** 2, axis=1)
     mean = errors.mean() + np.finfo(float).tiny
-    return np.log(mean) + np.log(errors + _EXACT * mean)
+    # Errors near zero are luck, and their logarithms would be noise.
+    return np.log(mean) + np.log(errors + np.quantile(errors, _LUCKY) + _EXACT * mean) / 2
 
 
 def observed(X: Array) -> Ints:
