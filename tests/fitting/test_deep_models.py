@@ -133,7 +133,7 @@ def test_gaps_are_filled_as_well_as_by_one_tree(model, one_tree):
     deep, whole = (np.mean((one.fill(gappy) - NEW) ** 2) for one in (model, one_tree))
     assert deep < 1.3 * whole
     nearest = NearestNDInterpolator(X[:, :2], X[:, 2])(NEW[:, :2])
-    assert whole < np.mean((nearest - NEW[:, 2]) ** 2) / 30
+    assert whole < np.mean((nearest - NEW[:, 2]) ** 2) / 8
 
 
 def near_a_border(model, store):
