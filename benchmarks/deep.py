@@ -1,8 +1,9 @@
 """Deep trees: the relief, flat memory on rough terrain, and a tile inside a survey.
 
-Usage: python -m benchmarks.deep [relief] [terrain] [survey] [--data FOLDER] [--rows N,M]
+Usage: python -m benchmarks.deep [relief] [terrain] [survey] [normals] [--data FOLDER] [--rows N,M]
 
 The relief needs Debian's ferret-datasets, and the survey the Autzen scan among the shared data.
+`normals` takes the survey from LAZ to LAZ, beside Open3D, which `--open3d PYTHON` must import.
 """
 
 import argparse
@@ -25,6 +26,20 @@ import json, sys, numpy, dspherelets
 model = dspherelets.load(sys.argv[1])
 near = model.sample.observed.values[0] + numpy.random.default_rng(0).normal(0, 1e-4, (1000, 3))
 print(json.dumps({"finite": bool(numpy.isfinite(getattr(model, sys.argv[2])(near)).all())}))
+"""
+OPEN3D = """
+import sys, pathlib, laspy, numpy, open3d
+files = sorted(pathlib.Path(sys.argv[1]).glob("*.laz"))
+tiles = [laspy.read(file) for file in files]
+X = numpy.concatenate([tile.xyz for tile in tiles])
+cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(X - X.mean(axis=0)))
+cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(30))
+cloud.orient_normals_to_align_with_direction()
+parts = numpy.split(numpy.asarray(cloud.normals), numpy.cumsum([len(tile) for tile in tiles]))
+for file, tile, normals in zip(files, tiles, parts):
+    tile.add_extra_dims([laspy.ExtraBytesParams(f"normal_{axis}", "f4") for axis in "xyz"])
+    tile.normal_x, tile.normal_y, tile.normal_z = normals.T
+    tile.write(pathlib.Path(sys.argv[2], file.name))
 """
 
 
@@ -122,11 +137,29 @@ def survey(options):
         row(name, *(f"{value:.3g}" for value in values))
 
 
+def normals(options):
+    folder, store, tiles = (options.data / name for name in ("survey", "result.zarr", "tiles"))
+    write_survey(folder)
+    for old in (store, tiles):
+        shutil.rmtree(old, ignore_errors=True)
+    flags = "-d", 2, "--no-points", "--outputs", "normal", "--toward", "up"
+    steps = {
+        "fit": run("-m", "dspherelets", "fit", folder, store, *flags),
+        "export": run("-m", "dspherelets", "export", store, f"{tiles}/", "--format", "laz"),
+        "Open3D": run("-c", OPEN3D, folder, tiles, python=options.open3d),
+    }
+    print()
+    row("step", "seconds", "peak MB")
+    for name, step in steps.items():
+        row(name, f"{step.seconds:.1f}", round(step.peak_mb))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=["relief", "terrain", "survey"])
     parser.add_argument("--data", type=Path, default=Path("benchmark-data"))
     parser.add_argument("--rows", default="3e7,3e8")
+    parser.add_argument("--open3d", default=sys.executable, metavar="PYTHON")
     options = parser.parse_args()
     options.data.mkdir(parents=True, exist_ok=True)
     headings = "held-out MSE", "seconds", "peak MB", "model MB", "points MB", "driver alone"

@@ -18,11 +18,11 @@ class Run(NamedTuple):
     result: Any
 
 
-def run(*arguments: Any, limit: float = 3600) -> Run:
+def run(*arguments: Any, limit: float = 3600, python: str = sys.executable) -> Run:
     """Run Python with these arguments, and parse what it prints as JSON."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=out, stderr=log)
+        process = subprocess.Popen([python, *map(str, arguments)], stdout=out, stderr=log)
         timer = threading.Timer(limit, process.kill)
         timer.start()
         _, status, usage = os.wait4(process.pid, 0)
