@@ -25,6 +25,8 @@ def report(
     from dspherelets.locations.paths import public_name
     from dspherelets.report.page import write_page
 
-    lead = write_page(store, output, figures, overwrite=overwrite, storage_options=storage_options)
+    page = write_page(store, output, figures, overwrite=overwrite, storage_options=storage_options)
     also = "" if figures is None else f", and its figures to {public_name(figures)}"
-    click.echo(f"{worded(lead)}\nWrote {harmless(public_name(output) + also)}")
+    if also and not any(section.images for section in page.sections):
+        also = ", which has no figures"
+    click.echo(f"{worded(page.lead)}\nWrote {harmless(public_name(output) + also)}")

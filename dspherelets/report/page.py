@@ -77,8 +77,8 @@ def write_page(
     *,
     overwrite: bool,
     storage_options: Options,
-) -> str:
-    """Do the work of `write_report`, and return the sentence that leads the page."""
+) -> sections.Page:
+    """Do the work of `write_report`, and return what the page holds."""
     template = _template()
 
     def check_path(header: Header) -> Header:
@@ -110,7 +110,7 @@ def write_page(
         for file, image in files.items():
             write_file(file, image.file(".pdf", _PRINT_DPI), storage_options)
     write_file(path, page.encode(errors="replace"), storage_options)
-    return contents.lead
+    return contents
 
 
 def _template() -> Any:

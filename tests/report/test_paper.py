@@ -62,6 +62,16 @@ def test_figures_are_written_as_pdf_and_replace_only_their_like(stores):
     assert files[-1].read_bytes() == b"%PDF my thesis"
 
 
+def test_a_report_without_figures_does_not_claim_to_have_written_any(tmp_path):
+    rows, fit, projected = tmp_path / "rows.npy", tmp_path / "fit", tmp_path / "projected"
+    np.save(rows, datasets.spiral(200))
+    dspherelets.fit(rows, fit, manifold_dim=1)
+    run("project", fit, rows, projected, "--points", "compact")
+    result = run("report", projected, tmp_path / "page.html", "--figures", tmp_path / "figures")
+    assert result.stdout.endswith("page.html, which has no figures\n")
+    assert not (tmp_path / "figures").exists()
+
+
 def test_axes_have_units_and_dates(stores, data):
     model = dspherelets.load(stores / "fit")
     study = dspherelets.study(data, stores / "study", folds=2, **OPTIONS)
