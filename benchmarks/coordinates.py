@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
+from sklearn.ensemble import ExtraTreesRegressor
 
 import dspherelets
 from benchmarks.distributions import forest_imputer
@@ -94,11 +95,17 @@ def interpolation(field: xr.DataArray) -> Iterator[np.ndarray]:
 
 
 def forest(field: xr.DataArray) -> Iterator[np.ndarray]:
-    """Iterated extra trees, as in MissForest, which see the position too."""
+    """Extra trees that see the position too: iterated, and from what the gappy rows mostly have."""
     rows, places = table(field)
-    rows, sea = rows.copy(), np.isfinite(rows).any(axis=1)
-    rows[sea] = forest_imputer().fit_transform(np.hstack([places, rows])[sea])[:, 3:]
-    yield rows.reshape(field.shape)
+    iterated, direct, sea = rows.copy(), rows.copy(), np.isfinite(rows).any(axis=1)
+    iterated[sea] = forest_imputer().fit_transform(np.hstack([places, rows])[sea])[:, 3:]
+    for j, column in enumerate(rows.T):
+        known, gaps = np.isfinite(column), np.isnan(column) & sea
+        if gaps.any():
+            X = np.hstack([places, rows[:, np.isfinite(rows[gaps]).mean(axis=0) > 0.5]])
+            trees = ExtraTreesRegressor(20, random_state=0).fit(X[known], column[known])
+            direct[gaps, j] = trees.predict(X[gaps])
+    yield from (iterated.reshape(field.shape), direct.reshape(field.shape))
 
 
 METHODS: dict[str, Filler] = {

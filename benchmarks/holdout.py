@@ -1,6 +1,6 @@
 """Reported against true error on rows that depend on each other, and what the holdout costs.
 
-Run: python -m benchmarks.holdout [errors] [cost] [seeds]. Nothing is timed.
+Run: python -m benchmarks.holdout [errors] [cost] [noise] [seeds]. Nothing is timed.
 The winds come from Debian's package ferret-datasets.
 """
 
@@ -105,6 +105,25 @@ def cost() -> None:
         print(case.name, *(f"{ratio:.2f}" for ratio in blocks / single), sep=" | ")
 
 
+def noise() -> None:
+    print("data | distance to the noise-free rows over that with single rows: projected | denoised")
+    torus, ocean = dspherelets.datasets.torus(2000), atlas()
+    grid = ocean.data.transpose(*ATLAS, ...).astype(float)
+    noisy = grid.copy(data=real_data.with_noise(grid.values, 0.3))
+    cases = [
+        (Case("near copies", near_copies(2000, 10)[0], torus, {}), np.repeat(torus, 10, axis=0)),
+        (ocean._replace(name="atlas with noise of 0.3", data=noisy), grid.values),
+    ]
+    for case, clean in cases:
+        rows, clean = (np.reshape(a, (-1, a.shape[-1]))[::7] for a in (np.array(case.data), clean))
+        rows, clean = (a[np.isfinite(clean).all(axis=1)] for a in (rows, clean))
+        blocks, single = (
+            np.array([mse(model.project(rows), clean), mse(model.denoise(rows), clean)])
+            for model in (case.fit(), case.fit(holdout_dim=False))
+        )
+        print(case.name, *(f"{ratio:.2f}" for ratio in blocks / single), sep=" | ")
+
+
 def seeds() -> None:
     print("atlas, at level 8 | mean | spread between seeds | median standard error | covered")
     case = atlas()
@@ -117,7 +136,7 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (errors, cost, seeds)}
+    parts = {part.__name__: part for part in (errors, cost, noise, seeds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     logging.disable(logging.WARNING)

@@ -78,8 +78,11 @@ def descend(
 def _descend(
     loss: Callable[[Smoothing], float], best: Smoothing, ladders: Mapping[str, Sequence[float]]
 ) -> Smoothing:
-    """Move each setting along its ladder while the loss falls, and then the level once more."""
-    for name in [*ladders, "level"]:
+    """Move each setting along its ladder while the loss falls, and then two of them once more.
+
+    Those two had to make up for the later pulls, which were still missing.
+    """
+    for name in [*ladders, *(name for name in ("level", "parent") if name in ladders)]:
         ladder: Sequence[Any] = ladders[name]
         at = int(np.argmin(np.abs(np.subtract(ladder, getattr(best, name)))))
         for rungs in (ladder[at + 1 :], ladder[:at][::-1]):
