@@ -9,6 +9,7 @@ from dspherelets import datasets
 from dspherelets.geometry.local.noise import find_noise
 from tests import real_data
 from tests.hard_data import SHAPES
+from tests.known_noise import CURVES
 from tests.real_data import with_noise
 
 
@@ -67,6 +68,13 @@ def test_the_detail_of_real_rows_is_not_taken_for_noise(denoise, read, shared):
     clean = real_data.some_rows(read(shared), 4000)
     X = with_noise(clean, 0.01)
     assert error_left(denoise(X, 2), X, clean) < 1.05
+
+
+@both
+@pytest.mark.parametrize("rows", [300, 1500])
+def test_two_close_strands_are_not_taken_for_a_noisy_one(denoise, rows):
+    X, clean = CURVES["hairpin"].sample(rows, 0.01, 3)
+    assert error_left(denoise(X, 1), X, clean) < 1.05
 
 
 @both

@@ -16,6 +16,8 @@ from dspherelets.geometry.local.leftovers import Leftovers, ladder
 THIN = 0.1
 #: Wider neighbourhoods show that narrow ones lie inside the noise if they are this much thinner.
 THINNER = 0.75
+#: Neighbourhoods inside the noise are rounder than this, and never grow thicker by that factor.
+OBLONG, THICKER = 0.5, 1.1
 #: A thickness within this factor of the least is as good.
 NEAR = 1.25
 #: A neighbourhood with more than this share of the rows shows their outline, not their detail.
@@ -48,6 +50,8 @@ def find_noise(sample: Array, manifold_dim: int, floor: float | None = None) -> 
         scales.append(scale)
         if any(s.thickness < THIN and scale.width > WIDER * s.width for s in scales):
             break  # Whatever wider neighbourhoods leave is misfit, or folds.
+        if any(s.thickness < OBLONG and scale.thickness > THICKER * s.thickness for s in scales):
+            break  # They have met another sheet, and the two would pass for a thick one.
     pairs = _pairs(scales)
     if not pairs:
         return Noise(varies * (floor or 0.0))
