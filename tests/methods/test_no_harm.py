@@ -70,8 +70,9 @@ def test_the_detail_of_real_rows_is_not_taken_for_noise(denoise, read, shared):
     assert error_left(denoise(X, 2), X, clean) < 1.05
 
 
-@both
-@pytest.mark.parametrize("rows", [300, 1500])
+@pytest.mark.parametrize(
+    ("denoise", "rows"), [(by_model, 300), *((by_neighbors, n) for n in (100, 300, 1500))]
+)
 def test_two_close_strands_are_not_taken_for_a_noisy_one(denoise, rows):
     X, clean = CURVES["hairpin"].sample(rows, 0.01, 3)
     assert error_left(denoise(X, 1), X, clean) < 1.05

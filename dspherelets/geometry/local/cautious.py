@@ -22,6 +22,8 @@ ITERATIONS = 2
 #: A feature whose noise cannot be shown counts as having this share of the greatest variance.
 _UNSHOWN = 1e-3
 _JUDGED_ROWS = 4096
+#: Squared moves vary by this share of what Gaussian noise gives, or more even if it is uniform.
+_EVEN_MOVES = 0.45
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,18 @@ class CautiousSteps:
         rows, size = self.steps[0].reference.data, self._values_per_row
         return replace(self, squares=spread(lambda X: (in_batches(squares, X, size),), rows)[0])
 
-    def gain(self, count: int) -> float:
+    def gain(self, count: int, normals: int) -> float:
         """Estimate the squared error that the first reference rows lose, in units of the noise."""
         assert self.squares is not None
         first = self.steps[0]
         some = first.reference.data[:count]
         nearby = self.squares[Neighbors.of(some, first.reference, first.n_neighbors).indices]
-        share = self._share(nearby.mean(axis=1))
-        return float(np.mean(share * (2 * self.explained - share * self.squares[:count])))
+        own, usual = self.squares[:count], nearby.mean(axis=1)
+        # Unlike noisy rows, those of two close sheets all lie as far from a piece between them.
+        are_even = np.var(own / np.where(usual > 0, usual, 1)) < _EVEN_MOVES * 2 / normals
+        if (share := self._share(usual)).mean() > 1 / 2 and are_even:
+            return 0.0
+        return float(np.mean(share * (2 * self.explained - share * own)))
 
     @property
     def _values_per_row(self) -> int:
@@ -110,10 +116,12 @@ def _best_reach(
         explained = noise.normals * (1 - (manifold_dim + 2) / k)
         trial = CautiousSteps(steps, deviation, explained).measured(spread)
         # Trials differ less than their rows' noise does, so all are judged on the first one's rows.
-        gain = trial.gain(judged := min(judged, len(kept)))
+        gain = trial.gain(judged := min(judged, len(kept)), noise.normals)
         if tried and gain <= tried[0][0]:
             break
         tried = [(gain, trial)]
+        if not gain:  # Narrower neighbourhoods have too few rows to show the two sheets.
+            break
     return tried[0]
 
 
