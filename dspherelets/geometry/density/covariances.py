@@ -10,6 +10,7 @@ from dspherelets.geometry.cells.frames import merge_upwards, principal_axes
 from dspherelets.geometry.cells.moments import LeafMoments, leading_factor
 from dspherelets.geometry.density.conditioning import Gaussians, padded
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.tree.cuts import level_slices
 from dspherelets.geometry.tree.routing import Tree
 
 # Shares of a cell's own variance and of the root's. They keep exact data within float64's reach.
@@ -81,7 +82,7 @@ class Covariances(NamedTuple):
 
     def down_to(self, level: int) -> "Covariances":
         """Return the nodes of this level and above."""
-        stop, tree = _level(self.tree, level).stop, self.tree
+        stop, tree = int(np.searchsorted(self.tree.level, level, "right")), self.tree
         top = Tree._make([*(field[:stop] for field in tree[:4]), *tree[4:]])
         return Covariances(top, *(field[:stop] for field in self[1:]))
 
@@ -98,10 +99,6 @@ class Covariances(NamedTuple):
         share = np.maximum(top.weight / top.weight[0], np.finfo(float).tiny)
         model = Gaussians._make([padded(top.mean), *solve(top, smoothing, least), np.log(share)])
         return Mixture(top.tree.parent, model, self.mean.shape[1], smoothing.tails)
-
-
-def _level(tree: Tree, level: int) -> slice:
-    return slice(*np.searchsorted(tree.level, [level, level + 1]))
 
 
 def _inherited(cells: Covariances, pull: float) -> tuple[Floats, Floats]:
@@ -132,8 +129,8 @@ def _precisions(cells: Covariances, smoothing: Smoothing, least: float) -> tuple
     matrices = out[:, :, :p]
     if not cells.variance[0]:
         matrices[0] = np.eye(p) * trace[0] / p
-    for level in range(1, tree.depth + 1):
-        for nodes in _batches(_level(tree, level), p):
+    for level in level_slices(tree.parent)[1:]:
+        for nodes in _batches(level, p):
             above = tree.parent[nodes]
             scale = share[nodes] * trace[nodes] / trace[above]
             out[nodes] *= (1 - share[nodes])[:, None, None]

@@ -14,6 +14,7 @@ from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_w
 from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.kernels.simd import LANES, load, root, store
 from dspherelets.geometry.pieces.quadratic_rows import Patches, WidePath, in_wide_frames
+from dspherelets.geometry.pieces.scores import or_one
 
 # An axis with less than this share of a cell's variance is rounding.
 _FLAT = 1e-14
@@ -112,10 +113,10 @@ def fit_patches(sums: Floats, d: int, axes: int, p: int, rounding: Floats) -> Pa
     a, b = np.triu_indices(multiplied_axes(d, p))
     tangential = np.flatnonzero(b < d)
     a, b = a[tangential], b[tangential]
-    weight = _or_one(sums[:, 0, 0])
-    rows = weight**2 / _or_one(sums[:, -1, -1])  # Kish's count, for unequal weights
+    weight = or_one(sums[:, 0, 0])
+    rows = weight**2 / or_one(sums[:, -1, -1])  # Kish's count, for unequal weights
     along = np.arange(1, 1 + d)
-    size = np.sqrt(_or_one(sums[:, along, along].sum(axis=1) / weight))
+    size = np.sqrt(or_one(sums[:, along, along].sum(axis=1) / weight))
 
     # In these units the cell has size 1, and the ridge does not depend on the frame's turn.
     kept = np.concatenate([np.arange(1 + axes), 1 + axes + tangential])
@@ -126,7 +127,7 @@ def fit_patches(sums: Floats, d: int, axes: int, p: int, rounding: Floats) -> Pa
     seen = variance > _FLAT + (rounding / size)[:, None] ** 2
     seen[:, 0], seen[:, 1 + axes :] = sums[:, 0, 0] > 0, seen[:, 1 + a] & seen[:, 1 + b]
     fourth = variance[:, 1 + axes + np.flatnonzero(a == b)]
-    extent = _EXTENT * np.sqrt(fourth / _or_one(variance[:, along])) * seen[:, along]
+    extent = _EXTENT * np.sqrt(fourth / or_one(variance[:, along])) * seen[:, along]
     means = means * (seen[:, :, None] & seen[:, None])
 
     # The plane is not shrunk, so take it out of the heights and of the products first.
@@ -164,9 +165,5 @@ def _ridge(gram: Floats, mixed: Floats, variance: Floats, rows: Floats) -> Float
         evidence = squares.sum(axis=1) * np.maximum(rows - spent, 0.0)
         noise = left * spent
         bounded = evidence > _RIDGE * noise
-        ridge = _RIDGE + np.where(bounded, noise / _or_one(evidence), 1 / _RIDGE)
+        ridge = _RIDGE + np.where(bounded, noise / or_one(evidence), 1 / _RIDGE)
     return vectors @ (along / (values + ridge[:, None]))
-
-
-def _or_one(values: Floats) -> Floats:
-    return np.where(values > 0, values, 1.0)

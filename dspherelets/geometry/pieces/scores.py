@@ -92,6 +92,11 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
+def or_one(values: Floats) -> Floats:
+    """Return what to divide by where a zero must not give NaN."""
+    return np.where(values > 0, values, 1.0)
+
+
 def score_cut(measured: Measured, cut: Ints, held_out_rows: int) -> Score:
     """Return the errors of the approximation by the nodes in `cut`."""
     weight, loss = measured.weight[cut].sum(axis=0), measured.loss[cut].sum(axis=0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dspherelets.arrays import Floats
 from dspherelets.geometry.kernels.eigen import leading_eigenpairs
+from dspherelets.geometry.pieces.scores import or_one
 
 # A frame thinner than this share of its variance is flat to rounding, and has no sphere.
 _FLAT = 1e-14
@@ -38,11 +39,11 @@ def fit_spheres(gram: Floats, rounding: Floats | float = 0.0) -> tuple[Pieces, P
     is a mean distance, which moments only approximate: measure the rest and `inflate` by it.
     """
     q = gram.shape[-1] - 2
-    means = gram[:, 0, 1:] / _or_one(gram[:, :1, 0])
-    covariance = gram[:, 1:, 1:] / _or_one(gram[:, :1, :1]) - means[:, :, None] * means[:, None, :]
+    means = gram[:, 0, 1:] / or_one(gram[:, :1, 0])
+    covariance = gram[:, 1:, 1:] / or_one(gram[:, :1, :1]) - means[:, :, None] * means[:, None, :]
 
     # In these units the cell has size 1 and Taubin's constraint is that of a unit vector.
-    size = np.sqrt(_or_one(means[:, q]))
+    size = np.sqrt(or_one(means[:, q]))
     units = np.column_stack([*[size] * q, 2 * size**2])
     means, covariance = means / units, covariance / (units[:, :, None] * units[:, None, :])
 
@@ -68,14 +69,10 @@ def _dot(first: Floats, second: Floats) -> Floats:
     return np.einsum("...i,...i->...", first, second)
 
 
-def _or_one(values: Floats) -> Floats:
-    return np.where(values > 0, values, 1.0)
-
-
 def _normalised(slopes: Floats, means: Floats) -> Floats:
     """Complete (B, 2A) to the (B, 2A, C) with mean P = 0, A ≥ 0 and ‖B‖² − 4AC = 1."""
     constant = -_dot(slopes, means)
-    norm = np.sqrt(_or_one(_dot(slopes[:, :-1], slopes[:, :-1]) - 2 * slopes[:, -1] * constant))
+    norm = np.sqrt(or_one(_dot(slopes[:, :-1], slopes[:, :-1]) - 2 * slopes[:, -1] * constant))
     return np.column_stack([slopes, constant]) / np.copysign(norm, slopes[:, -1])[:, None]
 
 
@@ -83,7 +80,7 @@ def _from_polynomial(coefficients: Floats, size: Floats) -> Pieces:
     """Anchor each piece at its nearest point to the frame's origin."""
     gradient, curvature, constant = coefficients[:, :-2], coefficients[:, -2], coefficients[:, -1]
     length = np.sqrt(_dot(gradient, gradient))
-    normal = -gradient / _or_one(length)[:, None]
+    normal = -gradient / or_one(length)[:, None]
     normal[length == 0, -1] = 1.0
     point = normal * (2 * constant / (1 + length) * size)[:, None]
     return Pieces(point, normal, curvature / size)

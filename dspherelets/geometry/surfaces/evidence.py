@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.tree.cuts import along_paths, by_tolerance, count_children
+from dspherelets.geometry.tree.cuts import along_paths, by_tolerance, count_children, level_slices
 from dspherelets.geometry.tree.routing import Tree
 
 #: Twice the log-likelihood that a coefficient must gain. Chosen on simulated surfaces.
@@ -101,18 +101,13 @@ class Evidence(NamedTuple):
         return np.asarray(thickness * (1 + 3 * thickness) * share + unfounded)
 
 
-def _levels(tree: Tree) -> list[Ints]:
-    starts = np.searchsorted(tree.level, np.arange(1, tree.depth + 1))
-    return np.split(np.arange(len(tree.level)), starts)[1:]
-
-
 def _earned_error(tree: Tree, evidence: Evidence) -> Floats:
     """Return the errors, with no gain in thick cells, which are only slices of the noise."""
-    thickness, error, levels = evidence.thickness, evidence.error.copy(), _levels(tree)
+    thickness, error, levels = evidence.thickness, evidence.error.copy(), level_slices(tree.parent)
     # Where no level is thin, the thinnest sets the standard.
-    typical = min(np.median(thickness[nodes]) for nodes in [np.zeros(1, int), *levels])
+    typical = min(np.median(thickness[nodes]) for nodes in levels)
     thick = thickness >= max(_THICK, 1.5 * typical)
-    for nodes in levels:
+    for nodes in levels[1:]:
         inherited = np.maximum(error[nodes], error[tree.parent[nodes]])
         error[nodes] = np.where(thick[nodes], inherited, error[nodes])
     return error
@@ -122,7 +117,7 @@ def _least_error(tree: Tree, evidence: Evidence) -> Floats:
     """Return the least mean error of any cut below each node."""
     rows, thick = np.maximum(evidence.rows, 1), ~evidence.thin
     least = evidence.error.copy()
-    for nodes in reversed(_levels(tree)):
+    for nodes in level_slices(tree.parent)[:0:-1]:
         above, child_of = np.unique(tree.parent[nodes], return_inverse=True)
         is_slice = thick[nodes] & (least[nodes] == evidence.error[nodes])
         error = np.maximum(least[nodes], is_slice * evidence.error[tree.parent[nodes]])
@@ -139,7 +134,7 @@ def choose_cut(tree: Tree, evidence: Evidence, price: float, turn: Floats | None
     log_error = np.log(_earned_error(tree, evidence))
     cost = np.full(len(log_error), price * evidence.coefficients)  # beyond rows × log_error
     gain = np.zeros(len(cost))
-    for nodes in reversed(_levels(tree)):
+    for nodes in level_slices(tree.parent)[:0:-1]:
         above, child_of = np.unique(tree.parent[nodes], return_inverse=True)
         change = evidence.rows[nodes] * (log_error[nodes] - log_error[tree.parent[nodes]])
         saved = cost[above] - np.bincount(child_of, cost[nodes] + change)
