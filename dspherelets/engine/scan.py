@@ -184,6 +184,9 @@ class Scan:
 
     def _run(self, fold: Delayed, batches: list[range], progress: Progress | None) -> Any:
         report = progress.advance if progress and not self._client else None
+        if self.plan.keep and not self._kept_blocks and not self._client:
+            # The other threads then decode blocks, where they would wait for the compiler's lock.
+            fold = delayed(tasks.after)(delayed(tasks.start_compiler)(), fold)
         total, partials, blocks, indices = self.graph(fold, batches, report)
         wanted = [total, *blocks.values(), *indices.values()]
         if self._client:

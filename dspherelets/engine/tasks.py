@@ -9,10 +9,12 @@ from operator import methodcaller
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cloudpickle
+import numpy as np
 from dask.delayed import Delayed, delayed
 
 from dspherelets.engine.blocks import Grid, Rows, Shape
 from dspherelets.engine.workers import serial_blas
+from dspherelets.geometry.kernels.hashing import uniforms
 from dspherelets.sources import Source
 from dspherelets.sources.buffers import recycling
 from dspherelets.store.checkpoints import Checkpoints
@@ -115,6 +117,11 @@ def call(function: Callable[..., S], arguments: Iterable[Any]) -> S:
     """Run one of the tasks of `Scan.each`."""
     with serial_blas():
         return function(*arguments)
+
+
+def start_compiler() -> None:
+    """Have Numba get ready, which its first call does by importing for a third of a second."""
+    uniforms(0, 0, np.empty(0, np.int64))
 
 
 def merge_pair(fold: Fold[S], first: S, second: S) -> S:
