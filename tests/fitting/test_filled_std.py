@@ -37,6 +37,7 @@ def test_real_shapes_of_gaps_are_covered_and_their_error_is_told(case, shared):
     model = fit(gappy, manifold_dim=2, missing="fill")
     filled, std = model.fill(gappy, return_std=True)
     assert_covered(filled - X, std)
+    assert np.nanmax(std) < np.nanmax(X) - np.nanmin(X)
     error = np.sqrt(np.nanmean((filled - X)[std > 0] ** 2))
     assert 1 / 1.5 < model.attrs["model"]["fill_error"] / error < 1.5
 

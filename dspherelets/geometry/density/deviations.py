@@ -82,6 +82,18 @@ class Deviations(NamedTuple):
 
     mixture: Mixture | Rescaled
     widening: Widening | WideningByGaps
+    mean: Floats  # (p,) of all rows
+    spread: Floats  # (p,) their standard deviation
+
+    @classmethod
+    def of(
+        cls, mixture: Mixture | Rescaled, widening: Widening | WideningByGaps, rows: Array
+    ) -> "Deviations":
+        """Return those for a model of which these are some complete rows."""
+        return cls(mixture, widening, rows.mean(axis=0, dtype=float), rows.std(axis=0, dtype=float))
 
     def __call__(self, X: Array) -> Floats:
-        return self.widening(self.mixture.fill_deviation(X))
+        filled = self.mixture.fill_deviation(X)
+        # However remote a row is, its fill is no worse than if the truth were any row's value.
+        blind = np.hypot(filled.values - self.mean, self.spread)
+        return np.minimum(self.widening(filled), np.maximum(blind, filled.deviation))

@@ -132,9 +132,9 @@ class Density:
         """What gives the standard deviations of filled values."""
         if self.fillers and self.fillers.rehearsal:
             # The cells hold filled values as if they were known, so their own would be too small.
-            return Deviations(self.fillers.closest, self.fillers.rehearsal.widening)
+            return Deviations.of(self.fillers.closest, self.fillers.rehearsal.widening, self.sample)
         mixtures = [self.filling] if self._holds_out_enough else self._crossed(self._filling_error)
-        return Deviations(self.filling, WideningByGaps(mixtures, self._unseen))
+        return Deviations.of(self.filling, WideningByGaps(mixtures, self._unseen), self.sample)
 
     @cached_property
     def noise_variance(self) -> Floats:
