@@ -35,6 +35,8 @@ def test_fitted_and_new_rows_are_calibrated(n, p, gaps, tmp_path):
     assert_uniform(model.points.p_value.values)
     np.testing.assert_allclose(model.p_value(X), model.points.p_value)
     assert_uniform(model.p_value(fresh))
+    # Few of the rows to rank among are whole, so those with gaps stand in for them.
+    assert np.mean(model.p_value(sines(1000, p, seed=1)) < 0.1) < 0.2
 
 
 def test_a_small_table_is_ranked_in_folds():

@@ -97,7 +97,10 @@ class Ranker:
         # A density averages over the gaps, so a row with too many gets back its lost chance.
         extra = np.sum(~np.isfinite(rows), axis=1) - gaps_of_kind(seen)
         scores[:, 0] += np.random.default_rng(0).gamma(extra / 2) - extra / 2
-        scores = scores[complete_rows(scores)]
+        known = complete_rows(scores)
+        scores, extra = scores[known], extra[known]
+        if len(extra) and np.ptp(extra):
+            scores = _without_trend(scores, extra)
         if not len(scores):
             scores = np.zeros((1, scores.shape[1]))
         ways = [Ranks.of(column) for column in scores.T]
@@ -110,6 +113,18 @@ class Ranker:
             return density
         odds = odds_of_distance(self.among.rows.shape[1])
         return np.maximum(density, np.mean(distances, axis=0) + np.log(odds))
+
+
+def _without_trend(scores: Floats, extra: Array) -> Floats:
+    """Give scores (n, ways) the mean and the spread that rows without `extra` gaps would have.
+
+    Fewer features look more ordinary, so rows that have them all would seem strange among these.
+    """
+    slope, mean = np.polyfit(extra, scores, 1)
+    rest = scores - mean - np.outer(extra, slope)
+    slope, spread = np.polyfit(extra, abs(rest), 1)
+    own = spread + np.outer(extra, slope)
+    return mean + rest * np.divide(spread, own, out=np.ones_like(own), where=own > 0).clip(0.5, 2)
 
 
 class DroppedRanker(NamedTuple):
