@@ -17,7 +17,7 @@ from dspherelets.exceptions import (
     StoreError,
 )
 
-__version__ = "2.0.0.dev0"
+__version__ = "2.0.0"
 
 __all__ = [
     "ClusterError",

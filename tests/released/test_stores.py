@@ -71,6 +71,26 @@ def test_a_fit_with_branches_gives_the_answers_that_it_stored(tmp_path):
     assert both.nodes.rows[0] == 4000
 
 
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    {
+        "surface": "rows",
+        "filled": "gappy",
+        "blocks": "gappy",
+        "wide": "wide",
+        "updated": "later",
+    }.items(),
+)
+def test_other_kinds_of_model_give_the_answers_that_they_stored(tmp_path, name, rows):
+    shutil.unpack_archive(Path(__file__).parent / f"format-2/{name}.zip", tmp_path)
+    X, tree = np.load(Path(__file__).parent / "1.1.0/rows.npz")[rows], stored(tmp_path)
+    model = dspherelets.load(tmp_path)
+    xr.testing.assert_equal(model.errors, tree["errors"].to_dataset())
+    assert_allclose(model.project(X), tree["points"]["approximation"], atol=1e-6)
+    assert_array_equal(model.assign(X), tree["points"]["node"])
+    assert np.isfinite(model.fill(X)[np.isfinite(X).any(axis=1)]).all()
+
+
 def test_a_study_gives_its_table(folder):
     table = stored(folder / "study")["errors"]
     printed = json.loads(run("info", folder / "study", "--json").stdout)
