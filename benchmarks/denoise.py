@@ -1,7 +1,7 @@
 """Peak memory and time of `denoise` and `embed` on a Swiss roll, as the rows grow tenfold.
 
 Run: python benchmarks/denoise.py FOLDER [--rows N] [--embed-rows N]. FOLDER takes the inputs,
-which are reused, and the outputs. At the defaults, expect about three minutes.
+which are reused, and the outputs. At the defaults, expect about four minutes on one core.
 """
 
 import argparse
