@@ -108,11 +108,11 @@ def _blocks(
     surveyed: Surveyed, axis: Axis, stretches: list[Ints], fill: bool, folds: int
 ) -> Axis | None:
     """Return the axis with the span that parts dependent rows, or None if they are independent."""
-    steps = len(np.unique(axis.steps(_positions(surveyed))))
-    if steps < max(_FEWEST_STEPS, folds):
+    steps = np.sort(axis.steps(_positions(surveyed)))
+    if np.count_nonzero(np.diff(steps)) + 1 < max(_FEWEST_STEPS, folds):
         return None
     # Sampled rows stand far apart, so count the steps between them too.
-    longest = int(np.ptp(axis.steps(_positions(surveyed))) + 1) // max(_ENOUGH_BLOCKS, folds)
+    longest = int(steps[-1] - steps[0] + 1) // max(_ENOUGH_BLOCKS, folds)
     gap = _reach(surveyed, axis, stretches, fill) if longest > 1 else 0
     span = int(max(min(_REACHES * gap, longest), 1))
     has_one_row_a_step = axis.size == surveyed.counts.total

@@ -41,7 +41,8 @@ from dspherelets.geometry.tree.routing import Tree
 _NEIGHBORS = 12
 # The most rows in a scale's cells, and its window's variance over their mean squared distance.
 _FINE_SCALES = [(0, 0.018), (0, 0.035), (0, 0.06), (64, 0.08)]
-_COARSE_SCALES = [(4**k, 0.13) for k in range(4, 9)]
+# Wider windows would give vegetation the level normal of a whole survey.
+_COARSE_SCALES = [(4**k, 0.13) for k in range(4, 8)]
 # A plane's predicted error is its thickness times 1 / rows + _BIAS + _MISFIT × share × √rows,
 # where the share is that of its thickness which is no noise.
 _BIAS, _MISFIT = 0.007, 0.012
