@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/run.py [SECTION ...] [--data FOLDER] [--scale SHARE]
 
-Inputs are generated once into the data folder, and take 25 GB at full scale.
+Inputs are generated once into the data folder, and take 25 GB at full scale. The sections that
+compare with the last release need this clone's history.
 """
 
 import argparse

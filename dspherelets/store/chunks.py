@@ -1,7 +1,7 @@
 """Whole chunks of a shuffled array, straight to and from their files.
 
 A branch has some thirty small chunks. Zarr's own path copies each twice and hands it between three
-threads, which triples the time to write it and takes six times as long to read it.
+threads, which nearly doubles the time to write it, and makes reading several times slower.
 """
 
 from typing import Any

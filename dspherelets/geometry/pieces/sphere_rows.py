@@ -290,7 +290,8 @@ def _largest_distances(peaks: Floats, shift: Floats) -> Floats:
 
 
 def _ending_with(winner: Ints, values: Floats, axis: int) -> Floats:
-    """Put each node's winner last along the axis of candidates, in place."""
+    """Return the values with each node's winner last along the axis of candidates."""
+    values = values.copy()
     by_candidate = np.moveaxis(values, axis, 1)
     others = np.flatnonzero(winner < 2)
     by_candidate[others, 2] = by_candidate[others, winner[others]]
