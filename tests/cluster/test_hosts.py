@@ -45,6 +45,10 @@ class Site:
             *("-master.telemetry=false", "-s3.port.iceberg=0"),
         )
 
+    def s3_listens(self):
+        knock = f"import socket; socket.create_connection(({self.hosts['s3'].address!r}, {PORT}))"
+        return self.driver.start(sys.executable, "-c", knock, log=Path(os.devnull)).wait() == 0
+
     def start_dask(self):
         quiet = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
         program = (sys.executable, "-m", "distributed.cli.dask_scheduler")
@@ -90,6 +94,7 @@ def site(tmp_path_factory, roll, expected):
             site = Site(hosts, gate, folder)
             site.start_s3()
             site.start_dask()
+            wait_for(site.s3_listens)
             upload = f"files.mkdir('data'); files.put({str(roll)!r}, 'data/', recursive=True)"
             site.driver.python(FILES + upload)
             yield site
