@@ -2,6 +2,9 @@
 
 import os
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import dask
 import pytest
@@ -10,7 +13,7 @@ from distributed import LocalCluster
 from dspherelets.engine.clusters.starting import start_cluster
 from dspherelets.engine.workers import active_client
 from dspherelets.exceptions import ClusterError
-from tests.cluster.processes import family, free_port, is_alive, listening
+from tests.cluster.processes import PATIENCE, family, free_port, is_alive, listening
 
 pytestmark = pytest.mark.cluster
 
@@ -86,6 +89,29 @@ def test_a_task_that_keeps_killing_its_worker_is_one_line():
         start_cluster(processes=True, workers=1),
     ):
         dask.delayed(os._exit)(1).compute()
+
+
+NEVER_CLOSING = """
+import asyncio, os, distributed, dspherelets
+from dspherelets.engine.clusters import clients
+from tests.cluster.processes import is_alive, wait_for
+
+async def never(nanny, *_, **__):
+    nanny.status = distributed.core.Status.closing
+    await asyncio.sleep(3600)
+
+clients.CLOSE_TIMEOUT = 1.0
+with dspherelets.start_cluster(processes=True, workers=1) as client:
+    [pid] = client.run(os.getpid).values()
+    distributed.Nanny.close = never
+wait_for(lambda: not is_alive(pid), 20)
+os._exit(0)
+"""
+
+
+def test_a_worker_that_dask_cannot_close_is_killed():
+    script, top = [sys.executable, "-c", NEVER_CLOSING], Path(__file__).parents[2]
+    assert subprocess.run(script, cwd=top, timeout=PATIENCE).returncode == 0
 
 
 def test_a_scheduler_that_goes_away_is_one_line(scheduler, cluster_file):

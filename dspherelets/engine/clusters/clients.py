@@ -13,6 +13,7 @@ from typing import Any
 
 import dask
 import distributed
+import psutil
 from distributed import Future, KilledWorker, LocalCluster, Security
 
 from dspherelets.engine.clusters.config import read_scheduler_file
@@ -24,6 +25,7 @@ from dspherelets.locations.paths import public_name
 CONNECT_TIMEOUT = 10.0
 SCHEDULER_WORKER_TIMEOUT = 600.0
 LOCAL_WORKER_TIMEOUT = 120.0
+CLOSE_TIMEOUT = 15.0
 
 INTERVAL = 0.5
 RESUME = "Finished work is kept: run the same command again to resume."
@@ -82,9 +84,20 @@ def local_processes(
                 # Errors reach the driver as exceptions, which it words itself.
                 silence_logs=logging.CRITICAL,
             )
-            stack.enter_context(cluster)
+            stack.callback(_close, cluster)
         with Client(cluster) as client, watched(client, LOCAL_WORKER_TIMEOUT):
             yield client
+
+
+def _close(cluster: LocalCluster) -> None:
+    """Dask can wait for ever to close a worker that is being restarted, so that is then killed."""
+    nannies = list(cluster.workers.values())
+    try:
+        cluster.close(CLOSE_TIMEOUT)
+    except TimeoutError:
+        for pid in filter(None, (nanny.pid for nanny in nannies)):
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(pid).kill()
 
 
 @contextmanager
