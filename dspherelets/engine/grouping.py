@@ -28,7 +28,9 @@ from dspherelets.store.spill import (
     Share,
     Spill,
     join_records,
+    read_field,
     take_records,
+    write_field,
 )
 
 #: A task holds about this much of its run's rows, and as much of their outputs.
@@ -86,9 +88,12 @@ class RunRows:
 
     def _rows(self, records: Array, at: Ints) -> Rows:
         """Return rows in the input's order, so that nothing depends on its blocks."""
-        own = take_records(records, at[np.argsort(records["position"][at], kind="stable")])
+        own = records if len(at) == len(records) else take_records(records, at)
+        if (own["position"][1:] < own["position"][:-1]).any():
+            own = take_records(own, np.argsort(own["position"], kind="stable"))
         weights = own["weight"].copy() if "weight" in (own.dtype.names or ()) else None
-        return Rows(own["values"].copy(), weights, (), self._shape, places=own["position"].copy())
+        values = read_field(own, "values")
+        return Rows(values, weights, (), self._shape, places=own["position"].copy())
 
 
 class Grouped(NamedTuple):
@@ -129,7 +134,7 @@ class _Grouping:
     def add(self, bundles: Bundles, rows: Rows) -> Bundles:
         records, branch = np.empty(len(rows), self.spill.dtype), self.locate(rows)
         records["position"], records["branch"] = rows.positions, branch
-        records["values"] = rows.values
+        write_field(records, "values", rows.values)
         if rows.weights is not None:
             records["weight"] = rows.weights
         run = self.run_of[branch]
@@ -242,7 +247,7 @@ class _Answering:
                 for place, values in enumerate(one for one in outputs[name] if one is not None):
                     records[name][:, place] = values
             else:
-                records[name] = outputs[name]
+                write_field(records, name, outputs[name])
         return records
 
     def _flushed(self, bundles: Bundles, task: int, waiting: list[Array]) -> Bundles:

@@ -170,11 +170,11 @@ def _dealt_again(surveyed: Surveyed, rule: Holdout) -> Surveyed:
     counts, drawn = surveyed.counts, zip(surveyed.sample, surveyed.held_sample, strict=True)
     sample = Sample._make(map(np.concatenate, drawn)).first(counts.total)
     in_blocks = rule.roles(sample.positions, sample.values) != TRAINING
-    held = sample._replace(keys=np.where(in_blocks, sample.keys, np.inf))
+    held = sample.first_places(held_sample_size(counts.total, sample.values.shape[1]), in_blocks)
     held_out = round(counts.used * float(in_blocks.mean()))
     return surveyed._replace(
         counts=counts._replace(training=counts.used - held_out, held_out=held_out),
         sample=sample,
-        held_sample=held.first(held_sample_size(counts.total, sample.values.shape[1])),
+        held_sample=sample.take(held),
         in_blocks=in_blocks,
     )

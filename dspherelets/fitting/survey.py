@@ -69,9 +69,7 @@ class Surveyed(NamedTuple):
 
     def training(self, size: int) -> "Surveyed":
         """Return the survey with a uniform sample of at most so many rows, and none held out."""
-        keys = self.sample.keys
-        keys = keys if self.in_blocks is None else np.where(self.in_blocks, np.inf, keys)
-        at = Sample(keys, self.sample.positions, np.arange(len(keys)), keys).first(size).values
+        at = self.sample.first_places(size, True if self.in_blocks is None else ~self.in_blocks)
         filled = None if self.filled is None else self.filled[at]
         return self._replace(sample=self.sample.take(at), filled=filled, in_blocks=None)
 
@@ -141,7 +139,7 @@ def with_dropped(known: Sample, rows: Sample) -> Sample:
         rows = rows.take(np.flatnonzero(rows.keys < known.keys.max()))
     seen = np.isfinite(rows.values)
     is_partial = seen.any(axis=1) & ~seen.all(axis=1) & (rows.weights > 0)
-    rows = rows._replace(keys=np.where(is_partial, rows.keys, np.inf)).first(size)
+    rows = rows.take(rows.first_places(size, is_partial))
     return Sample._make(map(np.concatenate, zip(known, rows, strict=True))).first(size)
 
 

@@ -27,7 +27,7 @@ def make_fit(
 ) -> Fit:
     """Return a job's fit, given the input's feature names, with errors down to `depth` at least."""
     overview, _, fitted = trunk
-    nodes, (low, high, _) = nodes_of(fitted), overview.screening.fence
+    nodes, (low, high, _) = nodes_of(fitted, derived=True), overview.screening.fence
     findings, tree = findings_of(trunk, nodes, cut), nodes.tree
     record = Record.of(job, overview.counts, findings, overview.screening.holdout)
     is_leaf = tree.children()[1] == 0

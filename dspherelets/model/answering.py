@@ -46,7 +46,9 @@ class Locator:
         X = self.features.prepare(rows.values)
         if self.filler is not None and not complete_rows(X).all():
             X = read_only(self.filler.fill(X, plausibly=True))
-        return np.where(complete_rows(X), self.branch_of[self.trunk.route(X)], -1)
+        undivided = self.trunk.level[self.branch_of < 0]
+        node = self.trunk.route(X, depth=int(undivided.max(initial=-1)) + 1)
+        return np.where(complete_rows(X), self.branch_of[node], -1)
 
 
 def _needs(outputs: Outputs) -> Needs:

@@ -1,51 +1,107 @@
-"""Whole chunks of a shuffled array, straight to and from their files.
+"""Arrays whose chunks go straight to and from their files.
 
-A branch has some thirty small chunks. Zarr's own path copies each twice and hands it between three
-threads, which nearly doubles the time to write it, and makes reading several times slower.
+A result has a hundred small arrays, and each branch some thirty small chunks. Zarr's own path hands
+each between three threads, which takes several times as long as compressing and writing it.
 """
 
-from typing import Any
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numcodecs
 import numpy as np
-from zarr.codecs import BloscCodec, Crc32cCodec
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from dspherelets.arrays import Array
 from dspherelets.store.folder import Folder
 
-_BLOSC: dict[str, Any] = {"cname": "zstd", "clevel": 1, "blocksize": 2**18}
-#: Shuffled by bytes, the low bits that rounding has cleared take no room.
-SHUFFLED = [BloscCodec(**_BLOSC, shuffle="shuffle"), Crc32cCodec()]
-_CODEC = numcodecs.Blosc(**_BLOSC, shuffle=numcodecs.Blosc.SHUFFLE)
+_ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
+_BLOSC: dict[str, Any] = {"cname": "zstd", "clevel": 1, "blocksize": 2**20}
+_BLOSC_CODEC = numcodecs.Blosc(**_BLOSC, shuffle=numcodecs.Blosc.SHUFFLE)
 
 
-def write_chunk(folder: Folder, path: str, array: Any, index: int, values: Array) -> None:
-    """Write the chunk array[index], which starts with `values` and is filled up."""
-    if not array.size:  # It has no chunks.
-        return
-    chunk = np.empty(array.shape[1:], array.dtype.newbyteorder("<"))
-    chunk[: len(values)], chunk[len(values) :] = values, array.fill_value
-    content = _CODEC.encode(chunk)
-    folder.put(_key(path, array, index), content, _checksum(content))
+class Chunked(NamedTuple):
+    """An array whose chunks carry checksums, and read as NaN or -1 until they are written."""
+
+    folder: Folder
+    path: str
+    chunks: tuple[int, ...]
+    dtype: np.dtype[Any]
+    #: Shuffled by bytes, the low bits that rounding has cleared take no room.
+    shuffled: bool = False
+
+    def create(self, dims: Sequence[str], shape: Sequence[int], attrs: Mapping[str, Any]) -> None:
+        """Write the array's description."""
+        sizes = [max(int(size), 1) for size in self.chunks]
+        metadata = json.loads(_described(self._stored_type, self.shuffled)) | {
+            "shape": [int(size) for size in shape],
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": sizes}},
+            "attributes": dict(attrs),
+            **({"dimension_names": list(dims)} if dims else {}),
+        }
+        self.folder.put(f"{self.path}/zarr.json", json.dumps(metadata, indent=2).encode())
+
+    def write(self, index: int, values: Array) -> None:
+        """Write a chunk that spans all axes but the first. It is filled up after `values`."""
+        if not all(self.chunks):  # The array has no chunks.
+            return
+        dtype = self._stored_type
+        flat = np.asarray(values, dtype).ravel()
+        if spare := int(np.prod(self.chunks)) - flat.size:
+            fill = _fill_value(dtype)
+            flat = np.append(flat, np.full(spare, fill, dtype) if fill else np.zeros(spare, dtype))
+        if self.shuffled:
+            content = _BLOSC_CODEC.encode(flat)
+            self.folder.put(self._key(index), content, _checksum(content))
+        else:
+            is_text = dtype.kind == "T"
+            raw = (
+                numcodecs.VLenUTF8().encode(flat.astype(object)) if is_text else flat.view(np.uint8)
+            )
+            self.folder.put(self._key(index), numcodecs.Zstd(**_ZSTD).encode(raw))
+
+    def read(self, index: int) -> Array:
+        """Return such a chunk of a shuffled array. Raise ValueError if it is missing or garbled."""
+        if not all(self.chunks):
+            return np.empty(self.chunks, self.dtype)
+        content = self.folder.get(self._key(index))
+        if content is None:
+            raise ValueError("a chunk is missing")
+        content, checksum = content[:-4], content[-4:]
+        if not content or checksum != _checksum(content):
+            raise ValueError("a chunk is cut short or garbled")
+        return np.frombuffer(_BLOSC_CODEC.decode(content), self._stored_type).reshape(self.chunks)
+
+    @property
+    def _stored_type(self) -> np.dtype[Any]:
+        return np.dtype("T") if self.dtype.kind in "OUT" else self.dtype.newbyteorder("<")
+
+    def _key(self, index: int) -> str:
+        place = [index, *[0] * len(self.chunks)][: len(self.chunks)]
+        return "/".join([self.path, "c", *map(str, place)])
 
 
-def read_chunk(folder: Folder, path: str, array: Any, index: int) -> Array:
-    """Return the chunk array[index]. Raise ValueError if it is missing or garbled."""
-    if not array.size:
-        return np.empty(array.shape[1:], array.dtype)
-    content = folder.get(_key(path, array, index))
-    if content is None:
-        raise ValueError("a chunk is missing")
-    content, checksum = content[:-4], content[-4:]
-    if not content or checksum != _checksum(content):
-        raise ValueError("a chunk is cut short or garbled")
-    values = np.frombuffer(_CODEC.decode(content), array.dtype.newbyteorder("<"))
-    return values.reshape(array.shape[1:])
+@cache
+def _described(dtype: np.dtype[Any], shuffled: bool) -> bytes:
+    """Return how Zarr itself describes a single value of this type."""
+    files: dict[str, Any] = {}
+    shuffling = [BloscCodec(**_BLOSC, shuffle="shuffle"), Crc32cCodec()]
+    zarr.create_array(
+        files,
+        shape=(),
+        dtype=str if dtype.kind == "T" else dtype,
+        fill_value=_fill_value(dtype),
+        compressors=shuffling if shuffled else ZstdCodec(**_ZSTD),
+        zarr_format=3,
+    )
+    return files["zarr.json"].to_bytes()
 
 
-def _key(path: str, array: Any, index: int) -> str:
-    return f"{path}/c/{index}" + "/0" * (array.ndim - 1)
+def _fill_value(dtype: np.dtype[Any]) -> float | None:
+    return {"f": np.nan, "i": -1}.get(dtype.kind)
 
 
 def _checksum(content: bytes) -> bytes:

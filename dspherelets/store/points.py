@@ -11,13 +11,13 @@ from dspherelets.arrays import Array, Box, Variable
 from dspherelets.locations.paths import remote_errors
 from dspherelets.sources import Layout
 from dspherelets.sources.coordinates import grid_mapping_attrs
+from dspherelets.store.chunks import Chunked
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job
 from dspherelets.store.integrity import whole_group
 from dspherelets.store.lease import Claim
 from dspherelets.store.tables import (
     Table,
-    create_array,
     create_group,
     naming_damage,
     open_array,
@@ -137,7 +137,7 @@ def create_points(
         axes += [(*column.inner, column.inner[1])] if column.inner else []
         dims, shape, chunk = zip(*axes, strict=True)
         attrs = column.described(layout.attrs) | grid_mapping_attrs(coords)
-        create_array(folder, f"{GROUP}/{name}", dims, shape, chunk, np.dtype(column.dtype), attrs)
+        Chunked(folder, f"{GROUP}/{name}", chunk, np.dtype(column.dtype)).create(dims, shape, attrs)
 
 
 def open_points(folder: Folder, name: str, *, read_only: bool = True) -> Any:

@@ -136,6 +136,22 @@ def take_records(records: Array, at: Ints) -> Array:
     return records.view(f"V{records.itemsize}").take(at).view(records.dtype)
 
 
+def read_field(records: Array, name: str) -> Array:
+    """Return a copy of `records[name]`."""
+    values = np.empty(records[name].shape, records[name].dtype)
+    _opaque(values)[...] = _opaque(records[name])
+    return values
+
+
+def write_field(records: Array, name: str, values: Array) -> None:
+    """Set `records[name]`."""
+    _opaque(records[name])[...] = _opaque(np.ascontiguousarray(values, records[name].dtype))
+
+
+def _opaque(values: Array) -> Array:
+    return values.view(f"V{values.itemsize * values.shape[-1]}") if values.ndim > 1 else values
+
+
 def join_records(parts: Sequence[Array]) -> Array:
     """Return the records of several arrays in one."""
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)

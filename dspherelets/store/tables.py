@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import ZstdCodec
 from zarr.storage import WrapperStore
 
 from dspherelets.arrays import Variable
 from dspherelets.locations.paths import remote_errors
-from dspherelets.store.chunks import SHUFFLED
+from dspherelets.store.chunks import Chunked
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job, damaged, read_header
 from dspherelets.store.integrity import whole_group
@@ -33,38 +32,13 @@ def create_group(folder: Folder, name: str, attrs: Mapping[str, Any] | None = No
     folder.put(f"{name}/zarr.json", json.dumps(metadata).encode())
 
 
-def create_array(
-    folder: Folder,
-    path: str,
-    dims: tuple[str, ...],
-    shape: tuple[int, ...],
-    chunks: tuple[int, ...],
-    dtype: np.dtype[Any],
-    attrs: Mapping[str, Any],
-    *,
-    shuffled: bool = False,
-) -> Any:
-    """Make an array whose chunks carry checksums, and read as NaN or -1 until written."""
-    return zarr.create_array(
-        folder.zarr(path, read_only=False),
-        shape=shape,
-        chunks=tuple(max(size, 1) for size in chunks),
-        dtype=str if dtype.kind in "OUT" else dtype,
-        fill_value={"f": np.nan, "i": -1}.get(dtype.kind),
-        compressors=SHUFFLED if shuffled else ZstdCodec(level=1, checksum=True),
-        dimension_names=dims or None,
-        attributes=dict(attrs),
-        # With every chunk stored, one that goes missing can be told from one of fill values.
-        config={"write_empty_chunks": True},
-    )
-
-
 def open_array(folder: Folder, path: str, *, read_only: bool = True) -> Any:
-    """Return an array that `create_array` made."""
+    """Return one of a result's arrays."""
     store = folder.zarr(path, read_only=read_only)
     with remote_errors(folder.name):
         array = zarr.open_array(store, mode="r" if read_only else "r+", zarr_format=3)
-    # `with_config` would do this, but only since Zarr 3.1.6.
+    # With every chunk stored, one that goes missing can be told from one of fill values.
+    # `with_config` would set this, but only since Zarr 3.1.6.
     config: Any = {"write_empty_chunks": True}
     return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
 
@@ -84,11 +58,12 @@ def _write_variable(folder: Folder, path: str, variable: Variable) -> None:
     row_bytes = max(int(np.prod(shape[1:])) * values.dtype.itemsize, 1)
     step = max(_CHUNK_BYTES // row_bytes, 1)
     chunks = (min(step, shape[0]), *shape[1:]) if shape else ()
-    array = create_array(folder, path, dims, shape, chunks, values.dtype, attrs)
+    array = Chunked(folder, path, chunks, values.dtype)
+    array.create(dims, shape, attrs)
     if not shape:
-        array[...] = values[...]
-    for start in range(0, shape[0] if shape else 0, step):
-        array[start : start + step] = values[start : start + step]
+        array.write(0, values[...])
+    for index, start in enumerate(range(0, shape[0] if shape else 0, step)):
+        array.write(index, values[start : start + step])
 
 
 def read_table(folder: Folder, name: str) -> dict[str, Variable]:

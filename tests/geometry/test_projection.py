@@ -23,5 +23,7 @@ def test_the_coordinate_on_a_circle_is_the_arc_length_all_the_way_round():
     frames = Frames(np.array([-1]), np.zeros((1, 2)), np.eye(2)[None])
     role = np.isnan(X[:, 0]).astype(np.int8) * np.int8(LEFT_OUT)
     groups, out = group_rows(np.zeros(len(X), int), role), np.empty((1, len(X), 1), "f4")
-    encode_rows(read_only(X), groups, frames, circle, new_path(frames, with_distance=False), 0, out)
+    encode_rows(
+        read_only(X), 2, groups, frames, circle, new_path(frames, with_distance=False), 0, out
+    )
     assert_allclose(out.ravel(), [*(2 * angle), 2 * np.pi, 0, np.nan], rtol=1e-7)

@@ -78,10 +78,7 @@ class BranchRows:
 
 
 def _joined(kept: Sample | None, more: Sample, chosen: Array, size: int) -> Sample:
-    if np.count_nonzero(chosen) > size:
-        more = more._replace(keys=np.where(chosen, more.keys, np.inf)).first(size)
-    else:
-        more = more.take(np.flatnonzero(chosen))
+    more = more.take(more.first_places(size, chosen))
     if kept is None:
         return more
     return Sample._make(map(np.concatenate, zip(kept, more, strict=True))).first(size)
@@ -175,7 +172,7 @@ class Grower:
         X = read_only(grown_on.values)
 
         def fit(grown: Extended) -> tuple[FittedTree, Nodes]:
-            anchors = place_anchors(grown.tree, X, self.rank, serial)
+            anchors = place_anchors(grown.tree, X, self.rank, serial, grown.leaf_rows())
             fitted = rows.fit(Start(grown.tree, anchors, trunk.manifold_dim), trunk.kinds)
             return fitted, nodes_of(fitted)
 
@@ -189,7 +186,7 @@ class Grower:
 
 def _fullest_splits(grown: Extended, count: int) -> Array:
     """Mark the `count` new splits that have the most rows, which include their ancestors'."""
-    splits = np.unique(grown.tree.parent[grown.earlier < 0])
+    splits = grown.tree.parent[grown.earlier < 0][::2]
     chosen = splits[np.argsort(-grown.size[splits], kind="stable")[:count]]
     return np.isin(np.arange(len(grown.size)), chosen)
 

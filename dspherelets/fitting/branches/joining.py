@@ -17,6 +17,7 @@ from dspherelets.geometry.choices.scale import Recommendation, first_within_slac
 from dspherelets.geometry.pieces.levels import sum_by_level
 from dspherelets.geometry.pieces.nodes import Nodes
 from dspherelets.geometry.tree.cuts import covering
+from dspherelets.geometry.tree.walks import over_subtrees
 from dspherelets.store.fits.parts import Branches, Curve, Fit, Forks, LevelErrors, Pages
 
 
@@ -105,7 +106,7 @@ def _with_cuts(trunk: Nodes, outcomes: Sequence[Outcome], judged: list[Recommend
         rank[one.trunk_node] = one.split_rank
         if one.size:
             helps[one.trunk_node] = grown[one.trunk_node] = one.split_helps
-    helps |= tree.sum_upwards(grown, np.logical_or)
+    helps |= over_subtrees(tree.parent, grown, np.logical_or)
     return trunk._replace(stats=trunk.stats._replace(split_rank=rank, split_helps=helps))
 
 

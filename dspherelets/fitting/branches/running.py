@@ -134,7 +134,7 @@ def add_branches(
     if output:
         create = partial(pages.create_pages, output, like, nodes.kinds, len(work.roots), work.room)
         checkpoints.stage("branches", create)
-        write = pages.PageWriter(output.claim, like)
+        write = pages.PageWriter(output.claim, like, work.room)
     done = Checkpoints(checkpoints.claim, f"{checkpoints.prefix}/branches")
     fitting = _FittingRun(work.fit, summarise, trunk.overview.screening, write, done)
 

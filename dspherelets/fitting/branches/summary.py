@@ -11,12 +11,12 @@ from dspherelets.fitting.branches.growing import FittedBranch
 from dspherelets.fitting.node_values import judge_kinds, sums_by_node
 from dspherelets.fitting.stages import FittedTree
 from dspherelets.geometry.branches.roots import path_to
-from dspherelets.geometry.branches.tables import FURTHER, NodeTable, further_eigenpairs, graft
+from dspherelets.geometry.branches.tables import FURTHER, NodeTable, further_eigenpairs
 from dspherelets.geometry.branches.totals import Totals, rank_splits
 from dspherelets.geometry.density.samples import serial
 from dspherelets.geometry.kernels.groups import TRAINING
 from dspherelets.geometry.pieces.levels import sum_by_level
-from dspherelets.geometry.pieces.nodes import Nodes
+from dspherelets.geometry.pieces.nodes import Nodes, NodeStats
 from dspherelets.geometry.pieces.rates import least_bound
 from dspherelets.geometry.tree.cuts import covering
 from dspherelets.store.fits.parts import Branch, Forks, KeptRows
@@ -58,12 +58,10 @@ class Summariser:
         table = table.beside(
             {"level": level, "max_error": max_error, **_extras(found.fitted, found.nodes)}
         )
-        below = _rounded(table.take(new))
+        below = table.take(new)
+        _round(below)
 
-        # The trunk has the last word on its own nodes, so they replace the branch's copies.
-        top = NodeTable.of(trunk).take(number[~new])
-        splits = {name: table.values[name][~new] for name in ("split_normal", "split_threshold")}
-        nodes = graft([top.beside(splits), below]).nodes(trunk.kinds)
+        nodes = found.nodes._replace(stats=self._stats_as_stored(number, below))
         parent, stats = nodes.tree.parent, nodes.stats
         judged = judge_kinds(nodes, self.max_depth - top_level, self.min_samples_leaf)
         whole_loss = trunk.stats.train_mse[0] * trunk.stats.weight[0]
@@ -71,7 +69,7 @@ class Summariser:
         cuts = (covering(parent, nodes.tree.level, one.cut) < 0 for one in judged.values())
         helps = np.column_stack(list(cuts))
 
-        ends, forks = nodes.tree.children()[1] == 0, np.unique(parent[new])
+        ends, forks = nodes.tree.children()[1] == 0, parent[new][::2]
         forks = forks[~new[forks]]
         by_node = sums_by_node(found.fitted)
         by_node = by_node._replace(measured=by_node.measured._replace(max_error=max_error))
@@ -95,6 +93,18 @@ class Summariser:
         )
         below = below.beside({"split_rank": rank[new], "split_helps": helps[new]})
         return Branch(below, found.sample, found.held_out), outcome, totals
+
+    def _stats_as_stored(self, number: Ints, below: NodeTable) -> NodeStats:
+        """The trunk has the last word on its own nodes, so they replace the branch's copies."""
+        new, trunk = number >= len(self.trunk.tree.parent), self.trunk.stats
+        source = np.where(new, np.cumsum(new) + np.sum(~new), np.cumsum(~new)) - 1
+        return NodeStats(
+            **{
+                name: np.concatenate([getattr(trunk, name)[number[~new]], own]).take(source, axis=0)
+                for name, own in below.values.items()
+                if name in NodeStats._fields
+            }
+        )
 
     def _least_bounds(self, nodes: Nodes, name: str, root: int) -> Floats:
         above = getattr(self.trunk.stats, name)[path_to(self.trunk.tree, root)].min(axis=0)
@@ -129,13 +139,10 @@ def _extras(fitted: FittedTree, nodes: Nodes) -> dict[str, Floats]:
     return {**further, **_fitting_sums(fitted), "frame_mse": frame_mse}
 
 
-def _rounded(table: NodeTable) -> NodeTable:
+def _round(table: NodeTable) -> None:
     """Keep single precision of what is relative to a cell, in the range of double precision."""
-    half, mask = np.uint64(2 ** (_DROPPED_BITS - 1)), ~np.uint64(2**_DROPPED_BITS - 1)
-    return table.beside(
-        {
-            name: ((np.ascontiguousarray(values).view(np.uint64) + half) & mask).view(np.float64)
-            for name, values in table.values.items()
-            if values.dtype == np.float64 and name not in _EXACT
-        }
-    )
+    for name, values in table.values.items():
+        if values.dtype == np.float64 and name not in _EXACT:
+            bits = values.view(np.uint64)
+            bits += np.uint64(2 ** (_DROPPED_BITS - 1))
+            bits &= ~np.uint64(2**_DROPPED_BITS - 1)

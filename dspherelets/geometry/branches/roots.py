@@ -5,8 +5,9 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.branches.tables import Grafted
 from dspherelets.geometry.pieces.nodes import Nodes
-from dspherelets.geometry.tree.cuts import along_paths, by_tolerance, covering
+from dspherelets.geometry.tree.cuts import by_tolerance, covering
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.walks import along_paths
 
 #: A cell is near a branch if its mean is within this many of its root-mean-square radii.
 REACH = 4.0
@@ -51,7 +52,7 @@ def remoteness(trunk: Tree, root: int, nodes: Grafted) -> Floats:
     radius = np.maximum(nodes.values["diameter"] / 2, np.finfo(float).tiny ** 0.5)
     distance = np.maximum(beyond.max(axis=1, initial=0.0), 0.0) / radius
     distance[np.isin(nodes.number, path)] = 0.0
-    return along_paths(nodes.parent, distance, np.maximum)
+    return along_paths(nodes.parent, distance, np.fmax)
 
 
 def within_reach(nodes: Grafted, distance: Floats, own: Array, most: int) -> Ints:

@@ -14,9 +14,9 @@ from dspherelets.geometry.cells.moments import LeafMoments
 from dspherelets.geometry.pieces.family import Arrays
 from dspherelets.geometry.pieces.nodes import Nodes, NodeStats
 from dspherelets.geometry.pieces.registry import families_for
-from dspherelets.geometry.tree.cuts import count_children
 from dspherelets.geometry.tree.growth import breadth_first
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.walks import count_children
 
 #: The eigenpairs beyond those of `Nodes`, which complete a cell's covariance.
 FURTHER = ("further_spectrum", "further_axes")
@@ -49,8 +49,9 @@ class NodeTable(NamedTuple):
     def take(self, chosen: Array | slice, names: Iterable[str] | None = None) -> "NodeTable":
         """Return some of the nodes, with only the values that are named."""
         names = self.values if names is None else names
-        values = {name: self.values[name][chosen] for name in names}
-        return NodeTable(self.number[chosen], self.parent[chosen], values)
+        at = np.arange(len(self.number))[chosen]  # `take` is several times quicker than a mask.
+        values = {name: self.values[name].take(at, axis=0) for name in names}
+        return NodeTable(self.number[at], self.parent[at], values)
 
     def beside(self, more: Arrays) -> "NodeTable":
         """Return the nodes with further values, or with these in place of their own."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.pieces.levels import LevelSums
-from dspherelets.geometry.tree.cuts import count_children, split_prices
+from dspherelets.geometry.tree.cuts import split_prices
+from dspherelets.geometry.tree.walks import count_children
 
 # Splits are ranked by the error that they save for each added piece, in steps of a factor 2^(1/16).
 _RANKS_PER_OCTAVE, RANKS = 16, 16 * 80

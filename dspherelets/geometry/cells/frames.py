@@ -9,6 +9,7 @@ from dspherelets.geometry.cells.moments import NULL_VARIANCE, LeafMoments
 from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.kernels.jit import summing_kernel
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.walks import over_subtrees
 
 _EXTRA_EIGENVALUES = 9
 
@@ -54,13 +55,15 @@ def merge_upwards(tree: Tree, moments: LeafMoments) -> LeafMoments:
         out[leaves] = values
         return out
 
-    rows, weight = (tree.sum_upwards(at_leaves(sums)) for sums in (moments.rows, moments.weight))
+    rows, weight = (
+        over_subtrees(tree.parent, at_leaves(sums)) for sums in (moments.rows, moments.weight)
+    )
     mean, scatter = at_leaves(moments.mean), at_leaves(moments.scatter)
     _merge_means(tree.parent, weight, mean)
     pull = _pull(tree, weight, mean)
     _merge_scatters(tree.parent, pull, scatter)
     between = np.bincount(tree.parent[1:], np.sum(pull[1:] ** 2, axis=1), count)
-    squares = np.maximum(tree.sum_upwards(at_leaves(moments.squares) + between), 0.0)
+    squares = np.maximum(over_subtrees(tree.parent, at_leaves(moments.squares) + between), 0.0)
     return LeafMoments(rows, weight, mean, squares, scatter, np.empty((count, 0, mean.shape[1])))
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather, gather_weights
-from dspherelets.geometry.kernels.jit import summing_kernel
+from dspherelets.geometry.kernels.jit import summing_kernel, unless_three
 from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
-from dspherelets.geometry.kernels.subspace import centred, leading_subspace, orthonormal
-from dspherelets.geometry.tree.routing import Tree
-from dspherelets.sorting import stable_order
+from dspherelets.geometry.kernels.simd import borrowed
+from dspherelets.geometry.kernels.subspace import add_to, leading_subspace, mean_of, orthonormal
+from dspherelets.geometry.tree.routing import LeafRows, Tree
 
 #: Directions with less than this share of the leading variance are set by rounding alone.
 NULL_VARIANCE = 1e-15
@@ -124,81 +124,80 @@ def _nystrom_factor(sketch: Floats, probes: Floats) -> Floats:
     return (scale[:, None] * vectors) @ sketch
 
 
-def place_anchors(tree: Tree, sample: Array, rank: int, spread: Spread) -> Anchors:
+def place_anchors(
+    tree: Tree, sample: Array, rank: int, spread: Spread, by_leaf: LeafRows | None = None
+) -> Anchors:
     """Anchor each leaf at the mean, and along the main directions, of its sample rows."""
-    leaves, slot = tree.leaves(), _slots(tree)
-    home = slot[tree.route(sample)]
-    order = stable_order(home)
-    size = np.bincount(home, minlength=len(leaves))
-    cells = np.column_stack([np.cumsum(size) - size, np.cumsum(size)])
-    p = sample.shape[1]
+    (order, cells), p = by_leaf or tree.rows_by_leaf(sample), sample.shape[1]
 
     def anchor(rows: Ints, count: int, shared: Floats | None, cells: Ints) -> tuple[Floats, Floats]:
         origin, probes = np.zeros((len(cells), p)), np.zeros((len(cells), count, p))
-        room = np.empty((np.ptp(cells, axis=1).max(), p))
-        _anchor(sample, rows, cells, shared, room, origin, probes)
+        _anchor(sample, rows, cells, shared, origin, probes)
         return origin, probes
 
     shared = np.empty((0, p)) if rank else None
-    if rank and len(leaves) > 1:
+    if rank and len(cells) > 1:
         some = np.arange(0, len(sample), -(-sample.size // _SHARED_VALUES))
         shared = anchor(some, _SHARED_PROBES, shared, np.array([[0, len(some)]]))[1][0]
-    return Anchors(slot, *spread(partial(anchor, order, rank, shared), cells))
+    return Anchors(_slots(tree), *spread(partial(anchor, order, rank, shared), cells))
 
 
 @summing_kernel
 def _anchor(
-    sample: Array,
-    order: Ints,
-    cells: Ints,
-    shared: Floats | None,
-    room: Floats,
-    origin: Floats,
-    probes: Floats,
+    sample: Array, order: Ints, cells: Ints, shared: Floats | None, origin: Floats, probes: Floats
 ) -> None:
+    sample, order, origin = borrowed((sample, order, origin))
     for cell in range(len(cells)):
-        mean, offsets = centred(sample, order[cells[cell, 0] : cells[cell, 1]], room)
-        _add_to(origin[cell], mean)
+        rows = order[cells[cell, 0] : cells[cell, 1]]
+        mean_of(sample, rows, origin[cell])
         if shared is not None:
-            own = leading_subspace(offsets, probes.shape[1] - len(shared), 1)
-            _add_to(probes[cell].ravel(), orthonormal(np.concatenate((own, shared))).ravel())
+            own = leading_subspace(sample, rows, origin[cell], probes.shape[1] - len(shared), 1)
+            add_to(probes[cell], orthonormal(np.concatenate((own, shared))))
 
 
-@summing_kernel
 def add_moments(
     X: Array, weights: Floats, groups: Groups, anchors: Anchors, sums: MomentSums
 ) -> None:
     """Add a block's rows to `sums`."""
+    sketches = anchors.probes if anchors.probes.shape[1] else None
+    _add_moments(X, unless_three(X.shape[1]), weights, groups, anchors, sketches, sums)
+
+
+@summing_kernel
+def _add_moments(
+    X: Array,
+    width: int | None,
+    weights: Floats,
+    groups: Groups,
+    anchors: Anchors,
+    sketches: Floats | None,
+    sums: MomentSums,
+) -> None:
     _, rank, p = anchors.probes.shape
     buffer, w = np.empty((TILE, p + 2)), np.empty(TILE)
     probes, sketched = np.zeros((rank + 2, p + 2)), np.empty(TILE * (rank + 2))
     probes[rank, p] = probes[rank + 1, p + 1] = 1.0
     product, strip = np.empty(sums.products.shape[1:]), np.empty((p + 2, STRIP))
+    X, weights, groups, anchors, sums = borrowed((X, weights, groups, anchors, sums))
     for tile in range(len(groups.leaf)):
         slot, n = anchors.slot[groups.leaf[tile]], groups.start[tile + 1] - groups.start[tile]
         sums.rows[slot, min(groups.role[tile], 1)] += n
         if groups.role[tile] != TRAINING:
             continue
-        rows = gather(X, groups, tile, anchors.origin[slot], buffer)[:n]
+        rows = gather(X, width, groups, tile, anchors.origin[slot], buffer)[:n]
         if len(weights):
             gather_weights(weights, groups, tile, w)
             for i in range(n):
                 scale = np.sqrt(w[i])
                 for k in range(p + 2):
                     rows[i, k] *= scale
-        if rank:
+        if sketches is not None:
             for j in range(rank):
-                probe, own = probes[j], anchors.probes[slot, j]
+                probe, own = probes[j], sketches[slot, j]
                 for k in range(p):
                     probe[k] = own[k]
             left = sketched[: (rank + 2) * n].reshape(rank + 2, n)
             multiply(multiply_transposed(probes, rows, strip, left), rows, product)
         else:
             multiply(rows.T, rows, product)
-        _add_to(sums.products[slot].ravel(), product.ravel())
-
-
-@summing_kernel
-def _add_to(total: Floats, term: Floats) -> None:
-    for k in range(len(total)):
-        total[k] += term[k]
+        add_to(sums.products[slot], product)

@@ -7,8 +7,8 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.kernels.groups import TILE, Groups, gather
-from dspherelets.geometry.kernels.jit import inlined_summing, kernel, summing_kernel
+from dspherelets.geometry.kernels.groups import TILE, Groups, gather, gather_columns
+from dspherelets.geometry.kernels.jit import summing_kernel, unless_three
 from dspherelets.geometry.kernels.products import STRIP, multiply_transposed
 from dspherelets.geometry.kernels.simd import LANES, load, splat, store, total
 
@@ -31,51 +31,52 @@ def new_path(frames: Frames, *, with_distance: bool) -> Path:
     levels, height, node = 0, q + (with_distance and p > q), len(frames.parent) - 1
     while node >= 0:  # The last node is on the deepest level.
         levels, node = levels + 1, frames.parent[node]
-    stack, out = _aligned(levels, height, p + 2), _aligned(levels * height * TILE)
-    rows, strip = _aligned(TILE, p + 2), _aligned(p + 2, STRIP)
-    return Path(np.full(levels, -1), stack, rows, strip, _aligned(3, TILE), out, np.full(2, -1))
+    stack, out = aligned(levels, height, p + 2), aligned(levels * height * TILE)
+    rows, strip = aligned(TILE, p + 2), aligned(p + 2, STRIP)
+    return Path(np.full(levels, -1), stack, rows, strip, aligned(3, TILE), out, np.full(2, -1))
 
 
-def _aligned(*shape: int) -> Floats:
+def aligned(*shape: int) -> Floats:
     """Return zeros that start on a cache line; lanes that straddle two are slow to store."""
     size = math.prod(shape)
     spare = np.zeros(size + 8)
     return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
-@kernel
-def in_frames(X: Array, groups: Groups, tile: int, frames: Frames, path: Path) -> Floats:
-    """Return the tile's coordinates (level, height, row) in each frame down to its leaf."""
-    leaf = groups.leaf[tile]
-    if leaf != path.leaf[0]:
-        _walk_to(leaf, frames, path)
-    rows = gather(X, groups, tile, frames.mean[leaf], path.rows)
-    levels, height, n = path.leaf[1], path.stack.shape[1], len(rows)
-    out = path.out[: levels * height * n].reshape(levels * height, n)
-    stack = path.stack[:levels].reshape(levels * height, rows.shape[1])
-    if X.shape[1] == 3 and frames.basis.shape[1] == 3:
-        _product_in_space(stack, rows, path.columns, out)
-    else:
-        multiply_transposed(stack, rows, path.strip, out)
-    return out.reshape(levels, height, n)
-
-
-@inlined_summing
-def _product_in_space(stack: Floats, rows: Floats, columns: Floats, out: Floats) -> None:
-    """Set out = stack · rowsᵀ for surfaces in R³, where a product has too few terms to pay."""
-    n = len(rows)
-    for i in range(n):
-        columns[0, i], columns[1, i], columns[2, i] = rows[i, 0], rows[i, 1], rows[i, 2]
-    for j in range(len(stack)):
-        a, b, c, offset = stack[j, 0], stack[j, 1], stack[j, 2], stack[j, 3]
-        for i in range(0, n, LANES):
-            x, y, z = load(columns, i), load(columns, TILE + i), load(columns, 2 * TILE + i)
-            store(out, j * n + i, offset + a * x + b * y + c * z)
+def width_of(frames: Frames) -> int | None:
+    """Return what `in_frames` takes as `width`: p, or None for a surface in R³."""
+    _, q, p = frames.basis.shape
+    return unless_three(p) if q == p else p
 
 
 @summing_kernel
-def _walk_to(leaf: int, frames: Frames, path: Path) -> None:
-    _, q, p = frames.basis.shape
+def in_frames(
+    X: Array, width: int | None, groups: Groups, tile: int, frames: Frames, path: Path
+) -> Floats:
+    """Return the tile's coordinates (level, height, row) in each frame down to its leaf."""
+    leaf = groups.leaf[tile]
+    if leaf != path.leaf[0]:
+        _walk_to(leaf, width, frames, path)
+    (_, height, size), levels = path.stack.shape, path.leaf[1]
+    stack = path.stack[:levels].reshape(levels * height, size)
+    if width is not None:
+        rows = gather(X, width, groups, tile, frames.mean[leaf], path.rows)
+        n = len(rows)
+        multiply_transposed(stack, rows, path.strip, path.out[: len(stack) * n].reshape(-1, n))
+    else:  # A matrix product has too few terms to pay.
+        columns, out = path.columns, path.out
+        n = gather_columns(X, groups, tile, frames.mean[leaf], columns)
+        for j in range(len(stack)):
+            a, b, c, offset = stack[j, 0], stack[j, 1], stack[j, 2], stack[j, 3]
+            for i in range(0, n, LANES):
+                x, y, z = load(columns, i), load(columns, TILE + i), load(columns, 2 * TILE + i)
+                store(out, j * n + i, offset + a * x + b * y + c * z)
+    return path.out[: len(stack) * n].reshape(levels, height, n)
+
+
+@summing_kernel
+def _walk_to(leaf: int, width: int | None, frames: Frames, path: Path) -> None:
+    q, p = (3, 3) if width is None else frames.basis.shape[1:]
     mean, basis, stack = frames.mean, frames.basis, path.stack
     levels, node = 0, leaf
     while node >= 0:
@@ -122,7 +123,9 @@ def add_gram(terms: Floats, n: int, gram: Floats, node: int) -> None:
 
 
 def symmetric(lower: Floats) -> Floats:
-    """Complete matrices that `add_gram` has filled."""
-    n, (row, column) = lower.shape[-1], np.indices(lower.shape[-2:])
-    place = np.maximum(row, column) * n + np.minimum(row, column)
-    return lower.reshape(*lower.shape[:-2], n * n).take(place, axis=-1)
+    """Complete matrices (nodes, n, n) that `add_gram` has filled.
+
+    In memory the nodes come last, since NumPy is quick only along a long axis.
+    """
+    row, column = np.indices(lower.shape[1:])
+    return lower.T[np.minimum(row, column), np.maximum(row, column)].T

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.tree.cuts import count_children, level_slices
+from dspherelets.geometry.kernels.jit import kernel
+from dspherelets.geometry.tree.walks import along_paths, count_children, level_slices, over_subtrees
 
 #: A cell is thin if its variance across the piece, over that along it, is below this. Cells that
 #: are no wider than their noise have 0.14 or more.
@@ -59,8 +60,7 @@ class Residuals:
         rank = int(np.count_nonzero(spectrum > _NULL * spectrum[0]))
         self.normals = max((rank if rank < len(spectrum) else nodes.n_features) - d, 1)
         self.is_leaf = count_children(nodes.parent) == 0
-        self.levels = level_slices(nodes.parent)
-        self._starts = np.array([level.start for level in self.levels])
+        self._starts = np.array([level.start for level in level_slices(nodes.parent)])
 
         #: The rows that a piece has not spent on its coefficients, in each normal coordinate.
         self.spare = nodes.rows - coefficients
@@ -95,16 +95,12 @@ class Residuals:
     def mean_upwards(self, values: Floats) -> Floats:
         """Average the leaves' values over each node."""
         sums = np.where(self.is_leaf, values * self.nodes.weight, 0)
-        for level in self.levels[:0:-1]:
-            np.add.at(sums, self.nodes.parent[level], sums[level].copy())
-        return sums / self.nodes.weight
+        return over_subtrees(self.nodes.parent, sums) / self.nodes.weight
 
     def inherit(self, values: Floats, marked: Array) -> Floats:
         """Give each node the value of the last marked node on its path from the root, or NaN."""
-        found, parent = np.where(marked, values, np.nan), self.nodes.parent
-        for level in self.levels[1:]:
-            np.copyto(found[level], found[parent[level]], where=~marked[level])
-        return found
+        last = along_paths(self.nodes.parent, marked * np.arange(1, len(marked) + 1), np.fmax)
+        return np.append(np.nan, values)[last]
 
     def is_thin(self, margin: float) -> Array:
         """Mark the cells that are thin by a margin, in units of 1 / √rows."""
@@ -232,13 +228,17 @@ def _sliced(left: Residuals, slices: Array) -> Array:
     Such `slices` cut a thin cell across its piece, as a cube's splits can. They leave over a sixth
     of the noise, so an error that falls further was misfit.
     """
-    across = left.across
-    sliced, before = np.zeros(len(across), bool), across.copy()
-    for level in left.levels[1:]:
-        parent = left.nodes.parent[level]
-        sliced[level] = (slices[parent] | sliced[parent]) & (across[level] > before[parent] / 6)
-        before[level] = np.where(sliced[level], before[parent], across[level])
+    sliced = np.zeros(len(slices), bool)
+    _mark_sliced(left.nodes.parent, slices, left.across.copy(), sliced)
     return sliced
+
+
+@kernel
+def _mark_sliced(parent: Ints, slices: Array, error: Floats, sliced: Array) -> None:
+    for node in range(1, len(parent)):
+        above = parent[node]
+        if (slices[above] | sliced[above]) & (error[node] > error[above] / 6):
+            sliced[node], error[node] = True, error[above]
 
 
 def _spectrum_tail(left: Residuals) -> tuple[float, bool]:

@@ -5,7 +5,6 @@ close to any noisy row, held out or not. So each node is charged the distance th
 should have from the noise-free rows, given the floor that `noise` finds.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from dspherelets.geometry.choices.residuals import (
     find_floor,
 )
 from dspherelets.geometry.choices.verdict import Verdict
+from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.tree.cuts import by_level, by_tolerance
 
 #: The thickness of cells of Gaussian noise, whose pieces follow nothing else.
@@ -139,11 +139,16 @@ def _cost(left: Residuals, floor: Floor) -> Floats:
 
 def _prune(left: Residuals, cost: Floats) -> Ints:
     """Return the cut of least cost."""
-    least, split = cost.copy(), np.zeros(len(cost))
-    parent, weight = left.nodes.parent, left.nodes.weight
-    for level, below in reversed(list(pairwise(left.levels))):
-        sums = np.bincount(parent[below], least[below] * weight[below], level.stop)[level]
-        finer = np.where(left.is_leaf[level], cost[level], sums / weight[level])
-        split[level] = finer + (SLACK - 1) * abs(finer) < cost[level]
-        least[level] = np.where(split[level], finer, cost[level])
-    return by_tolerance(left.nodes.parent, split, 0)
+    nodes, split = left.nodes, np.zeros(len(cost))
+    _mark_splits(nodes.parent, nodes.weight, left.is_leaf, cost, np.zeros(len(cost)), split)
+    return by_tolerance(nodes.parent, split, 0)
+
+
+@kernel
+def _mark_splits(
+    parent: Ints, weight: Floats, is_leaf: Array, cost: Floats, below: Floats, split: Floats
+) -> None:
+    for node in range(len(parent) - 1, -1, -1):
+        finer = below[node] / weight[node]
+        split[node] = pays = ~is_leaf[node] & (finer + (SLACK - 1) * abs(finer) < cost[node])
+        below[parent[node]] += (finer if pays else cost[node]) * weight[node]

@@ -10,8 +10,8 @@ from dspherelets.geometry.cells.frames import merge_upwards, principal_axes
 from dspherelets.geometry.cells.moments import LeafMoments, leading_factor
 from dspherelets.geometry.density.conditioning import Gaussians, padded
 from dspherelets.geometry.density.mixture import Mixture
-from dspherelets.geometry.tree.cuts import level_slices
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.walks import level_slices
 
 # Shares of a cell's own variance and of the root's. They keep exact data within float64's reach.
 _THINNEST, _SMALLEST = 1e-10, 1e-14

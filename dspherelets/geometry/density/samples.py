@@ -62,7 +62,7 @@ def moments_of(X: Array, slot: Ints, slots: int, rank: int, weights: Floats) -> 
             scatter[k] = offsets.T @ offsets
             continue
         if len(at) > _FEW_ROWS:
-            basis = leading_subspace(offsets, min(rank + 8, p), 1)
+            basis = leading_subspace(offsets, np.arange(len(at)), np.zeros(p), min(rank + 8, p), 1)
             offsets = np.linalg.qr(offsets @ basis.T)[0].T @ offsets
         factor[k, : len(offsets)] = leading_factor(offsets, rank)
     rows = np.column_stack([size, np.zeros_like(size)])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.kernels.jit import inlined, kernel
+from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.kernels.simd import LANES, load, prefetch, splat, store, total
 
 TILE = 256
@@ -55,45 +55,46 @@ def _counting_sort(leaf: Ints, role: Array, roles: int, size: Ints, order: Array
 
 
 @kernel
-def gather(X: Array, groups: Groups, tile: int, origin: Floats, buffer: Floats) -> Floats:
+def gather(
+    X: Array, width: int | None, groups: Groups, tile: int, origin: Floats, buffer: Floats
+) -> Floats:
     """Return a tile's rows as (t, 1, ‖t‖²) with t = row − origin, in `buffer` (TILE, p + 2).
 
     With those two extra columns, one matrix product also shifts the origin. The last row is
     repeated to fill the last lanes; `gather_weights` gives the repeats no weight.
     """
-    first, stop = groups.start[tile], groups.start[tile + 1]
-    if X.shape[1] == 3:  # As in routing, point clouds get an unrolled copy of the loop.
-        _gather_rows(X, 3, groups.order, first, stop, origin, buffer)
-    else:
-        _gather_rows(X, X.shape[1], groups.order, first, stop, origin, buffer)
-    n = stop - first
-    for i in range(n, n + -n % LANES):
-        for k in range(buffer.shape[1]):
-            buffer[i, k] = buffer[n - 1, k]
+    p, order, first = 3 if width is None else width, groups.order, groups.start[tile]
+    whole, reach, n = p - p % LANES, min(p, _PREFETCH_VALUES), groups.start[tile + 1] - first
+    for i in range(n + -n % LANES):
+        later = np.int64(order[np.uint64(min(first + i + _PREFETCH_AHEAD, len(order) - 1))])
+        for k in range(0, reach, 16):
+            prefetch(X, later * p + k)
+        prefetch(X, later * p + reach - 1)  # Rows do not start on cache lines.
+        row, squares = np.uint32(order[np.uint64(first + min(i, n - 1))]), splat(0.0)
+        for k in range(0, whole, LANES):
+            t = load(X, np.int64(row) * p + k) - load(origin, k)
+            store(buffer, i * (p + 2) + k, t)
+            squares += t * t
+        square = total(squares) if whole else 0.0
+        for k in range(np.uint64(whole), np.uint64(p)):
+            buffer[i, k] = offset = X[row, k] - origin[k]
+            square += offset * offset
+        buffer[i, np.uint64(p)], buffer[i, np.uint64(p + 1)] = 1.0, square
     return buffer[: n + -n % LANES]
 
 
-@inlined
-def _gather_rows(
-    X: Array, p: int, order: Array, first: int, stop: int, origin: Floats, buffer: Floats
-) -> None:
-    whole, reach = p - p % LANES, min(p, _PREFETCH_VALUES)
-    for i in range(np.uint64(stop - first)):
-        place = np.uint64(first) + i
-        later = order[min(place + np.uint64(_PREFETCH_AHEAD), np.uint64(len(order) - 1))]
-        for k in range(0, reach, 8):
-            prefetch(X, np.int64(later) * p + k)
-        prefetch(X, np.int64(later) * p + reach - 1)  # Rows do not start on cache lines.
-        row, squares = np.uint32(order[place]), splat(0.0)
-        for k in range(0, whole, LANES):
-            t = load(X, np.int64(row) * p + k) - load(origin, k)
-            store(buffer, np.int64(i) * (p + 2) + k, t)
-            squares += t * t
-        square = total(squares)
-        for k in range(np.uint64(whole), np.uint64(p)):
-            buffer[i, k] = X[row, k] - origin[k]
-            square += (X[row, k] - origin[k]) ** 2
-        buffer[i, np.uint64(p)], buffer[i, np.uint64(p + 1)] = 1.0, square
+@kernel
+def gather_columns(X: Array, groups: Groups, tile: int, origin: Floats, columns: Floats) -> int:
+    """Do the same for rows of R³, but put just t in `columns` (3, TILE). Return their number."""
+    order, first = groups.order, groups.start[tile]
+    n, x, y, z = groups.start[tile + 1] - first, origin[0], origin[1], origin[2]
+    for i in range(n + -n % LANES):
+        prefetch(
+            X, 3 * np.int64(order[np.uint64(min(first + i + _PREFETCH_AHEAD, len(order) - 1))])
+        )
+        row = np.uint32(order[np.uint64(first + min(i, n - 1))])
+        columns[0, i], columns[1, i], columns[2, i] = X[row, 0] - x, X[row, 1] - y, X[row, 2] - z
+    return n + -n % LANES
 
 
 @kernel

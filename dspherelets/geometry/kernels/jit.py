@@ -51,6 +51,15 @@ def inlined_summing(function: F) -> F:
     return cast(F, Kernel(function, forceinline=True, fastmath=_REORDERED))
 
 
+def unless_three(size: int) -> int | None:
+    """Return a size for a kernel that is compiled apart for 3, with its short loops unrolled.
+
+    The kernel starts with `size = 3 if given is None else given`, and so must any helper that
+    has such loops. A constant that is passed to a helper comes too late for the optimiser.
+    """
+    return None if size == 3 else size
+
+
 class Kernel:
     """A compiled function, whose calls no fault of the cache can fail."""
 

@@ -91,6 +91,26 @@ def primitive(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @primitive
+def borrowed(_: Any, value: Any) -> Any:
+    """Return arrays, or tuples of them, whose views count no references. The caller must hold them.
+
+    A count is an atomic operation, and a loop over small tiles can spend a third of its time there.
+    """
+
+    def uncounted(context: Any, builder: Any, kind: Any, held: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, held)
+            array.meminfo = cgutils.get_null_value(array.meminfo.type)
+            return array._getvalue()
+        for k, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            own = uncounted(context, builder, member, builder.extract_value(held, k))
+            held = builder.insert_value(held, own, k)
+        return held
+
+    return value(value), lambda context, builder, _, held: uncounted(context, builder, value, *held)
+
+
+@primitive
 def load(_: Any, array: Any, offset: Any) -> Any:
     """Return array.flat[offset : offset + LANES] of a C-ordered float32 or float64 array."""
 

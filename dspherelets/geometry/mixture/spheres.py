@@ -70,7 +70,8 @@ def nearest(rows: Floats, spheres: list[Sphere]) -> Ints:
 def principal_axes(offsets: Floats, count: int) -> Floats:
     """Return about the `count` main directions of centred rows, in shape (count, p)."""
     rank, features = count + _SPARE_RANK, offsets.shape[1]
-    span = leading_subspace(offsets, rank, 2) if features > rank else np.eye(features)
+    centred = offsets, np.arange(len(offsets)), np.zeros(features)
+    span = leading_subspace(*centred, rank, 2) if features > rank else np.eye(features)
     scores = offsets @ span.T
     return np.linalg.eigh(scores.T @ scores)[1].T[::-1][:count] @ span
 

@@ -100,9 +100,9 @@ class Family(ABC):
         return 0
 
     def parameters(self, frames: Frames, pieces: Arrays) -> Ints:
-        """Return the degrees of freedom of each node's piece."""
+        """Return the degrees of freedom (nodes, kind) of all the kinds' pieces."""
         nodes, q, p = frames.basis.shape
-        return np.full(nodes, self.coefficients(q - 1) * (p - q + 1))
+        return np.full((nodes, len(self.kinds)), self.coefficients(q - 1) * (p - q + 1))
 
     def sums_from_moments(
         self, tree: Tree, anchors: Anchors, moments: MomentSums, cells: Cells
@@ -146,8 +146,9 @@ class Family(ABC):
         measure_by_projecting(self, sums, rows, cells.frames, candidates)
 
     def settle(self, candidates: Arrays, sums: ErrorSums, cells: Cells) -> tuple[Arrays, Measured]:
-        """Return the stored variables, and their errors."""
-        recipe = np.eye(sums.totals.shape[2], len(self.kinds), -FIRST_CANDIDATE)
+        """Return the stored variables but for the `derived` ones, and their errors."""
+        own = np.eye(sums.totals.shape[2], len(self.kinds), -FIRST_CANDIDATE)
+        recipe = np.tile(own, (len(sums.totals), 1, 1))
         max_error = np.sqrt(sums.peaks[:, : len(self.kinds)])
         return candidates, sums.measured(recipe, max_error, has_plane=False)
 

@@ -48,11 +48,11 @@ def new_wide_path(
 @kernel
 def in_wide_frames(X: Array, groups: Groups, tile: int, path: WidePath) -> Floats:
     """Return what `in_frames` does, with the further coordinates after the frame's."""
-    own = in_frames(X, groups, tile, path.frames, path.own)
+    own = in_frames(X, X.shape[1], groups, tile, path.frames, path.own)
     q, further = path.frames.basis.shape[1], path.further.basis.shape[1]
     if not further:
         return own
-    beyond = in_frames(X, groups, tile, path.further, path.beyond)
+    beyond = in_frames(X, X.shape[1], groups, tile, path.further, path.beyond)
     levels, height, n = own.shape
     out = path.out[: own.size + beyond.size].reshape(levels, height + further, n)
     for level in range(levels):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.tree.cuts import along_paths, count_children
+from dspherelets.geometry.tree.walks import along_paths, count_children
 
 
 def slope(diameter: ArrayLike, mse: ArrayLike) -> float:

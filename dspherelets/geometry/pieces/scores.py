@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Floats, Ints
-from dspherelets.geometry.cells.paths import symmetric
 from dspherelets.geometry.kernels.groups import TRAINING
+from dspherelets.geometry.kernels.jit import kernel
 
 #: A row's terms: 1, its squared distance from the frame, and that from each candidate piece.
 #: A family may add terms of its own after these.
@@ -60,18 +60,30 @@ class ErrorSums(NamedTuple):
         return ErrorSums(self.totals + other.totals, self.gram + other.gram, peaks)
 
     def measured(self, recipe: Floats, max_error: Floats, has_plane: bool = True) -> Measured:
-        """Return the errors of pieces whose e is the terms times `recipe` (..., terms, kind)."""
-        gram = symmetric(self.gram)
-        mixed = gram @ recipe
-        squared_weight = np.broadcast_to(gram[:, ONE, :1], max_error.shape)
-        squares, paired = (
-            np.einsum("...tk,...tk->...k", a, mixed) for a in (recipe, recipe[..., :1])
-        )
-        products = squares, paired if has_plane else mixed[:, OFF_FRAME]
-        powers = np.stack([squared_weight, mixed[:, ONE], *products], axis=1)
+        """Return the errors of pieces whose e is the terms times `recipe` (nodes, terms, kind)."""
+        powers = np.zeros((len(recipe), 4, recipe.shape[2]))
+        _add_powers(self.gram, recipe, has_plane, powers)
         weight, frame_loss = self.totals[..., ONE], self.totals[..., OFF_FRAME]
         loss = np.maximum(self.totals @ recipe, 0.0)
         return Measured(weight, frame_loss, loss, powers, max_error)
+
+
+@kernel
+def _add_powers(gram: Floats, recipe: Floats, has_plane: bool, powers: Floats) -> None:
+    nodes, terms, kinds = recipe.shape
+    for node in range(nodes):
+        for k in range(kinds):
+            powers[node, 0, k] = gram[node, ONE, ONE]
+            for a in range(terms):
+                if recipe[node, a, k] == 0:
+                    continue
+                for b in range(terms):
+                    term = recipe[node, a, k] * (gram[node, a, b] if b < a else gram[node, b, a])
+                    powers[node, 1, k] += term * (b == ONE)
+                    powers[node, 2, k] += term * recipe[node, b, k]
+                    powers[node, 3, k] += term * (
+                        recipe[node, b, 0] if has_plane else b == OFF_FRAME
+                    )
 
 
 class Score(NamedTuple):

@@ -8,7 +8,14 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.cells.frames import Cells, Frames
 from dspherelets.geometry.cells.moments import Anchors, MomentSums
-from dspherelets.geometry.cells.paths import Path, add_gram, in_frames, new_path, symmetric
+from dspherelets.geometry.cells.paths import (
+    Path,
+    add_gram,
+    in_frames,
+    new_path,
+    symmetric,
+    width_of,
+)
 from dspherelets.geometry.kernels.groups import (
     LEFT_OUT,
     TILE,
@@ -18,7 +25,7 @@ from dspherelets.geometry.kernels.groups import (
     group_rows,
 )
 from dspherelets.geometry.kernels.jit import summing_kernel
-from dspherelets.geometry.kernels.simd import LANES, load, root, splat, store
+from dspherelets.geometry.kernels.simd import LANES, borrowed, load, root, splat, store
 from dspherelets.geometry.pieces.family import Arrays, Family, GroupedRows, Solved
 from dspherelets.geometry.pieces.scores import (
     FIRST_CANDIDATE,
@@ -82,7 +89,9 @@ class Spheres(Family):
 
     def add(self, sums: Floats, rows: GroupedRows, cells: Cells) -> None:
         path = new_path(cells.frames, with_distance=False)
-        add_curvature(rows.X, rows.weights, rows.groups, cells.frames, path, sums)
+        add_curvature(
+            rows.X, width_of(cells.frames), rows.weights, rows.groups, cells.frames, path, sums
+        )
 
     def sums_from_moments(
         self, tree: Tree, anchors: Anchors, moments: MomentSums, cells: Cells
@@ -92,7 +101,7 @@ class Spheres(Family):
     def turn(self, sums: Floats, old: Cells, new: Cells) -> Floats:
         # The rows are taken to lie in the old frame, and ‖y‖² to lose nothing by the turn.
         turned, nodes = np.zeros(sums.shape), np.arange(len(sums))
-        _add_turned(sums, old.frames, nodes, turned, new.frames, nodes)
+        _add_turned(width_of(new.frames), sums, old.frames, nodes, turned, new.frames, nodes)
         return turned
 
     def pool(
@@ -117,13 +126,12 @@ class Spheres(Family):
         return ErrorSums.zeros(nodes, batches, TERMS, PEAKS)
 
     def measure(self, sums: ErrorSums, rows: GroupedRows, cells: Cells, candidates: Arrays) -> None:
-        spheres = polynomial_of(Pieces(*(field[:, 1:] for field in _pieces(candidates))))
-        path = new_path(cells.frames, with_distance=True)
-        add_errors(rows.X, rows.weights, rows.groups, cells.frames, spheres, path, sums)
+        spheres = polynomial_of(Pieces(*(field[:, 1:] for field in _pieces(candidates)))).copy()
+        add_errors(rows.X, rows.weights, rows.groups, cells.frames, spheres, sums)
 
     def settle(self, candidates: Arrays, sums: ErrorSums, cells: Cells) -> tuple[Arrays, Measured]:
         pieces, measured = choose_pieces(_pieces(candidates), sums)
-        return {**pieces._asdict(), **self.derive(cells.frames, pieces._asdict())}, measured
+        return pieces._asdict(), measured
 
     def derive(self, frames: Frames, pieces: Arrays) -> Arrays:
         point, normal, curvature = _pieces(pieces)
@@ -151,7 +159,7 @@ class Spheres(Family):
     ) -> None:
         path = new_path(frames, with_distance=False)
         groups = group_rows(leaf, np.where(leaf < 0, LEFT_OUT, TRAINING).astype(np.int8))
-        encode_rows(X, groups, frames, _pieces(pieces), path, first_level, out)
+        encode_rows(X, width_of(frames), groups, frames, _pieces(pieces), path, first_level, out)
 
     def decode(self, frames: Frames, pieces: Arrays, t: Array, node: Ints, out: Floats) -> None:
         decode_rows(t, node, frames, _pieces(pieces), out)
@@ -159,15 +167,22 @@ class Spheres(Family):
 
 @summing_kernel
 def add_curvature(
-    X: Array, weights: Floats, groups: Groups, frames: Frames, path: Path, gram: Floats
+    X: Array,
+    width: int | None,
+    weights: Floats,
+    groups: Groups,
+    frames: Frames,
+    path: Path,
+    gram: Floats,
 ) -> None:
     """Add Σ w u uᵀ, with u = (1, y, ‖y‖²), to `gram` for every node on each training row's path."""
     q = frames.basis.shape[1]
     w, terms = np.empty(TILE), np.empty((q + 2, TILE))
+    X, weights, groups, frames, path = borrowed((X, weights, groups, frames, path))
     for tile in range(len(groups.leaf)):
         if groups.role[tile] != TRAINING:
             continue
-        y = in_frames(X, groups, tile, frames, path)
+        y = in_frames(X, width, groups, tile, frames, path)
         n = y.shape[2]
         gather_weights(weights, groups, tile, w)
         for i in range(0, n, LANES):
@@ -192,20 +207,27 @@ def curvature_from_moments(
     """
     (nodes, p, _), leaves = frames.basis.shape, tree.leaves()
     order, slots = np.array([p, *range(p), p + 1]), np.arange(len(leaves))
-    products = moments.products.take(order, axis=1).take(order, axis=2)
+    places = order[:, None] * (p + 2) + order
+    products = moments.products.reshape(len(leaves), -1).take(places, axis=1)
     anchored = Frames(slots, anchors.origin, np.tile(np.eye(p), (len(leaves), 1, 1)))
     gram, upwards = np.zeros((nodes, p + 2, p + 2)), np.arange(nodes - 1, 0, -1)
-    _add_turned(products, anchored, slots, gram, frames, leaves)
-    _add_turned(gram, frames, upwards, gram, frames, tree.parent[upwards])
+    _add_turned(width_of(frames), products, anchored, slots, gram, frames, leaves)
+    _add_turned(width_of(frames), gram, frames, upwards, gram, frames, tree.parent[upwards])
     return gram
 
 
 @summing_kernel
 def _add_turned(
-    sums: Floats, before: Frames, source: Ints, gram: Floats, after: Frames, target: Ints
+    width: int | None,
+    sums: Floats,
+    before: Frames,
+    source: Ints,
+    gram: Floats,
+    after: Frames,
+    target: Ints,
 ) -> None:
     """Add each source's sums in turn to its target's, as if they had been taken in that frame."""
-    _, q, p = before.basis.shape
+    q, p = (3, 3) if width is None else before.basis.shape[1:]
     lift, line = np.zeros((q + 2, q + 2)), np.empty(q + 2)
     lift[0, 0] = lift[q + 1, q + 1] = 1.0
     for i in range(len(source)):
@@ -239,10 +261,10 @@ def _add_turned(
 
 def solve_spheres(gram: Floats, frames: Frames, spread: Spread) -> Pieces:
     """Return each node's candidates, (nodes, 3): the plane, the published sphere and Taubin's."""
-    rounding = np.finfo(float).eps * np.linalg.norm(frames.mean, axis=1)
+    rounding = np.finfo(float).eps * np.sqrt(np.einsum("np,np->n", frames.mean, frames.mean))
 
     def solve(nodes: Array) -> Pieces:
-        spheres = fit_spheres(symmetric(gram[nodes]), rounding[nodes])
+        spheres = fit_spheres(symmetric(gram.take(nodes, axis=0)), rounding[nodes])
         return side_by_side(planes(len(nodes), frames.basis.shape[1]), *spheres)
 
     return Pieces(*spread(solve, np.arange(len(gram))))

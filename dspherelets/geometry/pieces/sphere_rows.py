@@ -7,17 +7,18 @@ The published sphere's radius is a mean distance, known only once the pass is ov
 is therefore summed about a provisional radius, with the signed distance δ that corrects it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.paths import Path, add_gram, in_frames
+from dspherelets.geometry.cells.paths import Path, aligned, in_frames, new_path, width_of
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_weights
-from dspherelets.geometry.kernels.jit import inlined, inlined_summing, summing_kernel
+from dspherelets.geometry.kernels.jit import inlined, inlined_summing, summing_kernel, unless_three
 from dspherelets.geometry.kernels.simd import (
     LANES,
+    borrowed,
     larger,
     largest,
     load,
@@ -31,7 +32,8 @@ from dspherelets.geometry.pieces.spheres import Pieces, inflate
 
 # After the terms and peaks that every family has come δ; and the error off the frame, δ and −δ.
 _PLANE, _PUBLISHED, _TAUBIN, _DELTA = range(FIRST_CANDIDATE, FIRST_CANDIDATE + 4)
-TERMS, PEAKS = _DELTA + 1, 6
+TERMS = PEAKS = _DELTA + 1
+_SUMS = TERMS + PEAKS + TERMS * (TERMS + 1) // 2
 
 
 @summing_kernel
@@ -73,13 +75,21 @@ def project_rows(
 
 @summing_kernel
 def encode_rows(
-    X: Array, groups: Groups, frames: Frames, pieces: Pieces, path: Path, top: int, out: Array
+    X: Array,
+    width: int | None,
+    groups: Groups,
+    frames: Frames,
+    pieces: Pieces,
+    path: Path,
+    top: int,
+    out: Array,
 ) -> None:
     """Write the coordinates (level, row, d) of the grouped rows from level `top` on, or NaN."""
     d = out.shape[2]
     work = np.empty((3, TILE))
+    X, groups, frames, pieces, path = borrowed((X, groups, frames, pieces, path))
     for tile in range(len(groups.leaf)):
-        y, first = in_frames(X, groups, tile, frames, path), groups.start[tile]
+        y, first = in_frames(X, width, groups, tile, frames, path), groups.start[tile]
         for level in range(len(out)):
             # A leaf above the last level stands for itself at the deeper ones.
             own = min(top + level, len(y) - 1)
@@ -175,65 +185,86 @@ def _sign(value: float) -> float:
     return 1.0 if value >= 0 else -1.0
 
 
-@summing_kernel
 def add_errors(
-    X: Array,
-    weights: Floats,
-    groups: Groups,
-    frames: Frames,
-    polynomials: Floats,
-    path: Path,
-    sums: ErrorSums,
+    X: Array, weights: Floats, groups: Groups, frames: Frames, spheres: Floats, sums: ErrorSums
 ) -> None:
     """Add each row's errors, in every node on its path, to `sums`.
 
-    `polynomials` (nodes, 2, q + 2) has the (B, A, C) of each node's two spheres.
+    `spheres` (nodes, 2, q + 2) has the (B, A, C) of each node's two.
     """
-    w, terms = np.empty(TILE), np.empty((TERMS, TILE))
+    path = new_path(frames, with_distance=True)
+    slots, axes = 2 * len(path.nodes), unless_three(frames.basis.shape[1])
+    room = _Room(aligned(TILE), aligned(slots, _SUMS, LANES), np.zeros(slots, np.int64))
+    _add_errors(X, width_of(frames), weights, groups, frames, axes, spheres, path, room, sums)
+
+
+class _Room(NamedTuple):
+    """Neighbouring tiles share most nodes, so sums stay in lanes until their node or role changes.
+
+    Each level has a slot for training rows, and then one for held-out rows.
+    """
+
+    w: Floats  # (TILE,) a tile's weights
+    lanes: Floats  # (slots, _SUMS, LANES) each term and a peak, then the terms' products
+    owner: Ints  # (slots,) node × roles + role
+
+
+@summing_kernel
+def _add_errors(
+    X: Array,
+    width: int | None,
+    weights: Floats,
+    groups: Groups,
+    frames: Frames,
+    axes: int | None,
+    spheres: Floats,
+    path: Path,
+    room: _Room,
+    sums: ErrorSums,
+) -> None:
+    X, weights, groups, frames, path = borrowed((X, weights, groups, frames, path))
+    spheres, (w, lanes, owner), sums = borrowed((spheres, room, sums))
     for tile in range(len(groups.leaf)):
-        y, role = in_frames(X, groups, tile, frames, path), groups.role[tile]
+        y, role = in_frames(X, width, groups, tile, frames, path), groups.role[tile]
         gather_weights(weights, groups, tile, w)
         for level in range(len(y)):
-            node = path.nodes[level]
-            if polynomials.shape[2] == 5:  # Surfaces get an unrolled copy of the loop.
-                _measure(y, level, 3, w, polynomials, node, role, terms, sums.totals, sums.peaks)
-            else:
-                q = polynomials.shape[2] - 2
-                _measure(y, level, q, w, polynomials, node, role, terms, sums.totals, sums.peaks)
-            if role != TRAINING:
-                add_gram(terms, y.shape[2], sums.gram, node)
+            node, slot = path.nodes[level], 2 * level + (role != TRAINING)
+            if owner[slot] != node * sums.totals.shape[1] + role:
+                _empty(lanes, slot, owner[slot], sums)
+                owner[slot] = node * sums.totals.shape[1] + role
+            _measure(y, level, axes, spheres, node, w, lanes, slot)
+    for slot in range(len(owner)):
+        _empty(lanes, slot, owner[slot], sums)
 
 
 @inlined_summing
 def _measure(
     y: Floats,
     level: int,
-    q: int,
-    w: Floats,
-    polynomials: Floats,
+    axes: int | None,
+    spheres: Floats,
     node: int,
-    role: int,
-    terms: Floats,
-    totals: Floats,
-    peaks: Floats,
+    w: Floats,
+    lanes: Floats,
+    slot: int,
 ) -> None:
-    """Add one node's terms to `totals` and `peaks`; for held-out rows, leave them in `terms`."""
-    _, height, n = y.shape
-    zero, start = splat(0.0), level * height * n
+    """Add a tile's errors in one node to lanes[slot]."""
+    (_, height, n), q = y.shape, 3 if axes is None else axes
+    zero, start, at = splat(0.0), level * height * n, np.uint64(node)
     weight = off_sum = plane_sum = published_sum = taubin_sum = delta_sum = zero
     off_peak = plane_peak = published_peak = taubin_peak = outside = inside = zero
-    bend1, bend2 = polynomials[node, 0, q], polynomials[node, 1, q]
-    constant1, constant2 = polynomials[node, 0, q + 1], polynomials[node, 1, q + 1]
+    bend1, bend2 = spheres[at, 0, q], spheres[at, 1, q]
+    inverse1, inverse2 = _inverse(bend1), _inverse(bend2)
     for i in range(0, n, LANES):
-        along, square, first, second = zero, zero, splat(constant1), splat(constant2)
+        along, square = zero, zero
+        first, second = splat(spheres[at, 0, q + 1]), splat(spheres[at, 1, q + 1])
         for j in range(q):
             along = load(y, start + j * n + i)
             square += along * along
-            first += along * polynomials[node, 0, j]
-            second += along * polynomials[node, 1, j]
-        first, second = first + square * bend1, second + square * bend2
-        delta = first / (0.5 + root(larger(0.25 + first * bend1, zero)))
-        other = second / (0.5 + root(larger(0.25 + second * bend2, zero)))
+            first += along * spheres[at, 0, j]
+            second += along * spheres[at, 1, j]
+        delta = _distance(first + square * bend1, bend1, inverse1)
+        other = _distance(second + square * bend2, bend2, inverse2)
         off = larger(load(y, start + q * n + i) - square, zero) if height > q else zero
         plane, published, taubin = off + along * along, off + delta * delta, off + other * other
 
@@ -246,15 +277,54 @@ def _measure(
         off_peak, plane_peak = larger(off_peak, off), larger(plane_peak, plane)
         published_peak, taubin_peak = larger(published_peak, published), larger(taubin_peak, taubin)
         outside, inside = larger(outside, delta), larger(inside, zero - delta)
-        if role != TRAINING:
-            for term, value in enumerate((splat(1.0), off, plane, published, taubin, delta)):
-                store(terms, term * TILE + i, here * value)
+        if slot % 2:
+            each = here, here * off, here * plane, here * published, here * taubin, here * delta
+            place = (slot * _SUMS + TERMS + PEAKS) * LANES
+            for a in range(TERMS):
+                for b in range(a + 1):
+                    store(lanes, place, load(lanes, place) + each[a] * each[b])
+                    place += LANES
 
-    sums = (weight, off_sum, plane_sum, published_sum, taubin_sum, delta_sum)
-    for term, value in enumerate(sums):
-        totals[node, role, term] += total(value)
-    for k, value in enumerate((plane_peak, published_peak, taubin_peak, off_peak, outside, inside)):
-        peaks[node, k] = max(peaks[node, k], largest(value))
+    sums = weight, off_sum, plane_sum, published_sum, taubin_sum, delta_sum
+    peaks = plane_peak, published_peak, taubin_peak, off_peak, outside, inside
+    for k in range(TERMS):
+        place = (slot * _SUMS + 2 * k) * LANES
+        store(lanes, place, load(lanes, place) + sums[k])
+        store(lanes, place + LANES, larger(load(lanes, place + LANES), peaks[k]))
+
+
+@inlined_summing
+def _inverse(bend: float) -> float:
+    return 1 / bend if abs(bend) > 1e-300 else 0.0
+
+
+@inlined_summing
+def _distance(value: Any, bend: float, inverse: float) -> Any:
+    """Return the root δ of Aδ² + δ = P, which is the signed distance, without a division.
+
+    The root's own formula cancels where A is small, but it is precise enough for the term Aδ².
+    """
+    bent = root(larger(0.25 + value * bend, splat(0.0))) - 0.5
+    return value - bent * inverse * bent
+
+
+@inlined_summing
+def _empty(lanes: Floats, slot: int, owner: int, sums: ErrorSums) -> None:
+    """Move what `_measure` has put in lanes[slot] to the sums of its node and role."""
+    (totals, gram, peaks), place = sums, slot * _SUMS * LANES
+    node, role = np.uint64(owner // totals.shape[1]), np.uint64(owner % totals.shape[1])
+    for k in range(TERMS):
+        totals[node, role, k] += total(load(lanes, place))
+        peak = largest(load(lanes, place + LANES))
+        peaks[node, k] = peak if peak > peaks[node, k] else peaks[node, k]
+        store(lanes, place, splat(0.0))
+        store(lanes, place + LANES, splat(0.0))
+        place += 2 * LANES
+    for a in range(TERMS if slot % 2 else 0):
+        for b in range(a + 1):
+            gram[node, a, b] += total(load(lanes, place))
+            store(lanes, place, splat(0.0))
+            place += LANES
 
 
 def choose_pieces(candidates: Pieces, sums: ErrorSums) -> tuple[Pieces, Measured]:

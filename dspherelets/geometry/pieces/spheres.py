@@ -26,9 +26,9 @@ class Pieces(NamedTuple):
 
 def planes(cells: int, q: int) -> Pieces:
     """Return the planes through each frame's origin, along all but its last axis."""
-    normal = np.zeros((cells, q))
+    normal = np.zeros((cells, q), order="F")
     normal[:, -1] = 1.0
-    return Pieces(np.zeros((cells, q)), normal, np.zeros(cells))
+    return Pieces(np.zeros_like(normal), normal, np.zeros(cells))
 
 
 def fit_spheres(gram: Floats, rounding: Floats | float = 0.0) -> tuple[Pieces, Pieces]:
@@ -44,20 +44,20 @@ def fit_spheres(gram: Floats, rounding: Floats | float = 0.0) -> tuple[Pieces, P
 
     # In these units the cell has size 1 and Taubin's constraint is that of a unit vector.
     size = np.sqrt(or_one(means[:, q]))
-    units = np.column_stack([*[size] * q, 2 * size**2])
+    units = np.array([*[size] * q, 2 * size**2]).T
     means, covariance = means / units, covariance / (units[:, :, None] * units[:, None, :])
 
-    variances, axes = leading_eigenpairs(covariance[:, :q, :q], q)
+    variances, axes = map(np.asfortranarray, leading_eigenpairs(covariance[:, :q, :q], q))
     flat = variances[:, -1] <= _FLAT + (rounding / size) ** 2
     covariance[flat], variances[flat] = np.eye(q + 1), 1.0
 
     along = np.einsum("njk,nk->nj", axes, covariance[:, :q, q]) / variances
     center = np.einsum("nj,njk->nk", along, axes)
-    published = _normalised(np.column_stack([-center, np.ones(len(gram))]), means)
-    taubin = _normalised(leading_eigenpairs(covariance, q + 1)[1][:, -1], means)
+    published = _normalised(_with_last(-center, np.ones(len(gram))), means)
+    taubin = _normalised(np.asfortranarray(leading_eigenpairs(covariance, q + 1)[1][:, -1]), means)
 
     # To second order the mean distance falls short of the root-mean-square one by A var(P).
-    spread = np.einsum("ni,nij,nj->n", published[:, :-1], covariance, published[:, :-1])
+    spread = _dot(published[:, :-1], _dot(covariance, published[:, None, :-1]))
     shortfall = np.minimum(published[:, q] * spread / 2, 0.5 / published[:, q])
     spheres = inflate(_from_polynomial(published, size), -shortfall * size)
     fallback = planes(len(gram), q)
@@ -69,11 +69,16 @@ def _dot(first: Floats, second: Floats) -> Floats:
     return np.einsum("...i,...i->...", first, second)
 
 
+def _with_last(values: Floats, last: Floats) -> Floats:
+    """Add a column. The cells stay last in memory, since NumPy is quick only along a long axis."""
+    return np.vstack([values.T, last]).T
+
+
 def _normalised(slopes: Floats, means: Floats) -> Floats:
     """Complete (B, 2A) to the (B, 2A, C) with mean P = 0, A ≥ 0 and ‖B‖² − 4AC = 1."""
     constant = -_dot(slopes, means)
     norm = np.sqrt(or_one(_dot(slopes[:, :-1], slopes[:, :-1]) - 2 * slopes[:, -1] * constant))
-    return np.column_stack([slopes, constant]) / np.copysign(norm, slopes[:, -1])[:, None]
+    return _with_last(slopes, constant) / np.copysign(norm, slopes[:, -1])[:, None]
 
 
 def _from_polynomial(coefficients: Floats, size: Floats) -> Pieces:
@@ -103,7 +108,8 @@ def where(condition: np.ndarray, chosen: Pieces, otherwise: Pieces) -> Pieces:
 
 def side_by_side(*alternatives: Pieces) -> Pieces:
     """Stack several pieces for each cell along a second axis."""
-    return Pieces(*(np.stack(field, axis=1) for field in zip(*alternatives, strict=True)))
+    fields = zip(*alternatives, strict=True)
+    return Pieces(*(np.stack([one.T for one in field], axis=-2).T for field in fields))
 
 
 def polynomial_of(pieces: Pieces) -> Floats:

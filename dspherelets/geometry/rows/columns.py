@@ -7,6 +7,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 
 _SIDE_BY_SIDE = 512  # values
+_CACHED_BYTES = 2**20
 _STANDARDIZING_BITS = 36
 _ROUNDINGS = 4
 
@@ -29,14 +30,15 @@ class Extremes(NamedTuple):
         # NumPy is quick only along long rows, so short ones are laid side by side.
         abreast = -(-_SIDE_BY_SIDE // p)
         even = n - n % abreast
-        long_rows = values[:even].reshape(-1, abreast * p)
-
-        def fold(pick: np.ufunc, start: float) -> Floats:
-            few = pick.reduce(long_rows, initial=start).reshape(abreast, p)
-            return np.asarray(pick.reduce(np.concatenate([few, values[even:]])), float)
-
         least, most = (np.fmin, np.fmax) if skip_nan else (np.minimum, np.maximum)
-        return cls(fold(least, np.inf), fold(most, -np.inf))
+        low, high = np.full((2, abreast * p), [[np.inf], [-np.inf]], values.dtype)
+        # A part is still in the cache when its second extreme is looked for.
+        long_rows = values[:even].reshape(-1, abreast * p)
+        for part in np.array_split(long_rows, 1 + long_rows.nbytes // _CACHED_BYTES):
+            least(low, least.reduce(part, initial=np.inf), out=low)
+            most(high, most.reduce(part, initial=-np.inf), out=high)
+        low, high = (np.concatenate([few.reshape(-1, p), values[even:]]) for few in (low, high))
+        return cls(least.reduce(low).astype(float), most.reduce(high).astype(float))
 
     def merge(self, other: "Extremes") -> "Extremes":
         """Summarise both sets of rows."""

@@ -81,10 +81,17 @@ class Sample(NamedTuple):
 
     def first(self, size: int) -> "Sample":
         """Return the rows of the `size` smallest keys, in the input's order."""
-        chosen = np.flatnonzero(np.isfinite(self.keys))
+        return self.take(self.first_places(size))
+
+    def first_places(self, size: int, among: Array | bool = True) -> Ints:
+        """Return the places of those rows. Only rows `among` a mask count."""
+        chosen = np.flatnonzero(np.isfinite(self.keys) & among)
         if len(chosen) > size:
-            chosen = chosen[np.argpartition(self.keys[chosen], size - 1)[:size]]
-        return self.take(chosen[np.argsort(self.positions[chosen])])
+            keys = self.keys[chosen]
+            # Finding the last key is several times quicker than finding the places of all.
+            low = np.flatnonzero(keys <= np.partition(keys, size - 1)[size - 1])
+            chosen = chosen[low if len(low) == size else low[np.argsort(keys[low])[:size]]]
+        return chosen[np.argsort(self.positions[chosen], kind="stable")]
 
     def take(self, chosen: Ints) -> "Sample":
         """Return the rows at these places."""

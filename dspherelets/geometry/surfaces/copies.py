@@ -6,8 +6,8 @@ Copies of a row add nothing to what is known of a surface, but make a piece look
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.tree.cuts import along_paths
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.walks import along_paths, over_subtrees
 
 _MOST_COPIES = 256
 # A node is judged by its own sample if two copies of each row would show this many pairs.
@@ -26,10 +26,10 @@ def count_copies(tree: Tree, rows: Ints, sample: Array) -> Floats:
     leaf = tree.route(sample)
 
     def summed(values: Array) -> Floats:
-        return tree.sum_upwards(np.bincount(leaf[first], values, len(rows)))
+        return over_subtrees(tree.parent, np.bincount(leaf[first], values, len(rows)))
 
     def nearest_with(enough: Array) -> Ints:
-        return along_paths(tree.parent, np.arange(len(rows)) * enough, np.maximum)
+        return along_paths(tree.parent, np.arange(len(rows)) * enough, np.fmax)
 
     sampled, distinct = summed(seen), summed(np.ones(len(seen)))
     around = nearest_with(sampled >= _ENOUGH_ROWS)[leaf]

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.tree.cuts import along_paths, by_tolerance, count_children, level_slices
+from dspherelets.geometry.tree.cuts import by_tolerance
 from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.walks import along_paths, count_children, level_slices
 
 #: Twice the log-likelihood that a coefficient must gain. Chosen on simulated surfaces.
 POSITION, DIRECTION, CURVATURE = 2.0, 4.0, 16.0
@@ -63,7 +64,7 @@ class Evidence(NamedTuple):
 
         own = np.arange(len(rows))
         is_wide = along[:, -1] >= _NARROW * along[:, 0]
-        source = along_paths(tree.parent, np.where(is_wide, own, -1), np.maximum)
+        source = along_paths(tree.parent, np.where(is_wide, own, -1), np.fmax)
         source = np.where((source < 0) | (normals > 1), own, source)
 
         too_few = distinct < np.minimum(2 * coefficients, 0.75 * rows)

@@ -11,6 +11,7 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import kernel
+from dspherelets.geometry.tree.walks import along_paths, count_children, level_slices
 
 #: The most pieces for which `by_pieces` searches all cuts. The search costs nodes × pieces.
 EXACT_PIECES = 4096
@@ -54,35 +55,14 @@ def pruning_curve(parent: Ints, loss: Floats) -> tuple[Ints, Floats]:
 def split_prices(parent: Ints, loss: Floats) -> Floats:
     """Return the price of a piece below which the best cut splits each node. A leaf's is -inf."""
     gain = loss - np.bincount(parent[1:], loss[1:], len(parent))
-    return along_paths(parent, _prices(parent, gain, count_children(parent)), np.minimum)
+    return along_paths(parent, _prices(parent, gain, count_children(parent)), np.fmin)
 
 
 def covering(parent: Ints, node_level: Ints, cut: Ints) -> Ints:
     """Return each node's ancestor in the cut: itself if it is in the cut, and -1 above it."""
     cover = np.full(len(parent), -1, dtype=np.int64)
     cover[cut] = cut
-    return along_paths(parent, cover, np.maximum)
-
-
-def along_paths(parent: Ints, values: Array, combine: np.ufunc) -> Array:
-    """Return, for each node, `values` combined over the path from the root to that node."""
-    values = values.copy()
-    for level in level_slices(parent)[1:]:
-        values[level] = combine(values[level], values[parent[level]])
-    return values
-
-
-def count_children(parent: Ints) -> Ints:
-    """Return the number of children of each node."""
-    return np.bincount(parent[1:], minlength=len(parent))
-
-
-def level_slices(parent: Ints) -> list[slice]:
-    """Return the nodes of each level."""
-    levels = [slice(0, 1)]
-    while (start := levels[-1].stop) < len(parent):
-        levels.append(slice(start, int(parent.searchsorted(start))))
-    return levels
+    return along_paths(parent, cover, np.fmax)
 
 
 def _frontier(parent: Ints, split: Array) -> Ints:
@@ -106,10 +86,10 @@ def _grow(parent: Ints, loss: Floats) -> _Growth:
     children = count_children(parent)
     gain = loss - np.bincount(parent[1:], loss[1:], len(parent))
     own_price = _prices(parent, gain, children)
-    price = along_paths(parent, own_price, np.minimum)
+    price = along_paths(parent, own_price, np.fmin)
     # A split that pays only together with later ones forms a group with them.
     starts_group = np.append(True, own_price[1:] < price[parent[1:]])
-    group = along_paths(parent, np.arange(len(parent)) * starts_group, np.maximum)
+    group = along_paths(parent, np.arange(len(parent)) * starts_group, np.fmax)
     order = np.flatnonzero(price > 0)
     order = order[np.lexsort((group[order], -price[order]))]
     pieces = np.cumsum(np.append(1, children[order] - 1))
@@ -123,41 +103,46 @@ def _grow(parent: Ints, loss: Floats) -> _Growth:
 
 def _prices(parent: Ints, gain: Floats, children: Ints) -> Floats:
     """Return the most loss saved per added piece by splitting a node and any nodes below it."""
-    price = np.full(len(parent), -np.inf)
-    # Groups of splits that no ancestor has claimed yet, as columns of (gain, added pieces, price).
-    groups, owner = np.empty((3, 0)), np.empty(0, dtype=np.int64)
-    for level in reversed(level_slices(parent)):
-        nodes = level.start + np.flatnonzero(children[level])
-        rank = np.cumsum(children[level] > 0) - 1
-        owner = parent[owner]
-        joined, claimed = _claim(
-            gain[nodes], children[nodes] - 1.0, groups, rank[owner - level.start]
-        )
-        price[nodes] = joined[2]
-        groups = np.hstack([groups.compress(~claimed, axis=1), joined])
-        owner = np.append(owner[~claimed], nodes)
+    price, lists = np.full(len(parent), -np.inf), np.full((2, len(parent) + 1), -1)
+    _claim(parent, children, gain.copy(), children - 1.0, price, *lists)
     return price
 
 
-def _claim(gain: Floats, added: Floats, groups: Floats, owner: Ints) -> tuple[Floats, Array]:
-    """Join each split with the groups below it that raise its price (Dinkelbach's iteration)."""
-    price = _per_piece(gain, added)
-    kept = np.flatnonzero(groups[2] >= price[owner])
-    while True:
-        total_gain = gain + np.bincount(owner[kept], groups[0, kept], len(gain))
-        total_added = added + np.bincount(owner[kept], groups[1, kept], len(gain))
-        price = np.maximum(price, _per_piece(total_gain, total_added))
-        still = groups[2, kept] >= price[owner[kept]]
-        if still.all():
-            claimed = np.zeros(len(owner), dtype=bool)
-            claimed[kept] = True
-            return np.stack([total_gain, total_added, price]), claimed
-        kept = kept[still]
+@kernel
+def _claim(
+    parent: Ints,
+    children: Ints,
+    gain: Floats,
+    added: Floats,
+    price: Floats,
+    best: Ints,
+    later: Ints,
+) -> None:
+    """From the leaves up, join each split with the groups of splits below it that raise its price.
 
-
-def _per_piece(gain: Floats, added: Floats) -> Floats:
-    free = np.where(gain > 0, np.inf, -np.inf)  # An only child adds no piece.
-    return np.divide(gain, added, out=free, where=added > 0)
+    A group goes by its first node. Those below a node that nothing has claimed form a list by
+    falling price, which starts at best[node] and goes on through `later`.
+    """
+    for node in range(len(parent) - 1, -1, -1):
+        if not children[node]:
+            continue
+        other = best[node]
+        while True:
+            free = np.inf if gain[node] > 0 else -np.inf  # An only child adds no piece.
+            own = gain[node] / added[node] if added[node] else free
+            price[node] = own if own > price[node] else price[node]
+            if other < 0 or price[other] < price[node]:
+                break
+            gain[node], added[node] = gain[node] + gain[other], added[node] + added[other]
+            other = later[other]
+        # The two lists are merged behind the spare last place, which is also the root's parent.
+        later[node], last, one, other = other, -1, node, best[parent[node]]
+        while one >= 0 and other >= 0:
+            if price[one] < price[other]:
+                one, other = other, one
+            later[last], last, one = one, one, later[one]
+        later[last] = one if one >= 0 else other
+        best[parent[node]] = later[-1]
 
 
 def _best_splits(parent: Ints, loss: Floats, pieces: int) -> Array:

@@ -8,10 +8,9 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.rows.features import read_only
-from dspherelets.geometry.tree.cuts import along_paths
-from dspherelets.geometry.tree.routing import Tree
+from dspherelets.geometry.tree.routing import LeafRows, Tree
 from dspherelets.geometry.tree.splits import HYPERPLANE_SPLITS, split_cells
-from dspherelets.sorting import stable_order
+from dspherelets.geometry.tree.walks import along_paths
 
 # A larger sample is now and then put in the order of its cells, or every row would miss the cache.
 _SCATTERED_ROWS = 2**18
@@ -51,6 +50,14 @@ class Extended(NamedTuple):
     tree: Tree
     earlier: Ints  # each node's place in the tree that it grew from, or -1 for a new node
     size: Ints  # the sample rows of the nodes that were leaves or are new
+    start: Ints  # where those begin in the next
+    order: Ints  # the sample's rows, cell after cell
+
+    def leaf_rows(self) -> LeafRows:
+        """Return the sample's rows by leaf."""
+        leaves = self.tree.leaves()
+        start = self.start[leaves]
+        return LeafRows(self.order, np.column_stack([start, start + self.size[leaves]]))
 
     def pruned(self, splits: Array) -> "Extended":
         """Return the tree with only these of the new splits."""
@@ -63,7 +70,7 @@ class Extended(NamedTuple):
         normal = np.where(splits[:, None], tree.normal, 0.0)[kept]
         threshold = np.where(splits, tree.threshold, np.inf)[kept]
         smaller = Tree.of_hyperplanes(parent, normal, threshold)
-        return Extended(smaller, self.earlier[kept], self.size[kept])
+        return Extended(smaller, self.earlier[kept], self.size[kept], self.start[kept], self.order)
 
 
 #: Some cells, and the normals and thresholds of their hyperplanes.
@@ -93,14 +100,15 @@ def extend_tree(
 ) -> Extended:
     """Split a tree's leaves and their children for as long as that is `wanted` and possible."""
     nodes = origin = tree.leaves()
-    home = tree.route(sample)
-    order, size = stable_order(home), np.bincount(home, minlength=len(tree.parent))
-    start, rows, level = (np.cumsum(size) - size)[nodes], size[nodes], tree.level[nodes]
-    parents, levels, sizes = [tree.parent], [tree.level], [size]
+    (order, cells), spans = tree.rows_by_leaf(sample), [np.zeros((len(tree.parent), 2), np.int64)]
+    start, rows, level = cells[:, 0], cells[:, 1] - cells[:, 0], tree.level[nodes]
+    spans[0][nodes] = np.column_stack([rows, start])
+    parents, levels, original = [tree.parent], [tree.level], np.arange(len(sample))
     splits: list[Splits] = []
     while len(at := np.flatnonzero(wanted(origin, level, rows) & (rows >= 2 * rule.smallest))):
         if len(splits) % 3 == 2 and len(sample) > _SCATTERED_ROWS:
-            sample, order = read_only(sample.take(order, axis=0)), np.arange(len(sample))
+            sample, original = read_only(sample.take(order, axis=0)), original[order]
+            order = np.arange(len(sample))
         split = partial(
             split_cells, rule.split, sample, order, smallest=rule.smallest, cube=rule.cube
         )
@@ -113,10 +121,12 @@ def extend_tree(
         rows = np.column_stack([first, rows[at] - first]).ravel()
         nodes = sum(map(len, levels)) + np.arange(len(rows))
         levels.append(level)
-        sizes.append(rows)
+        spans.append(np.column_stack([rows, start]))
 
-    grown, order = with_splits(tree, np.concatenate(parents), np.concatenate(levels), splits)
-    return Extended(grown, np.where(order < len(size), order, -1), np.concatenate(sizes)[order])
+    grown, place = with_splits(tree, np.concatenate(parents), np.concatenate(levels), splits)
+    size, start = np.concatenate(spans).take(place, axis=0).T
+    earlier = np.where(place < len(tree.parent), place, -1)
+    return Extended(grown, earlier, size, start, original[order])
 
 
 def with_splits(tree: Tree, parent: Ints, level: Ints, splits: list[Splits]) -> tuple[Tree, Ints]:

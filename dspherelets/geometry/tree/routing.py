@@ -1,12 +1,21 @@
 """The tree of cells, and the way from a row to its leaf."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.kernels.jit import inlined, kernel
-from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, load, splat, total
+from dspherelets.geometry.kernels.jit import inlined, kernel, unless_three
+from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, load, prefetch, splat, total
+from dspherelets.geometry.tree.walks import count_children, level_slices
+from dspherelets.sorting import stable_order
+
+
+class LeafRows(NamedTuple):
+    """The places of some rows, leaf after leaf."""
+
+    order: Ints
+    cells: Ints  # (leaves, 2) each leaf's start and stop in `order`
 
 
 class Tree(NamedTuple):
@@ -42,15 +51,18 @@ class Tree(NamedTuple):
 
     def children(self) -> tuple[Ints, Ints]:
         """Return each node's first child and number of children."""
-        count = np.bincount(self.parent[1:], minlength=len(self.parent))
+        count = count_children(self.parent)
         return 1 + np.cumsum(count) - count, count
 
     def leaves(self) -> Ints:
         """Return the nodes that have no children."""
-        return np.flatnonzero(self.children()[1] == 0)
+        return np.flatnonzero(count_children(self.parent) == 0)
 
-    def route(self, X: Array) -> Ints:
-        """Return the leaf of each row of X (n, p). That of a non-finite row means nothing."""
+    def route(self, X: Array, depth: int | None = None) -> Ints:
+        """Return the leaf of each row of X (n, p). That of a non-finite row means nothing.
+
+        Hyperplanes can stop a row early, at its node on the level `depth`.
+        """
         if len(self.landmarks):
             from scipy.spatial import KDTree  # Slow to import, and most trees have no use for it.
 
@@ -58,36 +70,32 @@ class Tree(NamedTuple):
             return self.landmark_node[KDTree(self.landmarks).query(finite)[1]]
         first, count = self.children()
         step = np.where(count > 0, first, np.arange(len(count)))
-        leaf = np.zeros(len(X), np.int64)
-        _descend(X, self.normal, self.threshold, step, self.depth, leaf)
+        leaf, steps = np.zeros(len(X), np.int64), self.depth if depth is None else depth
+        _descend(X, unless_three(X.shape[1]), self.normal, self.threshold, step, steps, leaf)
         return leaf
 
-    def sum_upwards(self, values: Array, combine: np.ufunc = np.add) -> Array:
-        """Return, for each node, the combination of `values` (nodes, ...) over its subtree."""
-        totals = values.copy()
-        for level in range(self.depth, 0, -1):
-            nodes = slice(*np.searchsorted(self.level, [level, level + 1]))
-            combine.at(totals, self.parent[nodes], totals[nodes].copy())
-        return totals
+    def rows_by_leaf(self, X: Array) -> LeafRows:
+        """Return the places of the rows of X that go to each leaf."""
+        leaf = self.route(X)
+        size = np.bincount(leaf, minlength=len(self.parent))[self.leaves()]
+        return LeafRows(
+            stable_order(leaf), np.column_stack([np.cumsum(size) - size, np.cumsum(size)])
+        )
 
 
 def _levels(parent: Ints) -> Ints:
-    level = np.zeros(len(parent), np.int64)
-    stop = 1
-    while stop < len(parent):
-        level[stop:] += 1
-        stop = int(np.searchsorted(parent, stop))
-    return level
+    sizes = [level.stop - level.start for level in level_slices(parent)]
+    return np.repeat(np.arange(len(sizes)), sizes)
 
 
 @inlined
-def ordered_dot(left: Array, i: int, right: Floats, j: int, p: int) -> float:
-    """Return left[i] · right[j] for C-ordered rows of length p, the same on every machine.
+def ordered_dot(left: Array, i: Any, right: Floats, j: Any, width: int | None) -> float:
+    """Return left[i] · right[j] for C-ordered rows, the same on every machine.
 
     The last bits of BLAS vary with the block's shape, which could move a row across a split.
     """
-    whole = p - p % MOST_LANES
-    dot = -0.0
+    p = 3 if width is None else width
+    whole, dot = p - p % MOST_LANES, -0.0
     if whole:
         a, b, even, odd = np.int64(i) * p, np.int64(j) * p, splat(0.0), splat(0.0)
         for k in range(0, whole, MOST_LANES):
@@ -101,22 +109,18 @@ def ordered_dot(left: Array, i: int, right: Floats, j: int, p: int) -> float:
 
 
 @kernel
-def _descend(X: Array, normal: Floats, threshold: Floats, step: Ints, depth: int, at: Ints) -> None:
-    # Point clouds get their own copy of the loop, with the dot product unrolled.
-    if X.shape[1] == 3:
-        _descend_rows(X, 3, normal, threshold, step, depth, at)
-    else:
-        _descend_rows(X, X.shape[1], normal, threshold, step, depth, at)
-
-
-@inlined
-def _descend_rows(
-    X: Array, p: int, normal: Floats, threshold: Floats, step: Ints, depth: int, at: Ints
+def _descend(
+    X: Array, width: int | None, normal: Floats, threshold: Floats, step: Ints, depth: int, at: Ints
 ) -> None:
+    p = 3 if width is None else width
     # Several rows take each step together, so that none waits for its own last comparison.
     together = max(4, min(64, 4096 // p))
     for start in range(0, len(X), together):
-        for _ in range(depth):
+        for level in range(depth):
+            # The next rows come from memory meanwhile, a part with each step.
+            ahead, part = (start + together) * p, together * p // depth + 1
+            for k in range(level * part, (level + 1) * part, 8):
+                prefetch(X, ahead + k)
             for i in range(np.uint64(start), np.uint64(min(start + together, len(X)))):
                 node = np.uint64(at[i])
-                at[i] = step[node] + (ordered_dot(X, i, normal, node, p) > threshold[node])  # type: ignore[arg-type]
+                at[i] = step[node] + (ordered_dot(X, i, normal, node, width) > threshold[node])

@@ -1,13 +1,30 @@
 """Rules that cut a cell's sample rows in two by a hyperplane."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.hashing import mix, unit
-from dspherelets.geometry.kernels.jit import inlined, inlined_summing, kernel, summing_kernel
+from dspherelets.geometry.kernels.jit import (
+    inlined,
+    inlined_summing,
+    kernel,
+    summing_kernel,
+    unless_three,
+)
 from dspherelets.geometry.kernels.products import multiply
-from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, exceeds, load, splat, store, total
-from dspherelets.geometry.kernels.subspace import centred, coordinates, leading_subspace
+from dspherelets.geometry.kernels.simd import (
+    LANES,
+    MOST_LANES,
+    borrowed,
+    exceeds,
+    load,
+    splat,
+    store,
+    total,
+)
+from dspherelets.geometry.kernels.subspace import coordinates, leading_subspace, mean_of
 from dspherelets.geometry.tree.routing import ordered_dot
 
 HYPERPLANE_SPLITS = ("two-means", "pca", "cube")
@@ -24,6 +41,17 @@ _WIDEST_TWO_MEANS, _WIDEST_PCA = 32, 256
 # More rows than these barely move a cut. Only the published rule on narrow data takes them all.
 _ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 2**16, 2**23, 2**12
 _LANE = np.arange(float(LANES))
+
+
+class _Room(NamedTuple):
+    """Scratch space. Allocating it for each cell would take as long as splitting a small one."""
+
+    columns: Floats  # flat
+    scores: Floats  # (rows,)
+    places: Ints  # (rows,)
+    powers: Floats  # (2, width, width)
+    vectors: Floats  # (3, width)
+    mean: Floats  # (p,)
 
 
 def split_cells(
@@ -44,9 +72,12 @@ def split_cells(
     lopsided = _LOPSIDED if two_means else None
     cuts = np.zeros((len(cells), p)), np.full(len(cells), np.inf), np.zeros(len(cells), np.int64)
     largest = np.ptp(cells, axis=1).max() + MOST_LANES
-    offsets = np.empty((min(largest, (most_rows or 0) + MOST_LANES), p))
-    room = offsets, np.empty(largest), np.empty(largest, np.int64)
-    _split_cells(sample, order, cells, smallest, cube, most_rows, steps, lopsided, *room, *cuts)
+    columns = np.empty(0 if wide else p * min(largest, (most_rows or 0) + MOST_LANES))
+    width = _SUBSPACE_RANK if wide else p
+    work = np.empty((2, width, width)), np.empty((3, width)), np.empty(p)
+    room = _Room(columns, np.empty(largest), np.empty(largest, np.int64), *work)
+    rule = smallest, cube, most_rows, steps, lopsided
+    _split_cells(sample, unless_three(p), order, cells, *rule, room, *cuts)
     cuts[0][np.isinf(cuts[1])] = 0.0
     return cuts
 
@@ -54,6 +85,7 @@ def split_cells(
 @kernel
 def _split_cells(
     sample: Array,
+    width: int | None,
     order: Ints,
     cells: Ints,
     smallest: int,
@@ -61,14 +93,13 @@ def _split_cells(
     most_rows: int | None,
     subspace_steps: int | None,
     lopsided: float | None,
-    room: Floats,
-    scores: Floats,
-    places: Ints,
+    room: _Room,
     normal: Floats,
     threshold: Floats,
     first_size: Ints,
 ) -> None:
-    p = sample.shape[1]
+    sample, order, normal, room = borrowed((sample, order, normal, room))
+    p, scores, places, mean = sample.shape[1], room.scores, room.places, room.mean
     for cell in range(len(cells)):
         rows, cut = order[cells[cell, 0] : cells[cell, 1]], 0.0
         if len(rows) < 2 * smallest:
@@ -81,37 +112,35 @@ def _split_cells(
             for i in range(n):
                 places[i] = rows[i * stride]
             # Rows of zeros fill the last lanes, and add nothing to any sum.
-            padded = room[: n + -n % MOST_LANES]
             if subspace_steps is None:
-                columns = padded.reshape(p, len(padded))
-                mean = _centred_columns(sample, places, n, columns)
+                columns = room.columns[: p * (n + -n % MOST_LANES)].reshape(p, n + -n % MOST_LANES)
+                _centred_columns(sample, width, places, n, columns, mean)
             if subspace_steps is not None:
-                mean, offsets = centred(sample, places[:n], room)
-                basis = leading_subspace(offsets, _SUBSPACE_RANK, subspace_steps)
-                padded[n:].fill(0.0)
-                columns = coordinates(basis, padded)
-            direction = _first_axis(columns)
+                mean_of(sample, places[:n], mean)
+                basis = leading_subspace(sample, places[:n], mean, _SUBSPACE_RANK, subspace_steps)
+                columns = coordinates(sample, places[:n], mean, basis)
+            direction = _first_axis(columns, width, room.powers[0], room.powers[1])
             if lopsided is not None:  # NaN asks for the median.
-                cut = _lloyd(columns, n, direction, max(smallest // stride, lopsided * n), scores)
+                fewest = max(smallest // stride, lopsided * n)
+                cut = _lloyd(columns, width, n, direction, fewest, scores, room.vectors)
             if subspace_steps is not None:
                 direction = _combination(direction, basis)
             for k in range(p):
                 normal[cell, k] = direction[k]
                 cut += direction[k] * mean[k]
         score = scores[: len(rows)]
-        if p == 3:  # Point clouds get an unrolled copy of the loop.
-            extent = _score(sample, 3, rows, normal, cell, score)
-        else:
-            extent = _score(sample, p, rows, normal, cell, score)
+        extent = _score(sample, width, rows, normal, cell, score)
         threshold[cell] = _settle(score, cut, _TIE * extent, smallest, lopsided is not None)
         if threshold[cell] < np.inf:
             first_size[cell] = _partition(rows, score, threshold[cell], places)
 
 
 @inlined
-def _centred_columns(sample: Array, rows: Ints, n: int, columns: Floats) -> Floats:
-    """Return the mean of the first n rows, and put them less that mean in `columns`."""
-    (p, padded), mean, first = columns.shape, np.empty(len(columns)), rows[0]
+def _centred_columns(
+    sample: Array, width: int | None, rows: Ints, n: int, columns: Floats, mean: Floats
+) -> None:
+    """Put the mean of the first n rows in `mean`, and them less that mean in `columns`."""
+    p, padded, first = 3 if width is None else width, columns.shape[1], np.uint64(rows[0])
     for i in range(n):
         for k in range(p):
             columns[k, i] = np.float64(sample[np.uint64(rows[i]), k]) - sample[first, k]
@@ -126,7 +155,6 @@ def _centred_columns(sample: Array, rows: Ints, n: int, columns: Floats) -> Floa
             counts = exceeds(splat(n - i), load(_LANE, 0))
             store(columns, k * padded + i, load(columns, k * padded + i) - shift * counts)
         mean[k] = shift + sample[first, k]
-    return mean
 
 
 @inlined
@@ -146,11 +174,13 @@ def _products(columns: Floats, count: int, vector: Floats, start: int, out: Floa
 
 
 @inlined
-def _score(sample: Array, p: int, rows: Ints, normal: Floats, cell: int, score: Floats) -> float:
+def _score(
+    sample: Array, width: int | None, rows: Ints, normal: Floats, cell: int, score: Floats
+) -> float:
     """Measure the rows along a cell's normal, exactly as routing does, and return their extent."""
     low, high = np.inf, -np.inf
     for i in range(len(rows)):
-        score[i] = value = ordered_dot(sample, np.uint64(rows[i]), normal, cell, p)  # type: ignore[arg-type]
+        score[i] = value = ordered_dot(sample, np.uint64(rows[i]), normal, np.uint64(cell), width)
         low, high = value if value < low else low, value if value > high else high
     return high - low
 
@@ -176,37 +206,36 @@ def _combination(weights: Floats, rows: Floats) -> Floats:
 
 
 @summing_kernel
-def _first_axis(columns: Floats) -> Floats:
+def _first_axis(columns: Floats, width: int | None, power: Floats, squared: Floats) -> Floats:
     # Squaring the scatter until it has rank 1 is several times faster than all its eigenvectors.
-    width, n = columns.shape
-    power, squared, longest = np.empty((width, width)), np.empty((width, width)), 0
-    for j in range(width):
+    p, n, longest = 3 if width is None else len(columns), columns.shape[1], 0
+    for j in range(p):
         _products(columns, j + 1, columns, j * n, power[j])
         for k in range(j):
             power[k, j] = power[j, k]
     for _ in range(_SQUARINGS):
         trace = 0.0
-        for k in range(width):
+        for k in range(p):
             trace += power[k, k]
             longest = k if power[k, k] > power[longest, longest] else longest
         if trace == 0:
             return power[0]  # All zeros.
         size, scale = 0.0, 1 / trace
-        for j in range(width):
-            for k in range(width):
+        for j in range(p):
+            for k in range(p):
                 power[j, k] *= scale
-                size += power[j, k] ** 2
+                size += power[j, k] * power[j, k]
         power, squared = multiply(power, power, squared), power
         if size > 1 - 1e-9:
             break
     axis = power[longest]
     # A sign taken from the rows keeps node numbers the same when the data is rotated.
     trend = splat(0.0)
-    for k in range(width):
+    for k in range(p):
         for i in range(0, n, LANES):
             trend += (load(_LANE, 0) + np.float64(i)) * axis[k] * load(columns, k * n + i)
     length = np.sqrt(_square(axis))
-    for k in range(width):
+    for k in range(p):
         axis[k] /= length if total(trend) >= 0 else -length
     return axis
 
@@ -224,53 +253,61 @@ def _is_round(columns: Floats, axis: Floats) -> bool:
 
 @inlined
 def _second_side(
-    columns: Floats, direction: Floats, cut: float, side: Floats, sums: Floats
+    columns: Floats, width: int | None, direction: Floats, cut: float, side: Floats, sums: Floats
 ) -> float:
     """Return how many rows lie past the cut, and put their sum in `sums`."""
-    (width, n), size = columns.shape, splat(0.0)
+    p, n, size = 3 if width is None else len(columns), columns.shape[1], splat(0.0)
     for i in range(0, n, LANES):
         along = splat(0.0)
-        for k in range(width):
+        for k in range(p):
             along += direction[k] * load(columns, k * n + i)
         past = exceeds(along, splat(cut))
         store(side, i, past)
         size += past
-    _products(columns, width, side, 0, sums)
+    _products(columns, p, side, 0, sums)
     return total(size)
 
 
 @kernel
-def _lloyd(columns: Floats, n: int, axis: Floats, smallest: float, side: Floats) -> float:
+def _lloyd(
+    columns: Floats,
+    width: int | None,
+    n: int,
+    axis: Floats,
+    smallest: float,
+    side: Floats,
+    work: Floats,
+) -> float:
     """Turn `axis` to the normal between two means and return their cut, or NaN if lopsided.
 
     The first n of the rows in `columns` count, and the others are zeros.
     """
-    width, zeros = len(columns), columns.shape[1] - n
-    direction, sums, velocity = np.empty(width), np.empty(width), np.empty(width)
-    for k in range(width):
+    p, zeros = 3 if width is None else len(columns), columns.shape[1] - n
+    direction, sums, velocity = work[0], work[1], work[2]
+    for k in range(p):
         direction[k], velocity[k] = axis[k], 0.0
     cut, size = 0.0, 0.0
     # In a round cell plain steps stall on the sample's small bumps, so the first ones coast.
     for step in range(-_COASTING_STEPS if _is_round(columns, axis) else 0, _LLOYD_STEPS):
-        size = _second_side(columns, direction, cut, side, sums) - zeros * (cut < 0)
+        size = _second_side(columns, width, direction, cut, side, sums) - zeros * (cut < 0)
         if size == 0 or size == n:
             break
         # The rows are centred, so both means lie along the sum of the second side.
         length = np.sqrt(_square(sums))
         cut, moved = length * (1 / size - 1 / (n - size)) / 2, False
-        for k in range(width):
+        for k in range(p):
             ahead = sums[k] / length + (_MOMENTUM * velocity[k] if step < 0 else 0.0)
             moved |= ahead != direction[k]
             direction[k], velocity[k] = ahead, ahead - direction[k]
         if step < 0:
             length = np.sqrt(_square(direction))
-            for k in range(width):
+            for k in range(p):
                 direction[k] /= length
         elif not moved:
             break
     if min(size, n - size) < smallest:
         return np.nan
-    for k in range(width):
+    for k in range(p):
         axis[k] = direction[k]
     return cut
 

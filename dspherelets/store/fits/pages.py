@@ -8,14 +8,14 @@ import numpy as np
 
 from dspherelets.arrays import Array, Ints, names_along
 from dspherelets.geometry.branches.tables import NodeTable
-from dspherelets.store.chunks import read_chunk, write_chunk
+from dspherelets.store.chunks import Chunked
 from dspherelets.store.fits.groups import KEPT_ROWS, branch_field
 from dspherelets.store.fits.parts import Branch, KeptRows
 from dspherelets.store.folder import Folder
 from dspherelets.store.header import check_same_job, damaged, home_of
 from dspherelets.store.lease import Claim
 from dspherelets.store.output import Output
-from dspherelets.store.tables import create_array, create_group, open_array, write_variables
+from dspherelets.store.tables import create_group, open_array, write_variables
 
 GROUP = "branches"
 _SAMPLES = ("sample", "held_out")
@@ -30,26 +30,29 @@ def _columns(branch: Branch) -> dict[str, Array]:
     return {"parent_node": branch.nodes.parent, **branch.nodes.values, **kept}
 
 
+def _arrays(folder: Folder, like: Branch, room: Sequence[int]) -> dict[str, Chunked]:
+    sizes, arrays = dict(zip(_SAMPLES, room[1:], strict=True)), {}
+    for name, values in _columns(like).items():
+        size = next((sizes[own] for own in _SAMPLES if name.startswith(f"{own}_")), room[0])
+        chunks = (1, max(size, 1), *values.shape[1:])
+        arrays[name] = Chunked(folder, f"{GROUP}/{name}", chunks, values.dtype, shuffled=True)
+    return arrays
+
+
 def create_pages(
     output: Output, like: Branch, kinds: list[str], count: int, room: Sequence[int]
 ) -> None:
     """Make the group for `count` branches, with `room` in each for nodes, sample and held out."""
-    columns = _columns(like)
 
     def create(folder: Folder) -> None:
         create_group(folder, GROUP)
         write_variables(folder, GROUP, {"kind": names_along("kind", kinds)})
-        for name, values in columns.items():
-            first, dims, meaning = _form(name, values.ndim, kinds)
-            size = max(dict(zip(("slot", *_SAMPLES), room, strict=True))[first], 1)
+        for name, array in _arrays(folder, like, room).items():
+            first, dims, meaning = _form(name, len(array.chunks) - 1, kinds)
             names = ("branch", "slot" if first == "slot" else f"{first}_row", *dims)
-            shape, attrs = (size, *values.shape[1:]), {"long_name": meaning}
-            path, chunks = f"{GROUP}/{name}", (1, *shape)
-            create_array(
-                folder, path, names, (count, *shape), chunks, values.dtype, attrs, shuffled=True
-            )
+            array.create(names, (count, *array.chunks[1:]), {"long_name": meaning})
 
-    output.create_unwritten(GROUP, create, columns)
+    output.create_unwritten(GROUP, create, _columns(like))
 
 
 def _form(name: str, ndim: int, kinds: list[str]) -> tuple[str, list[str], str]:
@@ -64,16 +67,13 @@ def _form(name: str, ndim: int, kinds: list[str]) -> tuple[str, list[str], str]:
 class PageWriter:
     """Writes branches. Each owns its chunks, so any number of tasks may do that at once."""
 
-    def __init__(self, claim: Claim, like: Branch) -> None:
-        self._claim = claim
-        self._arrays = {
-            name: open_array(claim.target, f"{GROUP}/{name}") for name in _columns(like)
-        }
+    def __init__(self, claim: Claim, like: Branch, room: Sequence[int]) -> None:
+        self._claim, self._arrays = claim, _arrays(claim.target, like, room)
 
     def __call__(self, number: int, branch: Branch) -> None:
         self._claim.check()
         for name, values in _columns(branch).items():
-            write_chunk(self._claim.target, f"{GROUP}/{name}", self._arrays[name], number, values)
+            self._arrays[name].write(number, values)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ class StoredPages:
         try:
             if name not in self._arrays:
                 self._arrays[name] = open_array(home, path)
-            return read_chunk(home, path, self._arrays[name], number)
+            array = self._arrays[name]
+            return Chunked(home, path, (1, *array.shape[1:]), array.dtype, True).read(number)[0]
         except (FileNotFoundError, RuntimeError, ValueError) as error:
             raise damaged(self.folder, f"in {GROUP}, {name} cannot be read: {error}") from error
         finally:

@@ -110,9 +110,9 @@ def save_fit(fit: Fit, folder: Folder, *, overwrite: bool) -> None:
 
 def _copy_branches(fit: Fit, output: Output) -> None:
     if branches := fit.branches:
-        count, like = len(branches.roots), branches.pages[0]
-        pages.create_pages(output, like, fit.trunk.kinds, count, branches.pages.room)
-        write = pages.PageWriter(output.claim, like)
+        count, like, room = len(branches.roots), branches.pages[0], branches.pages.room
+        pages.create_pages(output, like, fit.trunk.kinds, count, room)
+        write = pages.PageWriter(output.claim, like, room)
         for number in range(count):
             write(number, branches.pages[number])
 
