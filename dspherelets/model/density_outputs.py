@@ -63,8 +63,11 @@ def _restored(block: PlacedRows, function: OfRows) -> Array:
 
 
 def _filled(block: PlacedRows, fill: OfRows) -> Array:
+    filled, features, values = _restored(block, fill), block.projector.features, block.rows.values
+    if not features.standardized and features.used.all():
+        return filled
     # Scaling there and back would round the observed values.
-    return np.where(np.isfinite(block.rows.values), block.rows.values, _restored(block, fill))
+    return np.where(np.isfinite(values), values, filled)
 
 
 def _filled_std(block: PlacedRows, deviations: OfRows) -> Array:

@@ -13,8 +13,9 @@ from scipy.stats import multivariate_normal, multivariate_t
 from dspherelets.engine.workers import spread
 from dspherelets.geometry.density.conformal import Ranker
 from dspherelets.geometry.density.covariances import Smoothing
+from dspherelets.geometry.density.nearest import Neighbors
 from dspherelets.geometry.density.samples import Completed, covariances_of, serial
-from dspherelets.geometry.density.strangeness import Neighbors, Strangeness
+from dspherelets.geometry.density.strangeness import Strangeness
 from dspherelets.geometry.density.units import Rescaled, units_of
 from dspherelets.geometry.density.unseen import Unseen
 

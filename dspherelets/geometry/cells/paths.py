@@ -1,6 +1,5 @@
 """A tile of rows in the frames of all its ancestors, by one matrix product."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.kernels.groups import TILE, Groups, gather, gather_columns
 from dspherelets.geometry.kernels.jit import summing_kernel, unless_three
 from dspherelets.geometry.kernels.products import STRIP, multiply_transposed
-from dspherelets.geometry.kernels.simd import LANES, load, splat, store, total
+from dspherelets.geometry.kernels.simd import LANES, aligned, load, splat, store, total
 
 
 class Path(NamedTuple):
@@ -34,13 +33,6 @@ def new_path(frames: Frames, *, with_distance: bool) -> Path:
     stack, out = aligned(levels, height, p + 2), aligned(levels * height * TILE)
     rows, strip = aligned(TILE, p + 2), aligned(p + 2, STRIP)
     return Path(np.full(levels, -1), stack, rows, strip, aligned(3, TILE), out, np.full(2, -1))
-
-
-def aligned(*shape: int) -> Floats:
-    """Return zeros that start on a cache line; lanes that straddle two are slow to store."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 8)
-    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 def width_of(frames: Frames) -> int | None:

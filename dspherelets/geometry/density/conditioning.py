@@ -15,8 +15,18 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import inlined, kernel
-from dspherelets.geometry.kernels.products import multiply
-from dspherelets.geometry.kernels.simd import LANES, MOST_LANES, larger, load, splat, store, total
+from dspherelets.geometry.kernels.products import multiply, transpose_square
+from dspherelets.geometry.kernels.simd import (
+    LANES,
+    MOST_LANES,
+    aligned,
+    borrowed,
+    larger,
+    load,
+    splat,
+    store,
+    total,
+)
 from dspherelets.geometry.rows.features import read_only
 
 _FARTHEST = 1e100  # Squares of larger values would overflow.
@@ -111,74 +121,116 @@ class ExtraOutputs(NamedTuple):
     noise_variance: float = 0.0
 
 
-@kernel
+class _Room(NamedTuple):
+    """Scratch space, with one pair in each lane."""
+
+    lines: Floats  # (LANES, padded) t
+    t: Floats  # (padded, LANES)
+    y: Floats  # (rank, LANES) the node's matrix times t
+    A: Floats  # (rank, rank, LANES)
+    z: Floats  # (rank, LANES)
+    terms: Floats  # (3, LANES) the log determinant, the score and the entropy
+    inverse: Floats  # (p or 0, rank + 1, LANES)
+    taken: Floats  # flat, for some columns of W
+    gram: Floats  # their products
+    pattern: Ints  # (LANES,)
+
+
 def condition(
     model: Gaussians, rows: RowsWithGaps, row: Ints, node: Ints, wanted: ExtraOutputs
 ) -> tuple[Floats, Floats, Floats]:
     """Return each pair's log of share × peak density, entropy in its gaps, and squared distance."""
-    means, matrices, spectrum, rests, log_dets, log_shares = model
+    (_, rank, width), wide = model.matrix.shape, model.spectrum.shape[1] > 0
+    inverted = rows.features.shape[1] if len(wanted.variance) or len(wanted.doubt) else 0
+    room = _Room(
+        aligned(LANES, width),
+        aligned(width, LANES),
+        aligned(rank, LANES),
+        aligned(rank, rank, LANES),
+        aligned(rank, LANES),
+        aligned(3, LANES),
+        aligned(inverted, rank + 1, LANES),
+        aligned((rank + LANES) * width * wide),
+        np.zeros((wide * rank + LANES, rank)),
+        np.zeros(LANES, np.int64),
+    )
+    out = np.empty((3, len(row) + LANES))
+    _condition(model, rows, row, node, wanted, room, out)
+    return out[0, : len(row)], out[1, : len(row)], out[2, : len(row)]
+
+
+@kernel
+def _condition(
+    model: Gaussians,
+    rows: RowsWithGaps,
+    row: Ints,
+    node: Ints,
+    wanted: ExtraOutputs,
+    room: _Room,
+    out: Floats,
+) -> None:
+    model, rows, wanted, room = borrowed((model, rows, wanted, room))
     values, patterns, seen, features, counts = rows
-    p, (_, rank, width), wide = features.shape[1], matrices.shape, spectrum.shape[1] > 0
-    score, entropy, distance = np.empty(len(row)), np.empty(len(row)), np.empty(len(row))
-    t, y = np.zeros((LANES, width)), np.zeros((LANES, width))
-    A, z, inverse = np.zeros((rank, rank, LANES)), np.zeros((rank, LANES)), np.zeros((0, 0, LANES))
-    if len(wanted.variance) or len(wanted.doubt):
-        inverse = np.zeros((p, rank + 1, LANES))
-    taken, gram = np.zeros((rank + LANES) * width * wide), np.zeros((wide * rank + LANES, rank))
-    pattern, log_det, explained = np.zeros(LANES, np.int64), np.zeros(LANES), np.zeros(LANES)
-    start, known, size, unpadded, matrix = 0, -1, 0, t[:, :p], matrices[0]
+    lines, t, y, A, z, terms, inverse, _, _, pattern = room
+    p, width, wide = features.shape[1], len(t), model.spectrum.shape[1] > 0
+    start, known, size = 0, -1, 0
     while start < len(row):
         k, count, stale = node[start], 0, node[start] != known
-        if stale:
-            matrix = matrices[k]
         for lane in range(LANES):
             # Spare lanes repeat the last pair.
-            count += count == lane and start + lane < len(row) and node[start + lane] == k
-            i = row[start + count - 1]
-            stale |= pattern[lane] != patterns[i]
-            pattern[lane] = patterns[i]
+            at = np.uint64(min(start + lane, len(row) - 1))
+            count += (count == lane) & (start + lane < len(row)) & (node[at] == k)
+            i = row[np.uint64(start + count - 1)]
+            own = patterns[np.uint64(i)]
+            stale, pattern[lane] = stale | (pattern[lane] != own), own
             for j in range(0, width, LANES):
-                offset = load(values, i * width + j) - load(means, k * width + j)
-                store(t, lane * width + j, offset * load(seen, patterns[i] * width + j))
-        if wide:
-            for lane in range(0, count, _TOGETHER):
-                _dots(t, lane * width, matrices, k * rank * width, rank, width, y, lane)
-        else:  # P is symmetric, and a sum of its rows needs no sums across lanes.
-            multiply(unpadded, matrix, y)
+                offset = load(values, i * width + j) - load(model.mean, k * width + j)
+                store(lines, lane * width + j, offset * load(seen, own * width + j))
+        for j in range(0, p, LANES):
+            transpose_square(lines, 0, j, t, 0)
+        multiply(model.matrix[k, :, :p], t[:p], y)
         if stale:
-            known = k
-            if wide:
-                size = rank
-                _latent_systems(model, rows, k, pattern, taken, gram, A)
-            else:
-                size = _gap_systems(matrices, k, features, counts, pattern, A)
-            _factorise(A, size, rests[k] * wide, z, log_det)
-            for lane in range(LANES):
-                outside = p - counts[pattern[lane]] - rank
-                log_det[lane] += outside * np.log(rests[k]) if wide else log_dets[k]
-            if len(inverse):
-                _invert(model, rows, k, pattern, A, size, inverse)
-        for lane in range(LANES):
-            own, gaps = np.uint64(pattern[lane]), counts[pattern[lane]]
-            for a in range(np.uint64(size)):
-                z[a, lane] = (
-                    y[lane, a] if wide else y[lane, np.uint64(features[own, a])] * (a < gaps)
-                )
-        store(explained, 0, _solve_forward(A, size, z, 0))
-        for lane in range(count):
-            squares, gaps = splat(0.0), counts[pattern[lane]]
-            for j in range(lane * width, (lane + 1) * width, LANES):
-                squares += load(t, j) * (load(t, j) if wide else load(y, j))
-            distance[start + lane] = max(total(squares) - explained[lane], 0.0) / rests[k]
-            score[start + lane] = log_shares[k] - (log_det[lane] + (p - gaps) * _LOG_TAU) / 2
-            entropy[start + lane] = (log_dets[k] - log_det[lane] + gaps * (1 + _LOG_TAU)) / 2
+            known, size = k, _prepare(model, rows, k, room)
+
+        squares = splat(0.0)
+        for j in range(0, p * LANES, LANES):
+            squares += load(t, j) * (load(t, j) if wide else load(y, j))
+        for lane in range(LANES if size else 0):
+            own = np.uint64(pattern[lane])
+            for a in range(size):
+                line = np.uint64(a if wide else features[own, a])
+                z[a, lane] = y[line, lane] * (wide | (a < counts[own]))
+        distance = larger(squares - _solve_forward(A, size, z, 0), splat(0.0))
+        store(out, start, load(terms, LANES))
+        store(out, out.shape[1] + start, load(terms, 2 * LANES))
+        store(out, 2 * out.shape[1] + start, distance / model.rest[k] if wide else distance)
         if len(wanted.expected):
             _solve_back(A, size, z, 0)
-            _write_expected(model, rows, k, pattern[:count], t if wide else y, z, wanted, start)
+            _write_expected(model, rows, k, count, room, wanted, start)
         if len(inverse):
             _write_variances(rows, pattern[:count], inverse, wanted, start)
         start += count
-    return score, entropy, distance
+
+
+@inlined
+def _prepare(model: Gaussians, rows: RowsWithGaps, k: int, room: _Room) -> int:
+    """Work out all that depends only on the node and the gaps, and return the size of A."""
+    A, terms, pattern, wide = room.A, room.terms, room.pattern, model.spectrum.shape[1] > 0
+    p, size, log_det = rows.features.shape[1], len(A), model.log_det[k]
+    if wide:
+        _latent_systems(model, rows, k, pattern, room.taken, room.gram, A)
+    else:
+        size = _gap_systems(model.matrix, k, rows.features, rows.gaps, pattern, A)
+    _factorise(A, size, model.rest[k] * wide, room.z, terms[0])
+    log_rest = np.log(model.rest[k]) if wide else 0.0
+    for lane in range(LANES):
+        gaps = rows.gaps[pattern[lane]]
+        of_seen = terms[0, lane] + ((p - gaps - size) * log_rest if wide else log_det)
+        terms[1, lane] = model.log_share[k] - (of_seen + (p - gaps) * _LOG_TAU) / 2
+        terms[2, lane] = (log_det - of_seen + gaps * (1 + _LOG_TAU)) / 2
+    if len(room.inverse):
+        _invert(model, rows, k, pattern, A, size, room.inverse)
+    return size
 
 
 @inlined
@@ -310,27 +362,30 @@ def _write_expected(
     model: Gaussians,
     rows: RowsWithGaps,
     k: int,
-    pattern: Ints,
-    y: Floats,
-    z: Floats,
+    count: int,
+    room: _Room,
     wanted: ExtraOutputs,
     start: int,
 ) -> None:
-    matrix, mean, wide = model.matrix[k], model.mean[k], model.spectrum.shape[1] > 0
+    matrix, mean, z, out = model.matrix[k], model.mean[k], room.z, wanted.expected[start:][:count]
     width, pull = len(mean), wanted.noise_variance / model.rest[k]
-    for lane in range(len(pattern)):
-        features, gaps = rows.features[pattern[lane]], rows.gaps[pattern[lane]]
-        out = wanted.expected[start + lane]
-        for a in range(len(matrix) if wide else gaps * (pull > 0)):
-            line = (a if wide else features[a]) * width
+    if model.spectrum.shape[1]:
+        multiply(z.T[:count], matrix, out)
+        for lane in range(count):
             for j in range(0, width, LANES):
-                store(out, j, load(out, j) + z[a, lane] * load(matrix, line + j))
-        for a in range(len(features)):
-            j = features[a]
-            if a < gaps:
-                out[j] = mean[j] + (out[j] if wide else -z[a, lane])
-            else:
-                out[j] = pull * (out[j] - y[lane, j])
+                seen, along = load(rows.seen, room.pattern[lane] * width + j), load(out[lane], j)
+                moved = pull * (along - load(room.lines, lane * width + j))
+                store(out[lane], j, seen * moved + (1.0 - seen) * (load(mean, j) + along))
+        return
+    for lane in range(count):
+        features, gaps = rows.features[room.pattern[lane]], rows.gaps[room.pattern[lane]]
+        own = out[lane]
+        for a in range(gaps if pull else 0):
+            for j in range(0, width, LANES):
+                store(own, j, load(own, j) + z[a, lane] * load(matrix, features[a] * width + j))
+        for a in range(len(features) if pull else gaps):
+            at = np.uint64(features[a])
+            own[at] = mean[at] - z[a, lane] if a < gaps else pull * (own[at] - room.y[at, lane])
 
 
 @kernel

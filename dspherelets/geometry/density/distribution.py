@@ -17,10 +17,10 @@ from dspherelets.geometry.density.filler import Fillers
 from dspherelets.geometry.density.learning import learn, rank_for, relearn
 from dspherelets.geometry.density.levels import Levels, part_of
 from dspherelets.geometry.density.mixture import Mixture
+from dspherelets.geometry.density.nearest import Neighbors
 from dspherelets.geometry.density.noise import Denoiser, safe_step
 from dspherelets.geometry.density.samples import covariances_of, serial
 from dspherelets.geometry.density.strangeness import (
-    Neighbors,
     Strangeness,
     blurred,
     odds_of_distance,

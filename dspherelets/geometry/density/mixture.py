@@ -15,12 +15,15 @@ from dspherelets.geometry.density.conditioning import (
 )
 from dspherelets.geometry.kernels.hashing import FILL_STREAM, uniforms
 from dspherelets.geometry.kernels.jit import kernel
+from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.geometry.rows.repeats import row_hashes
 
-_BEAM = 8  # nodes that a row keeps at each level
 _HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
+_CLOSE = 3.0  # A row is crowded if the beam drops a node that is at most this far below.
 _REMOTEST = 1e30  # keeps deviations finite
 _CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**18
+# A density needs no row for each pair, so more wide rows can share the reading of a node.
+_DENSITY_BATCHES = 4
 
 
 class Responsibilities(NamedTuple):
@@ -65,19 +68,26 @@ class Mixture(NamedTuple):
     n_features: int
     #: 1 / the degrees of freedom of Student's t with the same covariances. 0 leaves them Gaussian.
     tails: float = 0.0
+    beam: int = 8  # the nodes that a row keeps at each level
 
     @property
     def batch(self) -> int:
         """The number of rows that are searched together."""
         return max(min(_CHUNK_ROWS, _CHUNK_VALUES // self.n_features), 16)
 
-    def posteriors(self, X: Array) -> Iterator[Responsibilities]:
-        """Yield the components of the rows of X (n, p) that have an observed feature."""
+    def posteriors(
+        self, X: Array, *, blending: bool = False, batches: int = 1
+    ) -> Iterator[Responsibilities]:
+        """Yield the components of the rows of X (n, p) that have an observed feature.
+
+        A row that shows little of itself lies in more cells than the beam holds. For `blending`
+        their expectations it then stops at the larger cells, which leave none of them out.
+        """
         count = np.bincount(self.parent[1:], minlength=len(self.parent))
         # A leaf stands for itself at every deeper level.
         first = np.where(count > 0, 1 + np.cumsum(count) - count, np.arange(len(count)))
-        top, steps = _start(first, count)
-        number, size = np.maximum(count, 1), self.batch
+        top, steps = _start(first, count, self.beam)
+        number, size = np.maximum(count, 1), min(batches * self.batch, _CHUNK_ROWS)
         for start in range(0, len(X), size):
             place = start + np.flatnonzero(np.isfinite(X[start : start + size]).any(axis=1))
             if not len(place):
@@ -85,13 +95,17 @@ class Mixture(NamedTuple):
             rows = RowsWithGaps.of(X[place])
             order = np.lexsort((rows.pattern, rows.gaps[rows.pattern]))
             row, node = np.tile(order, len(top)), np.repeat(top, len(order))
-            score = self._scores(rows, row, node)[0]
+            alone, ended = blending and len(count) == 1, []
+            score = np.zeros(len(row)) if alone else self._scores(rows, row, node)[0]
             for _ in range(steps):
-                row, node = _children(
-                    *_best(row, node, score, len(place), _BEAM)[:2], first, number
-                )
+                kept_row, kept, _, _, crowded = _best(row, node, score, len(place), self.beam)
+                if blending and crowded.any():
+                    ended.append(_pairs_of(crowded, row, node, score))
+                    kept_row, kept = _pairs_of(~crowded, kept_row, kept)
+                row, node = _children(kept_row, kept, first, number)
                 score = self._scores(rows, row, node)[0]
-            row, node, score, best = _best(row, node, score, len(place), 4 * _BEAM)
+            row, node, score = map(np.concatenate, zip(*ended, (row, node, score), strict=True))
+            row, node, score, best, _ = _best(row, node, score, len(place), 4 * self.beam)
             share = np.exp(score - best[row])
             whole = np.bincount(row, share)
             yield Responsibilities(place, rows, best + np.log(whole), row, node, share / whole[row])
@@ -113,14 +127,14 @@ class Mixture(NamedTuple):
     def log_density(self, X: Array) -> Floats:
         """Return the log density of each row's observed features; NaN if it has none."""
         out = np.full(len(X), np.nan)
-        for found in self.posteriors(X):
+        for found in self.posteriors(X, batches=_DENSITY_BATCHES):
             out[found.place] = found.log_density
         return out
 
     def typicality(self, X: Array) -> Floats:
         """Return the log density to be expected of each row, were its gaps observed too."""
         out = np.full(len(X), np.nan)
-        for found in self.posteriors(X):
+        for found in self.posteriors(X, batches=_DENSITY_BATCHES):
             out[found.place] = found.log_density
             if found.rows.gaps.any():
                 entropy = self._scores(found.rows, found.row, found.node)[1]
@@ -134,21 +148,20 @@ class Mixture(NamedTuple):
         filled `plausibly` lies on one, since only one of its components is asked.
         """
         out, gappy = _with_gaps(X)
-        for found in self.posteriors(X[gappy]):
-            at, found = gappy[found.place], found.drawn() if plausibly else found
-            moved = found.average(self.expect(found).expected)[:, : self.n_features]
-            out[at] = np.where(np.isnan(out[at]), moved, out[at])
+        for found in self.posteriors(X[gappy], blending=not plausibly):
+            found = found.drawn() if plausibly else found
+            _fill_in(out, gappy[found.place], found.average(self.expect(found).expected))
         return out
 
     def fill_deviation(self, X: Array) -> Filled:
         """Return what `fill` does, and how sure that is. Components count as Gaussian."""
         (out, gappy), p = _with_gaps(X), self.n_features
         variance, remoteness = np.where(np.isnan(out), np.nan, np.zeros(X.shape)), np.ones(len(X))
-        for found in self.posteriors(X[gappy]):
+        for found in self.posteriors(X[gappy], blending=True):
             at, each = gappy[found.place], self.expect(found, variance=True)
             moved = found.average(each.expected)
             spread = each.variance + (each.expected - moved[found.row]) ** 2
-            out[at] = np.where(np.isnan(out[at]), moved[:, :p], out[at])
+            _fill_in(out, at, moved)
             variance[at], remoteness[at] = found.average(spread)[:, :p], self._remoteness(found)
         return Filled(out, np.sqrt(variance), remoteness)
 
@@ -198,16 +211,32 @@ class Mixture(NamedTuple):
         return out
 
 
+def _pairs_of(chosen: Array, row: Ints, *fields: Array) -> list[Array]:
+    at = np.flatnonzero(chosen[row])
+    return [field[at] for field in (row, *fields)]
+
+
 def _with_gaps(X: Array) -> tuple[Array, Ints]:
     """Return a copy of X whose gaps are all NaN, and the rows that have any."""
-    seen = np.isfinite(X)
-    return np.where(seen, X, np.nan), np.flatnonzero(~seen.all(axis=1))
+    out = X.astype(np.result_type(X, 0.0), "C")
+    out[np.isinf(out)] = np.nan
+    return out, np.flatnonzero(~complete_rows(out))
 
 
-def _start(first: Ints, count: Ints) -> tuple[Ints, int]:
+@kernel
+def _fill_in(out: Array, at: Ints, values: Floats) -> None:
+    """Gaps fall at random, and NumPy's `where` would branch on each."""
+    for i in range(len(at)):
+        row = np.uint64(at[i])
+        for j in range(out.shape[1]):
+            own, other = out[row, j], values[i, j]
+            out[row, j] = own if own == own else other
+
+
+def _start(first: Ints, count: Ints, beam: int) -> tuple[Ints, int]:
     """Return the first level's nodes that overfill the beam, and the number of levels below."""
     top, steps, last = np.zeros(1, np.int64), 0, 0
-    while len(top) <= _BEAM and count[top].any():
+    while len(top) <= beam and count[top].any():
         top = np.sort(np.concatenate([first[k] + np.arange(max(count[k], 1)) for k in top]))
     level = top
     while (level := level[count[level] > 0]).size:
@@ -219,8 +248,11 @@ def _start(first: Ints, count: Ints) -> tuple[Ints, int]:
 @kernel
 def _best(
     row: Ints, node: Ints, score: Floats, n: int, most: int
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """Keep each row's likeliest pairs, in their order. Also return each row's highest score."""
+) -> tuple[Ints, Ints, Floats, Floats, Array]:
+    """Keep each row's likeliest pairs, in their order.
+
+    Also return each row's highest score, and whether it has lost a pair that comes close to that.
+    """
     # Which pairs stay cannot be predicted, so only the ranking of crowded rows branches.
     best, size = np.empty(n), np.zeros(n, np.int64)
     best.fill(-np.inf)
@@ -249,11 +281,14 @@ def _best(
             rank[np.uint64(place[a])] = ahead
 
     rows, nodes, kept = np.empty(count, np.int64), np.empty(count, np.int64), np.uint64(0)
+    crowded = np.zeros(n, np.bool_)
     for k in range(count):
         at = np.uint64(hopeful[k])
+        if rank[k] == most:
+            crowded[row[at]] = score[at] > best[row[at]] - _CLOSE
         rows[kept], nodes[kept], scores[kept] = row[at], node[at], score[at]
         kept += np.uint64(rank[k] < most)
-    return rows[:kept], nodes[:kept], scores[:kept], best
+    return rows[:kept], nodes[:kept], scores[:kept], best, crowded
 
 
 @kernel

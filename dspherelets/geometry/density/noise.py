@@ -32,8 +32,10 @@ class Denoiser:
         least = _least(self.variance)
         clean = self.mixture.denoise(X, least**0.5)
         # The move is the variance times the slope of the log density, in each feature.
-        step = self.step * self.variance / (least or 1.0)
-        return np.where(np.isfinite(X), X + step * (clean - X), clean)
+        moved = clean - X
+        moved *= self.step * self.variance / (least or 1.0)
+        moved += X
+        return moved if (seen := np.isfinite(X)).all() else np.where(seen, moved, clean)
 
 
 def _least(variance: Floats) -> float:

@@ -39,7 +39,7 @@ def multiply_transposed(left: Floats, rows: Floats, strip: Floats, out: Floats) 
         whole_rows, whole = count - count % LANES, p - p % LANES
         for i in range(0, whole_rows, LANES):
             for k in range(0, whole, LANES):
-                _transpose(rows, start + i, k, strip, i)
+                transpose_square(rows, start + i, k, strip, i)
         for i in range(np.uint64(count)):
             for k in range(np.uint64(whole if i < whole_rows else 0), np.uint64(p)):
                 strip[k, i] = rows[np.uint64(start) + i, k]
@@ -100,7 +100,7 @@ _wide_block, _last_block = _block(_ROWS, _VECTORS), _block(2 * _ROWS, 1)
 
 
 @primitive
-def _transpose(_: Any, source: Any, row: Any, column: Any, target: Any, at: Any) -> Any:
+def transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, at: Any) -> Any:
     """Put the square of `source` at (row, column), transposed, into `target` at (column, at)."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -3,15 +3,19 @@
 The compiler vectorises simple loops by itself, but not the fused ones that the hot passes need.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from dspherelets.arrays import Floats
 
 # These features are part of the key of Numba's cache, so cached code has the same width.
 _CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -22,6 +26,13 @@ LANES = MOST_LANES if "+avx512f" in _FEATURES else 4
 
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INDEX = ir.IntType(32)
+
+
+def aligned(*shape: int) -> Floats:
+    """Return zeros that start on a cache line; lanes that straddle two are slow to store."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 class _LanesType(types.Type):
@@ -102,7 +113,8 @@ def borrowed(_: Any, value: Any) -> Any:
             array = context.make_array(kind)(context, builder, held)
             array.meminfo = cgutils.get_null_value(array.meminfo.type)
             return array._getvalue()
-        for k, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        members: Any = kind if isinstance(kind, types.BaseTuple) else ()
+        for k, member in enumerate(members):
             own = uncounted(context, builder, member, builder.extract_value(held, k))
             held = builder.insert_value(held, own, k)
         return held

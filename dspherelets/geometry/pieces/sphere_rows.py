@@ -13,11 +13,12 @@ import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
-from dspherelets.geometry.cells.paths import Path, aligned, in_frames, new_path, width_of
+from dspherelets.geometry.cells.paths import Path, in_frames, new_path, width_of
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather_weights
 from dspherelets.geometry.kernels.jit import inlined, inlined_summing, summing_kernel, unless_three
 from dspherelets.geometry.kernels.simd import (
     LANES,
+    aligned,
     borrowed,
     larger,
     largest,

@@ -104,7 +104,7 @@ def _grow(parent: Ints, loss: Floats) -> _Growth:
 def _prices(parent: Ints, gain: Floats, children: Ints) -> Floats:
     """Return the most loss saved per added piece by splitting a node and any nodes below it."""
     price, lists = np.full(len(parent), -np.inf), np.full((2, len(parent) + 1), -1)
-    _claim(parent, children, gain.copy(), children - 1.0, price, *lists)
+    _claim(parent, children, gain.copy(), children.astype(float) - 1, price, *lists)
     return price
 
 

@@ -6,7 +6,7 @@ from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.jit import kernel
 
 _ADD, _LEAST, _MOST = range(3)
-_WAYS = {
+_WAYS: dict[np.ufunc, int] = {
     np.add: _ADD,
     np.fmin: _LEAST,
     np.logical_and: _LEAST,
