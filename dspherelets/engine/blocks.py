@@ -1,8 +1,8 @@
 """Blocks: boxes in the grid of samples, and the rows in them."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -72,6 +72,8 @@ class Rows:
     sample_shape: Shape
     index: Any = None  # what the scan's indexer made of these rows
     places: Ints | None = None  # in place of the box, for rows from all over the input
+    #: Memory (m, size) in which outputs may be made, by name. That can spare them a copy.
+    room: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -87,19 +87,42 @@ def write_rows(scan: Scan, output: Output, function: CountingFunction, columns: 
 
 
 @dataclass(frozen=True)
+class _Results:
+    """Each column for all rows, in the input's shape."""
+
+    layout: Layout
+    columns: Columns
+    arrays: Mapping[str, Array]
+
+    def room(self, rows: Rows) -> dict[str, Array]:
+        parts = {name: self._part(name, rows.box) for name in self.columns}
+        return {
+            n: part.reshape(len(rows), -1) for n, part in parts.items() if part.flags.c_contiguous
+        }
+
+    def place(self, box: Box, outputs: Mapping[str, Any]) -> None:
+        # NumPy copies nothing onto itself, and is safe with any other overlap.
+        for name, column in self.columns.items():
+            self._part(name, box)[...] = column.arrange(outputs[name], self.layout, box)
+
+    def _part(self, name: str, box: Box) -> Array:
+        return self.arrays[name][self.columns[name].region(self.layout, box)]
+
+
+@dataclass(frozen=True)
 class _Collecting:
-    """Keeps each block's outputs, unless it can `place` them at once."""
+    """Keeps each block's outputs, unless it can place them in the `results` at once."""
 
     function: RowFunction
-    place: Callable[[Box, Mapping[str, Any]], None] | None
+    results: _Results | None
 
     def start(self) -> list[_Outputs]:
         return []
 
     def add(self, parts: list[Any], rows: Rows) -> list[Any]:
-        if self.place is None:
+        if self.results is None:
             return [*parts, (rows.box, self.function(rows))]
-        self.place(rows.box, self.function(rows))
+        self.results.place(rows.box, self.function(replace(rows, room=self.results.room(rows))))
         return parts
 
     def merge(self, first: list[Any], second: list[Any]) -> list[Any]:
@@ -109,24 +132,18 @@ class _Collecting:
 def collect_rows(scan: Scan, function: RowFunction, columns: Columns) -> dict[str, Array]:
     """Return each column, none of which may have levels, for all rows in the input's shape."""
     layout = scan.source.layout
-    arrays = {
-        name: np.empty(column.shape(layout), column.dtype) for name, column in columns.items()
-    }
-
-    def place(box: Box, outputs: Mapping[str, Any]) -> None:
-        for name, column in columns.items():
-            region, values = column.arrange(outputs[name], layout, box)
-            arrays[name][region] = values
-
-    for block in scan.reduce(None, _Collecting(function, None if active_client() else place)):
-        place(*block)
+    arrays = {name: np.empty(one.shape(layout), one.dtype) for name, one in columns.items()}
+    results = _Results(layout, columns, arrays)
+    for block in scan.reduce(None, _Collecting(function, None if active_client() else results)):
+        results.place(*block)
     return arrays
 
 
 def map_rows(source: Source, function: RowFunction, columns: Columns) -> dict[str, Any]:
     """Return each column in the input's shape: Dask arrays, unless the input is plain memory."""
     layout, function = source.layout, partial(_only, function, columns)
-    plan = make_plan(source, Demand(row=16 * layout.n_features * len(columns)), find_workers())
+    vectors = sum(one.vectors[1] if one.vectors else 1 for one in columns.values())
+    plan = make_plan(source, Demand(row=16 * layout.n_features * vectors), find_workers())
     if source.in_memory and not source.is_dask:
         scan = Scan(source, replace(plan, keep=False), Checkpoints())
         return collect_rows(scan, function, columns)
@@ -177,12 +194,11 @@ def _lazy_columns(
     cells, one = np.empty(len(grid), object), (1,) * len(grid.shape)
     for k, block in enumerate(blocks):
         cells[k] = dask.array.from_delayed(block, one, dtype=object)
-    order = [layout.sample_dims.index(dim) for dim in layout.sizes if dim in layout.sample_dims]
     sizes, arrays = dict(zip(layout.sample_dims, grid.block_shape, strict=True)), {}
     for name, column in columns.items():
         form, shape = column.form(layout), column.shape(layout)
-        table = cells.reshape(grid.counts)
-        table = table.transpose(order) if column.features else table
+        order = [layout.sample_dims.index(dim) for dim in form if dim in layout.sample_dims]
+        table = cells.reshape(grid.counts).transpose(order)
         chunks = [sizes.get(dim, -1) for dim in form] + [-1] * (len(shape) - len(form))
         arrays[name] = dask.array.map_blocks(
             _arranged,
@@ -198,7 +214,7 @@ def _lazy_columns(
 
 def _arranged(outputs: _Outputs, wanted: tuple[str, Column, Layout], _: Reads) -> Array:
     (box, values), (name, column, layout) = outputs, wanted
-    return column.arrange(values[name], layout, box)[1]
+    return column.arrange(values[name], layout, box)
 
 
 def lazy_parts(

@@ -69,14 +69,13 @@ class Grafter:
         root, trunk = self.branches.roots[branch], self.trunk.take(slice(None), _PLACES)
         tables = {k: self.below_trunk(k) for k in sorted([branch, *self._neighbors(branch, trunk)])}
         places = graft([trunk, *tables.values()])
-        in_trunk = np.isin(places.number, np.flatnonzero(self.branch_of == branch))
-        own = in_trunk | (self.holding(places.number) == branch)
+        holder = self.holding(places.number)
+        holder[holder < 0] = self.branch_of[places.number[holder < 0]]
+        own = holder == branch
         most = max(int(own.sum()), _FEWEST_NEARBY)
         kept = within_reach(places, remoteness(self.tree, root, places), own, most)
         whole = self._trunk_with_covariances
-        return graft(
-            [one.take(np.isin(one.number, kept), whole.values) for one in (whole, *tables.values())]
-        )
+        return graft([one.among(kept, whole.values) for one in (whole, *tables.values())])
 
     def _neighbors(self, branch: int, trunk: NodeTable) -> list[int]:
         forks = self.branches.forks.node

@@ -36,29 +36,26 @@ def map_like_input(data: Any, source: Source, function: RowFunction, columns: Co
     ]
 
 
-def map_labelled(
-    data: Any, source: Source, function: RowFunction, columns: Columns
-) -> dict[str, Any]:
-    """Return these outputs of `function` as DataArrays, whatever the container of `data`.
+def map_to_dataset(data: Any, source: Source, function: RowFunction, columns: Columns) -> Any:
+    """Return these outputs of `function` as a Dataset, whatever the container of `data`.
 
     One of them must have a single value for each row.
     """
+    import xarray as xr
+
     from dspherelets.sources.objects.xarray_objects import labelled, with_labels_of
 
     values = map_rows(source, function, columns)
     single = next(name for name, one in columns.items() if not one.features and not one.inner)
     own = like_input(data, source, values[single], per_row=True)
-    return {
-        name: with_labels_of(
-            own,
-            _described(
-                labelled(source, values[name], per_row=not features, inner=inner and inner[0]),
-                columns[name],
-            ),
-            source,
+    answers = {}
+    for name, column in columns.items():
+        inner, vectors = (dim and dim[0] for dim in (column.inner, column.vectors))
+        answer = labelled(
+            source, values[name], per_row=not column.features, inner=inner, vectors=vectors
         )
-        for name, (_, _, features, inner, *_) in columns.items()
-    }
+        answers[name] = with_labels_of(own, _described(answer, column), source)
+    return xr.Dataset(answers)
 
 
 def _described(answer: Any, column: Column) -> Any:

@@ -20,7 +20,7 @@ from dspherelets.model import findings, outputs, surface_outputs
 from dspherelets.model.all_nodes import all_nodes
 from dspherelets.model.answering import maker_for, regions_holding
 from dspherelets.model.cuts import Cut, covering_numbers, warn_if_unmet, whole_cut
-from dspherelets.model.like_input import map_labelled, map_like_input, open_like, stacked
+from dspherelets.model.like_input import map_like_input, map_to_dataset, open_like, stacked
 from dspherelets.model.matching import FIT_ONLY, selection_for
 from dspherelets.model.rebuilding import rebuild
 from dspherelets.model.recognising import own_holdout
@@ -505,9 +505,7 @@ class Model:
         query = self._query(keywords, without=("search",))
         query.toward = surface_outputs.checked_toward(toward)
         chosen, attrs = surface_outputs.geometry_outputs(query, kind_was_given=bool(asked))
-        return surface_outputs.as_geometry(
-            self._made(X, chosen, query, keywords, map_labelled), attrs
-        )
+        return self._made(X, chosen, query, keywords, map_to_dataset).assign_attrs(attrs)
 
     def approximation(self, **keywords: Any) -> "xarray.DataArray":
         """Rebuild the fitted rows' `best` approximation from the store, without the input.

@@ -110,12 +110,13 @@ class RowOutput(NamedTuple):
         attrs: dict[str, Any] = {"long_name": self.meaning} if self.meaning else {}
         if dims == [LEVEL_DIM, FEATURES]:
             attrs["stored_levels"] = list(dense)
+        vectors = (dims.pop(0), d) if dims == ["manifold_axis", FEATURES] else None
         if self.holds is Holds.DIRECTIONS and FEATURES in dims and whole:
             dims, sizes = ["axis"], {"axis": whole}
         inner = next(((dim, sizes[dim]) for dim in dims if dim in sizes), None)
         levels = (depth + 1) * (LEVEL_DIM in dims)
         places = self.holds is Holds.PLACES
-        return Column(self.dtype or dtype, attrs, FEATURES in dims, inner, levels, places)
+        return Column(self.dtype or dtype, attrs, FEATURES in dims, inner, levels, places, vectors)
 
 
 Outputs = Mapping[str, RowOutput]

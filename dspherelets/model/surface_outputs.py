@@ -1,7 +1,7 @@
 """The per-row outputs that describe the fitted surface: tangents, normals and curvatures."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -103,25 +103,24 @@ def _request(name: str, kind: str | None, query: Query) -> _Request:
     return query.shared[__name__]
 
 
-def _measured(name: str, axis: int | None, block: PlacedRows, request: _Request) -> Array:
+def _measured(name: str, block: PlacedRows, request: _Request) -> Array:
+    surface, names, toward = request
     if __name__ not in block.shared:
-        block.shared[__name__] = request.surface(block.X, block.leaf, request.names, request.toward)
+        block.shared[__name__] = surface(block.X, block.leaf, names, toward, block.rows.room)
     values, used = block.shared[__name__][name], block.projector.features.used
-    values = values if axis is None else values[:, axis]
     if "feature" not in QUANTITIES[name].dims or used.all():
         return values
-    vectors = np.full((len(values), len(used)), np.nan)
-    vectors[:, used] = values
+    vectors = np.full((*values.shape[:-1], len(used)), np.nan)
+    vectors[..., used] = values
     return vectors
 
 
-def _output(name: str, kind: str | None = None, axis: int | None = None) -> RowOutput:
-    """Return a quantity as an output. Of the tangents that is the one along `axis`."""
+def _output(name: str, kind: str | None = None) -> RowOutput:
     dims, meaning = QUANTITIES[name]
     return RowOutput(
         meaning,
-        partial(_measured, name, axis),
-        FEATURES if "feature" in dims else " ".join(dims),
+        partial(_measured, name),
+        " ".join(FEATURES if dim == "feature" else dim for dim in dims),
         part=partial(_request, name, kind),
         needs=Needs.NEIGHBORS,
         holds=Holds.DIRECTIONS,
@@ -134,9 +133,7 @@ OUTPUTS: Outputs = {name: _output(name) for name in SIDED}
 def geometry_outputs(query: Query, *, kind_was_given: bool) -> tuple[Outputs, dict[str, str]]:
     """Return all that `Model.geometry` can give, and the attributes of its dataset."""
     d, p, kind = query.region.nodes.manifold_dim, len(query.region.fit.features.scale), query.kind
-    reasons = {name: lacking(name, d, p, kind == _CURVED) for name in QUANTITIES}
-    outputs = {f"tangents {axis}": _output("tangents", kind, axis) for axis in range(d)}
-    outputs |= {n: _output(n, kind) for n in QUANTITIES if n != "tangents" and not reasons[n]}
+    outputs = {n: _output(n, kind) for n in QUANTITIES if not lacking(n, d, p, kind == _CURVED)}
     attrs = {"kind": kind}
     if kind != _CURVED and d > 1:
         attrs["note"] = (
@@ -146,16 +143,3 @@ def geometry_outputs(query: Query, *, kind_was_given: bool) -> tuple[Outputs, di
         if not kind_was_given:
             warn(attrs["note"])
     return outputs, attrs
-
-
-def as_geometry(arrays: Mapping[str, Any], attrs: Mapping[str, str]) -> Any:
-    """Join the DataArrays of `geometry_outputs` into one dataset."""
-    import xarray as xr
-
-    each = [array for name, array in arrays.items() if name.startswith("tangents")]
-    samples = arrays["mean_curvature"].dims
-    tangents = xr.concat(each, "manifold_axis", coords="minimal", compat="override")
-    found = {**arrays, "tangents": tangents.transpose(*samples, "manifold_axis", ...)}
-    dataset = xr.Dataset({name: found[name] for name in QUANTITIES if name in found}, attrs=attrs)
-    dataset["tangents"].attrs["units"] = "1"
-    return dataset

@@ -41,6 +41,8 @@ class Column(NamedTuple):
     inner: tuple[str, int] | None = None  # (m, size), stored with this last dimension
     levels: int = 0
     places: bool = True  # whether `features` are places, which go back to the input's own system
+    #: (m, size, ...), with this dimension after the samples'. Such an output is never stored.
+    vectors: tuple[str, int] | None = None
 
     @property
     def stored_levels(self) -> Sequence[int]:
@@ -59,30 +61,45 @@ class Column(NamedTuple):
         return {**given, **self.attrs}
 
     def form(self, layout: Layout) -> dict[str, int]:
-        """Return the input's dimensions that this output has, and their sizes."""
-        return layout.sizes if self.features else {d: layout.sizes[d] for d in layout.sample_dims}
+        """Return the input's dimensions that this output starts with, and their sizes."""
+        if self.features and not self.vectors:
+            return layout.sizes
+        return {dim: layout.sizes[dim] for dim in layout.sample_dims}
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
         """Return the shape at one level."""
-        return (*self.form(layout).values(), *(self.inner[1:] if self.inner else ()))
+        form = self.form(layout)
+        own = (dim[1] for dim in (self.vectors, self.inner) if dim)
+        rest = (size for dim, size in layout.sizes.items() if self.features and dim not in form)
+        return (*form.values(), *own, *rest)
 
     def row_bytes(self, layout: Layout) -> int:
         """Return the size of one row's values at one level."""
-        values = layout.n_features if self.features else self.inner[1] if self.inner else 1
-        return values * np.dtype(self.dtype).itemsize
+        own = math.prod(dim[1] for dim in (self.vectors, self.inner) if dim)
+        return own * (layout.n_features if self.features else 1) * np.dtype(self.dtype).itemsize
 
     def stored_row_bytes(self, layout: Layout) -> int:
         """Return the size of one row's values at all the levels that are written."""
         return (len(self.stored_levels) or 1) * self.row_bytes(layout)
 
-    def arrange(self, values: Array, layout: Layout, box: Box) -> tuple[Box, Array]:
-        """Return where one level's values for a box of rows go, and the values in that shape."""
-        shape = tuple(part.stop - part.start for part in box)
+    def region(self, layout: Layout, box: Box) -> Box:
+        """Return where one level's values for a box of rows go."""
         slices = dict(zip(layout.sample_dims, box, strict=True))
-        region = tuple(slices.get(dim, slice(None)) for dim in self.form(layout))
-        if self.features:
-            return region, layout.unflatten(values, shape, places=self.places)
-        return region, values.reshape(*shape, *values.shape[1:])
+        return tuple(slices.get(dim, slice(None)) for dim in self.form(layout))
+
+    def arrange(self, values: Array, layout: Layout, box: Box) -> Array:
+        """Return one level's values for a box of rows, in the shape of its region."""
+        shape = tuple(part.stop - part.start for part in box)
+        if not self.features:
+            return values.reshape(*shape, *values.shape[1:])
+        if not self.vectors:
+            return layout.unflatten(values, shape, places=self.places)
+        each = values.reshape(-1, values.shape[2])
+        grid = layout.unflatten(each, (*shape[:-1], -1), places=self.places)
+        grid = np.moveaxis(
+            grid, [layout.dims.index(d) for d in layout.sample_dims], range(len(box))
+        )
+        return grid.reshape(*shape, self.vectors[1], *grid.shape[len(box) :])
 
 
 Columns = Mapping[str, Column]
@@ -159,14 +176,13 @@ class PointWriter:
                 self._write(self._arrays[name], column, box, outputs[name])
 
     def _write(self, array: Any, column: Column, box: Box, values: Any) -> None:
+        region = column.region(self._layout, box)
         if not column.levels:
-            region, arranged = column.arrange(values, self._layout, box)
-            array[region] = arranged
+            array[region] = column.arrange(values, self._layout, box)
         elif column.features:
             for level, rows in enumerate(values):
                 if rows is not None:
-                    region, arranged = column.arrange(rows, self._layout, box)
-                    array[(level, *region)] = arranged
+                    array[(level, *region)] = column.arrange(rows, self._layout, box)
         else:
             shape = (column.levels, *(part.stop - part.start for part in box), *values.shape[2:])
             array[(slice(None), *box)] = values.reshape(shape)

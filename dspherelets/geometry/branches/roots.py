@@ -48,9 +48,9 @@ def remoteness(trunk: Tree, root: int, nodes: Grafted) -> Floats:
     path = path_to(trunk, root)
     above, mean = path[:-1], nodes.values["origin"]
     outward = np.where(trunk.parent[path[1:] - 1] == above, -1.0, 1.0)
-    beyond = (mean @ trunk.normal[above].T - trunk.threshold[above]) * outward
+    beyond = (trunk.normal[above] @ mean.T - trunk.threshold[above, None]) * outward[:, None]
     radius = np.maximum(nodes.values["diameter"] / 2, np.finfo(float).tiny ** 0.5)
-    distance = np.maximum(beyond.max(axis=1, initial=0.0), 0.0) / radius
+    distance = beyond.max(axis=0, initial=0.0) / radius
     distance[np.isin(nodes.number, path)] = 0.0
     return along_paths(nodes.parent, distance, np.fmax)
 

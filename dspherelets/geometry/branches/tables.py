@@ -53,6 +53,12 @@ class NodeTable(NamedTuple):
         values = {name: self.values[name].take(at, axis=0) for name in names}
         return NodeTable(self.number[at], self.parent[at], values)
 
+    def among(self, numbers: Ints, names: Iterable[str]) -> "NodeTable":
+        """Return those of the nodes that sorted `numbers` name. Its own must be consecutive."""
+        first = self.number[0] if len(self.number) else 0
+        start, stop = np.searchsorted(numbers, [first, first + len(self.number)])
+        return self.take(numbers[start:stop] - first, names)
+
     def beside(self, more: Arrays) -> "NodeTable":
         """Return the nodes with further values, or with these in place of their own."""
         return self._replace(values={**self.values, **more})

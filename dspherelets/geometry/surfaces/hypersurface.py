@@ -1,6 +1,6 @@
 """Measures a surface with two sides, on a blend of the pieces near each row."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from dspherelets.geometry.rows.features import read_only
 from dspherelets.geometry.surfaces import orientation
 from dspherelets.geometry.surfaces.evidence import Evidence
 from dspherelets.geometry.surfaces.neighborhoods import Neighborhoods
-from dspherelets.geometry.surfaces.quadrics import Quadrics, across, blend, find_feet
+from dspherelets.geometry.surfaces.quadrics import Quadrics, across, find_feet
 from dspherelets.geometry.surfaces.sheets import Sheet
 
 #: What normals face: the last feature's growth, a point in fitted coordinates, or their own side.
@@ -50,6 +50,8 @@ class Hypersurface:
         self.means = KDTree(self.position.windows.mean * scale)
         self.near = Neighborhoods.of(*fitted) if free and len(scale) == 3 else None
         self.doubt = evidence.doubt[self.direction.nodes] * (1 if principal else _DOUBT_OF_SPHERES)
+        #: The size of the largest array that a row needs.
+        self.row_values = len(scale) ** 2
         self.is_terrain = False
         self.side = np.ones(len(self.doubt))
         #: How far each cell's unit normals may point down.
@@ -81,7 +83,15 @@ class Hypersurface:
                 self.direction, evidence, np.eye(len(self.scale))[-1]
             )
 
-    def __call__(
+    def write(
+        self, X: Floats, leaf: Ints, toward: Toward, out: Mapping[str, Floats], at: Ints
+    ) -> None:
+        """Put the quantities of X in the rows `at` of `out`."""
+        found = self._measured(X, leaf, out, toward)
+        for name, array in out.items():
+            array[at] = found[name]
+
+    def _measured(
         self, X: Floats, leaf: Ints, names: Collection[str], toward: Toward
     ) -> dict[str, Floats]:
         feet, leaf = self._feet(X, leaf)
@@ -90,14 +100,13 @@ class Hypersurface:
         stretch = _lengths(normal / self.scale)
         found = {"normal": normal / self.scale / stretch[:, None]}
         if not {"signed_distance", "signed_distance_std"}.isdisjoint(names):
-            _, height, deviation = _blend(self.position, feet, normal, leaf)
+            _, height, deviation, _ = self.position.blend(feet, normal, leaf)
             found["signed_distance"] = (np.sum((X - feet) * normal, axis=1) + height) / stretch
             found["signed_distance_std"] = deviation / stretch
         if {"tangents", "mean_curvature", "principal_curvatures"}.isdisjoint(names):
             return found
 
-        bends = np.zeros((*X.shape, X.shape[1]))
-        _blend(self.curvature, feet, normal, leaf, bends)
+        bends = self.curvature.blend(feet, normal, leaf, with_bend=True).bend
         tangents = across(found["normal"])
         fitted = tangents / self.scale
         shape = fitted @ bends @ fitted.swapaxes(1, 2) / stretch[:, None, None]
@@ -129,7 +138,7 @@ class Hypersurface:
     def _normals(self, X: Floats, feet: Floats, leaf: Ints) -> Floats:
         cell = self.direction.cell_of[leaf]
         own = self.direction.feet(feet, cell)[1] * self.side[cell, None]
-        normal = _blend(self.direction, feet, own, leaf)[0]
+        normal = self.direction.blend(feet, own, leaf).normal
         if self.near is None:
             return normal
         # At an edge, a row knows its face better than its foot does.
@@ -146,10 +155,3 @@ class Hypersurface:
 
 def _lengths(vectors: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-
-
-def _blend(
-    sheet: Sheet, feet: Floats, facing: Floats, leaf: Ints, bends: Floats | None = None
-) -> tuple[Floats, Floats, Floats]:
-    bends = np.empty((0, 0, 0)) if bends is None else bends
-    return blend(feet, facing, sheet.cell_of[leaf], sheet.quadrics, sheet.windows, bends)

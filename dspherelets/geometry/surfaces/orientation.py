@@ -119,7 +119,7 @@ def sides(sheet: Sheet, evidence: Evidence, sample: Floats, cell: Ints) -> Float
 
 def _touching(sheet: Sheet, evidence: Evidence) -> Links:
     """Return the links between cells whose pieces meet."""
-    neighbors, mean, cells = sheet.windows.neighbors, sheet.windows.mean, len(sheet.nodes)
+    neighbors, mean, cells = sheet.neighbors, sheet.windows.mean, len(sheet.nodes)
     pairs = np.column_stack([np.arange(cells).repeat(neighbors.shape[1]), neighbors.ravel()])
     a, b = np.divmod(np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]) @ [cells, 1]), cells)
     radius, noise = sheet.radius, np.sqrt(evidence.error[sheet.nodes])

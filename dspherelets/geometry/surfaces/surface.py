@@ -1,15 +1,15 @@
 """A model's tangents, normals, curvatures and signed distances at given rows."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from dspherelets.arrays import Array, Floats, Ints
-from dspherelets.geometry.kernels.jit import kernel
-from dspherelets.geometry.kernels.products import multiply
 from dspherelets.geometry.pieces.nodes import Nodes
 from dspherelets.geometry.pieces.quadratic import Quadratics
 from dspherelets.geometry.rows.features import read_only
+from dspherelets.geometry.surfaces.cellwise import Cellwise
 from dspherelets.geometry.surfaces.copies import count_copies
 from dspherelets.geometry.surfaces.evidence import (
     CURVATURE,
@@ -22,6 +22,7 @@ from dspherelets.geometry.surfaces.hypersurface import Hypersurface, Toward
 from dspherelets.geometry.surfaces.quadrics import PatchShapes, Shapes, SphereShapes
 from dspherelets.geometry.surfaces.quantities import QUANTITIES
 from dspherelets.geometry.tree.cuts import covering
+from dspherelets.sorting import stable_order
 
 # Rows are taken in runs whose largest array has about this many numbers.
 _RUN_VALUES = 2**18
@@ -64,10 +65,10 @@ class Surface:
         #: The cuts of position, direction and curvature.
         self.cuts = [choose_cut(tree, evidence, *aim) if cut is None else cut for aim in aims]
 
-        self._measure: _Cellwise | Hypersurface
+        self._measure: Cellwise | Hypersurface
         if len(scale) > d + 1:
             covers = [covering(tree.parent, tree.level, cut) for cut in self.cuts[1:]]
-            self._measure = _Cellwise(shapes, scale, *covers)
+            self._measure = Cellwise(shapes, scale, *covers)
             return
         if cut is not None:
             evidence = evidence._replace(source=np.arange(len(rows)))
@@ -81,68 +82,29 @@ class Surface:
             surface.orient_like(evidence, trunk._measure)
 
     def __call__(
-        self, X: Array, leaf: Ints, names: Collection[str], toward: Toward = None
+        self,
+        X: Array,
+        leaf: Ints,
+        names: Collection[str],
+        toward: Toward = None,
+        room: Mapping[str, Array] | None = None,
     ) -> dict[str, Floats]:
-        """Return some quantities of rows in fitted coordinates; NaN where their leaf is -1."""
-        sizes = {"manifold_axis": self.manifold_dim, "feature": X.shape[1]}
-        out = {
-            name: np.empty((len(X), *(sizes[dim] for dim in QUANTITIES[name].dims)))
-            for name in names
-        }
-        for array in out.values():
-            array[leaf < 0] = np.nan
-        placed = np.argsort(leaf)[np.count_nonzero(leaf < 0) :]  # A leaf's rows share their work.
-        run = max(64, _RUN_VALUES // (X.shape[1] * (self.manifold_dim + 1)))
+        """Return some quantities of rows in fitted coordinates; NaN where their leaf is -1.
+
+        They are made in `room`, where that has float64 of their size.
+        """
+        sizes, out = {"manifold_axis": self.manifold_dim, "feature": X.shape[1]}, {}
+        for name in names:
+            shape = len(X), *(sizes[dim] for dim in QUANTITIES[name].dims)
+            given = (room or {}).get(name, np.empty(0))
+            fits = (given.size, given.dtype) == (math.prod(shape), float)
+            out[name] = given.reshape(shape) if fits else np.empty(shape)
+            out[name][leaf < 0] = np.nan
+        # A leaf's rows share their work.
+        placed = stable_order(leaf)[np.count_nonzero(leaf < 0) :]
+        run = max(64, _RUN_VALUES // self._measure.row_values)
         for start in range(0, len(placed), run):
             rows = placed[start : start + run]
             taken = read_only(X.take(rows, axis=0).astype(float, copy=False))
-            found = self._measure(taken, leaf[rows], names, toward)
-            for name, array in out.items():
-                array[rows] = found[name]
+            self._measure.write(taken, leaf[rows], toward, out, rows)
         return out
-
-
-class _Cellwise:
-    """Measures a manifold with several normal directions on the piece of each row's cell."""
-
-    def __init__(self, shapes: Shapes, scale: Floats, direction: Ints, curvature: Ints) -> None:
-        """`direction` and `curvature` give each leaf's node in those cuts."""
-        self.shapes, self.direction, self.curvature = shapes, direction, curvature
-        self.nodes = np.union1d(direction, curvature).clip(0)
-        # In an orthonormal basis of its piece's span, a row takes a few numbers and not p.
-        basis, triangle = np.linalg.qr((shapes.axes(self.nodes) * scale).mT)
-        self.basis, self.stretch = np.ascontiguousarray(basis.mT), triangle.mT
-
-    def __call__(
-        self, X: Floats, leaf: Ints, names: Collection[str], _: Toward
-    ) -> dict[str, Floats]:
-        found = {}
-        if "tangents" in names:
-            node = self.direction[leaf]
-            slot = np.searchsorted(self.nodes, node)
-            first = _orthonormal(self.shapes.derivatives(X, node)[0] @ self.stretch[slot])[0]
-            found["tangents"] = out = np.empty((*first.shape[:2], X.shape[1]))
-            _combine(np.ascontiguousarray(first), self.basis, slot, out)
-        if "mean_curvature" in names:
-            node = self.curvature[leaf]
-            stretch = self.stretch[np.searchsorted(self.nodes, node)]
-            first, second, axes = self.shapes.derivatives(X, node)
-            tangents, change = _orthonormal(first @ stretch)
-            trace = np.einsum("njab,nab->nj", second, change.swapaxes(1, 2) @ change)
-            vector = trace[:, None] @ axes @ stretch / first.shape[1]
-            vector -= vector @ tangents.swapaxes(1, 2) @ tangents
-            found["mean_curvature"] = np.linalg.norm(vector[:, 0], axis=1)
-        return found
-
-
-@kernel
-def _combine(weights: Floats, basis: Floats, slot: Ints, out: Floats) -> None:
-    for i in range(len(out)):
-        multiply(weights[i], basis[slot[i]], out[i])
-
-
-def _orthonormal(vectors: Floats) -> tuple[Floats, Floats]:
-    """Return what Gram-Schmidt makes of rows (n, d, p), and the matrices that do it."""
-    basis, triangle = np.linalg.qr(vectors.swapaxes(1, 2))
-    sign = np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, :, None]
-    return sign * basis.swapaxes(1, 2), sign * np.linalg.inv(triangle).swapaxes(1, 2)

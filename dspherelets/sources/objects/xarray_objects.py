@@ -181,8 +181,13 @@ def _refilled(array: Any, variable: Any) -> Any:
     return xr.DataArray(values, array.coords, array.dims, array.name, attrs)
 
 
-def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -> Any:
-    """Return values as a DataArray with the coordinates of an input that is in files."""
+def labelled(
+    source: Source, values: Any, *, per_row: bool, inner: str | None, vectors: str | None = None
+) -> Any:
+    """Return values as a DataArray with the coordinates of an input that is in files.
+
+    Several `vectors` for each row have that dimension after the samples', and the others after it.
+    """
     layout = source.layout
     dims = layout.sample_dims if per_row else layout.dims
 
@@ -204,7 +209,10 @@ def labelled(source: Source, values: Any, *, per_row: bool, inner: str | None) -
         if set(coord.dims) <= set(dims)
     }
     if per_row:
-        return _by_sample(layout, values, coords, inner)
+        return _by_sample(layout, values, coords, vectors, inner)
+    if vectors:
+        others = (dim for dim in dims if dim not in layout.sample_dims)
+        dims = (*layout.sample_dims, unused_name(vectors, {*dims, *coords}), *others)
     return xr.DataArray(
         xr.Variable(dims, values), coords, attrs={**layout.attrs, **grid_mapping_attrs(coords)}
     )
@@ -221,8 +229,8 @@ def with_labels_of(own: Any, array: Any, source: Source) -> Any:
     return array
 
 
-def _by_sample(layout: Layout, values: Any, coords: Any, inner: str | None) -> Any:
-    last = [unused_name(inner, {*layout.sample_dims, *coords})] if inner else []
+def _by_sample(layout: Layout, values: Any, coords: Any, *own: str | None) -> Any:
+    last = [unused_name(dim, {*layout.sample_dims, *coords}) for dim in own if dim]
     variable = xr.Variable((*layout.sample_dims, *last), values, grid_mapping_attrs(coords))
     return xr.DataArray(variable, coords)
 

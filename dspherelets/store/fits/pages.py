@@ -12,7 +12,7 @@ from dspherelets.store.chunks import Chunked
 from dspherelets.store.fits.groups import KEPT_ROWS, branch_field
 from dspherelets.store.fits.parts import Branch, KeptRows
 from dspherelets.store.folder import Folder
-from dspherelets.store.header import check_same_job, damaged, home_of
+from dspherelets.store.header import COMPLETE, HEADER_FILE, check_same_job, damaged, home_of
 from dspherelets.store.lease import Claim
 from dspherelets.store.output import Output
 from dspherelets.store.tables import create_group, open_array, write_variables
@@ -86,6 +86,8 @@ class StoredPages:
     sizes: Ints
     trunk_size: int
     _arrays: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    #: The header's bytes, once the group is known to be in its final place.
+    _settled: list[bytes | None] = field(default_factory=list, init=False, repr=False)
 
     @property
     def room(self) -> Sequence[int]:
@@ -108,7 +110,7 @@ class StoredPages:
 
     def read(self, name: str, number: int) -> Array:
         """Return a branch's chunk of an array, with its padding."""
-        home, path = self._home(), f"{GROUP}/{name}"
+        home, path = self.folder if self._settled else self._home(), f"{GROUP}/{name}"
         try:
             if name not in self._arrays:
                 self._arrays[name] = open_array(home, path)
@@ -121,9 +123,12 @@ class StoredPages:
 
     def _home(self) -> Folder:
         """Return where the group is, or raise if another result has taken its place."""
-        if self.job is None:
+        if self.job is None or (content := self.folder.get(HEADER_FILE)) in self._settled:
             return self.folder
-        return home_of(self.folder, check_same_job(self.folder, self.job), GROUP)
+        header = check_same_job(self.folder, self.job)
+        if header["status"] == COMPLETE:
+            self._settled[:] = [content]
+        return home_of(self.folder, header, GROUP)
 
 
 class _Values(Mapping[str, Array]):
