@@ -11,6 +11,7 @@ from dspherelets.engine.job import Job, RunOptions, StartedJob, selection_record
 from dspherelets.exceptions import SettingError
 from dspherelets.fitting import sizing, tabulating
 from dspherelets.fitting.branches.running import BranchWork, add_branches, plan_branches
+from dspherelets.fitting.rehearsal import rehearsing
 from dspherelets.fitting.settings import Settings
 from dspherelets.fitting.sizing import Trial
 from dspherelets.fitting.trunk import Trunk, fit_trunks, passes_for
@@ -199,7 +200,7 @@ def columns_for(
 def run_fit(plan: PlannedFit) -> Fit:
     """Run, resume or load a planned fit."""
     job, settings = plan.job, plan.trial.settings
-    with job.start() as work:
+    with job.start() as work, rehearsing(job, plan.trial):
         if work is None:
             assert job.folder is not None
             return read_fit(job.folder)

@@ -168,10 +168,21 @@ _TURN = _Turn()
 event.register("numba:compiler_lock", _TURN)
 
 
+def awaits_compiling(module: str) -> bool:
+    """Say whether a module's kernels can be cached, and none is yet."""
+    folder = _folder_of_module(module)
+    return folder is not None and not any(folder.glob("*/*.nbi"))
+
+
 def _folder_of(function: Callable[..., Any]) -> Path | None:
-    """Return where a kernel is cached, by the content of its sources and not by their place."""
-    root, module = _cache_root(), function.__module__
-    return root and root / f"{module}-{_digest(module)[:16]}" / function.__name__
+    folder = _folder_of_module(function.__module__)
+    return folder and folder / function.__name__
+
+
+def _folder_of_module(module: str) -> Path | None:
+    """Return where kernels are cached, by the content of their sources and not by their place."""
+    root = _cache_root()
+    return root and root / f"{module}-{_digest(module)[:16]}"
 
 
 @cache
