@@ -14,7 +14,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, update_wrapper
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -66,14 +66,18 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        self.function = function
+        self.function, self._options = function, options
         # Other kernels call this form, which is cached as a part of them. A jitted function would
         # be compiled again for each constant argument.
         overload(self, jit_options=cast(Any, options), strict=False)(lambda *_, **__: function)
-        self.uncached = numba.njit(function, **options)
         self.folder = _folder_of(function)
-        #: What Python calls.
-        self.entry = _cached(function, options) if self.folder else self.uncached
+
+    @cached_property
+    def entry(self) -> Any:
+        """What Python calls. Most kernels never need one, and it is slow to set up."""
+        if self.folder is None:
+            return numba.njit(self.function, **self._options)
+        return _cached(self.function, self._options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         # Kernels touch no files, so these errors are the cache's, and the kernel has not run.
@@ -81,7 +85,7 @@ class Kernel:
             return self._call_cached(arguments, keywords)
         except OSError:
             _warn_of_no_cache()
-            self.entry, self.folder = self.uncached, None
+            self.entry, self.folder = numba.njit(self.function, **self._options), None
             return self.entry(*arguments, **keywords)
 
     def _call_cached(self, arguments: Any, keywords: Any) -> Any:
