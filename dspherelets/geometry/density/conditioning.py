@@ -31,7 +31,7 @@ from dspherelets.geometry.rows.features import read_only
 
 _FARTHEST = 1e100  # Squares of larger values would overflow.
 _TOGETHER = 4  # rows that `_dots` takes
-_LOG_TAU = float(np.log(2 * np.pi))
+LOG_TAU = float(np.log(2 * np.pi))
 
 
 class Gaussians(NamedTuple):
@@ -138,8 +138,8 @@ class _Room(NamedTuple):
 
 def condition(
     model: Gaussians, rows: RowsWithGaps, row: Ints, node: Ints, wanted: ExtraOutputs
-) -> tuple[Floats, Floats, Floats]:
-    """Return each pair's log of share × peak density, entropy in its gaps, and squared distance."""
+) -> Floats:
+    """Return (3, pairs) the log of share × peak density, the gaps' entropy, and the distance²."""
     (_, rank, width), wide = model.matrix.shape, model.spectrum.shape[1] > 0
     inverted = rows.features.shape[1] if len(wanted.variance) or len(wanted.doubt) else 0
     room = _Room(
@@ -156,7 +156,7 @@ def condition(
     )
     out = np.empty((3, len(row) + LANES))
     _condition(model, rows, row, node, wanted, room, out)
-    return out[0, : len(row)], out[1, : len(row)], out[2, : len(row)]
+    return out[:, : len(row)]
 
 
 @kernel
@@ -226,8 +226,8 @@ def _prepare(model: Gaussians, rows: RowsWithGaps, k: int, room: _Room) -> int:
     for lane in range(LANES):
         gaps = rows.gaps[pattern[lane]]
         of_seen = terms[0, lane] + ((p - gaps - size) * log_rest if wide else log_det)
-        terms[1, lane] = model.log_share[k] - (of_seen + (p - gaps) * _LOG_TAU) / 2
-        terms[2, lane] = (log_det - of_seen + gaps * (1 + _LOG_TAU)) / 2
+        terms[1, lane] = model.log_share[k] - (of_seen + (p - gaps) * LOG_TAU) / 2
+        terms[2, lane] = (log_det - of_seen + gaps * (1 + LOG_TAU)) / 2
     if len(room.inverse):
         _invert(model, rows, k, pattern, A, size, room.inverse)
     return size

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dspherelets.geometry.density.conditioning import (
     RowsWithGaps,
     condition,
 )
+from dspherelets.geometry.density.scoring import score_pairs
 from dspherelets.geometry.kernels.hashing import FILL_STREAM, uniforms
 from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.rows.features import complete_rows
@@ -92,37 +93,45 @@ class Mixture(NamedTuple):
             place = start + np.flatnonzero(np.isfinite(X[start : start + size]).any(axis=1))
             if not len(place):
                 continue
-            rows = RowsWithGaps.of(X[place])
+            rows = RowsWithGaps.of(_taken(X, place))
             order = np.lexsort((rows.pattern, rows.gaps[rows.pattern]))
             row, node = np.tile(order, len(top)), np.repeat(top, len(order))
             alone, ended = blending and len(count) == 1, []
-            score = np.zeros(len(row)) if alone else self._scores(rows, row, node)[0]
+            score = np.zeros(len(row)) if alone else self._scores(rows, row, node)
             for _ in range(steps):
                 kept_row, kept, _, _, crowded = _best(row, node, score, len(place), self.beam)
                 if blending and crowded.any():
                     ended.append(_pairs_of(crowded, row, node, score))
                     kept_row, kept = _pairs_of(~crowded, kept_row, kept)
                 row, node = _children(kept_row, kept, first, number)
-                score = self._scores(rows, row, node)[0]
+                score = self._scores(rows, row, node)
             row, node, score = map(np.concatenate, zip(*ended, (row, node, score), strict=True))
             row, node, score, best, _ = _best(row, node, score, len(place), 4 * self.beam)
             share = np.exp(score - best[row])
             whole = np.bincount(row, share)
             yield Responsibilities(place, rows, best + np.log(whole), row, node, share / whole[row])
 
-    def _scores(self, rows: RowsWithGaps, row: Ints, node: Ints) -> tuple[Floats, Floats]:
-        """Return each pair's log of share × density, and about the entropy left in its gaps."""
-        score, entropy, distance = condition(self.gaussians, rows, row, node, ExtraOutputs())
+    def _scores(self, rows: RowsWithGaps, row: Ints, node: Ints) -> Floats:
+        """Return each pair's log of share × density."""
+        score, _, distance = score_pairs(self.gaussians, rows, row, node)
         if not self.tails:
-            return score - distance / 2, entropy
+            return score - distance / 2
         nu, pattern, seen = 1 / self.tails, rows.pattern[row], self.n_features - rows.gaps
         counts, place = np.unique(seen, return_inverse=True)
         gammas = np.array([math.lgamma((nu + m) / 2) - math.lgamma(nu / 2) for m in counts])
         score += (gammas[place] - seen / 2 * math.log(nu / 2 - 1))[pattern]
-        score -= (nu + seen[pattern]) / 2 * np.log1p(distance / (nu - 2))
+        distance /= nu - 2
+        score -= ((nu + seen) / 2)[pattern] * np.log1p(distance, out=distance)
+        return score
+
+    def _entropies(self, found: Responsibilities) -> Floats:
+        """Return about the entropy that is left in each pair's gaps."""
+        _, entropy, distance = score_pairs(self.gaussians, found.rows, found.row, found.node)
+        if not self.tails:
+            return entropy
         # A row that is far out in what is seen of it is likely to be so in its gaps too.
-        widening = (nu - 2 + distance) / (nu - 2 + seen[pattern])
-        return score, entropy + rows.gaps[pattern] / 2 * np.log(widening)
+        nu, gaps = 1 / self.tails, found.rows.gaps[found.rows.pattern[found.row]]
+        return entropy + gaps / 2 * np.log((nu - 2 + distance) / (nu - 2 + self.n_features - gaps))
 
     def log_density(self, X: Array) -> Floats:
         """Return the log density of each row's observed features; NaN if it has none."""
@@ -137,8 +146,7 @@ class Mixture(NamedTuple):
         for found in self.posteriors(X, batches=_DENSITY_BATCHES):
             out[found.place] = found.log_density
             if found.rows.gaps.any():
-                entropy = self._scores(found.rows, found.row, found.node)[1]
-                out[found.place] -= found.average(entropy[:, None])[:, 0]
+                out[found.place] -= found.average(self._entropies(found)[:, None])[:, 0]
         return out
 
     def fill(self, X: Array, *, plausibly: bool = False) -> Array:
@@ -148,34 +156,36 @@ class Mixture(NamedTuple):
         filled `plausibly` lies on one, since only one of its components is asked.
         """
         out, gappy = _with_gaps(X)
-        for found in self.posteriors(X[gappy], blending=not plausibly):
+        for found in self.posteriors(_taken(X, gappy), blending=not plausibly):
             found = found.drawn() if plausibly else found
-            _fill_in(out, gappy[found.place], found.average(self.expect(found).expected))
+            _move(out, gappy[found.place], found.average(self.expect(found).expected), None)
         return out
 
     def fill_deviation(self, X: Array) -> Filled:
         """Return what `fill` does, and how sure that is. Components count as Gaussian."""
         (out, gappy), p = _with_gaps(X), self.n_features
         variance, remoteness = np.where(np.isnan(out), np.nan, np.zeros(X.shape)), np.ones(len(X))
-        for found in self.posteriors(X[gappy], blending=True):
+        for found in self.posteriors(_taken(X, gappy), blending=True):
             at, each = gappy[found.place], self.expect(found, variance=True)
             moved = found.average(each.expected)
             spread = each.variance + (each.expected - moved[found.row]) ** 2
-            _fill_in(out, at, moved)
+            _move(out, at, moved, None)
             variance[at], remoteness[at] = found.average(spread)[:, :p], self._remoteness(found)
         return Filled(out, np.sqrt(variance), remoteness)
 
     def _remoteness(self, found: Responsibilities) -> Floats:
-        distance = condition(self.gaussians, found.rows, found.row, found.node, ExtraOutputs())[2]
+        distance = score_pairs(self.gaussians, found.rows, found.row, found.node)[2]
         seen = self.n_features - found.rows.gaps[found.rows.pattern]
         return ((1 + found.average(distance[:, None])[:, 0]) / (1 + seen)).clip(1, _REMOTEST)
 
-    def denoise(self, X: Array, noise: float) -> Floats:
-        """Return the expected clean rows (Tweedie's formula). No variance may be below noise²."""
-        out = np.full(X.shape, np.nan)
+    def denoise(self, X: Array, noise: float, steps: Floats | float = 1.0) -> Floats:
+        """Return the expected clean rows (Tweedie's formula). No variance may be below noise².
+
+        Each observed feature makes a share of that move, which `steps` give.
+        """
+        out, shares = _copied(X, float), np.full(X.shape[1], steps, float)
         for found in self.posteriors(X):
-            moved = found.average(self.expect(found, noise=noise).expected)
-            out[found.place] = (found.rows.values + moved)[:, : self.n_features]
+            _move(out, found.place, found.average(self.expect(found, noise=noise).expected), shares)
         return out
 
     def expect(
@@ -216,21 +226,35 @@ def _pairs_of(chosen: Array, row: Ints, *fields: Array) -> list[Array]:
     return [field[at] for field in (row, *fields)]
 
 
-def _with_gaps(X: Array) -> tuple[Array, Ints]:
-    """Return a copy of X whose gaps are all NaN, and the rows that have any."""
-    out = X.astype(np.result_type(X, 0.0), "C")
+def _taken(X: Array, at: Ints) -> Array:
+    """Return some rows in their order, without a copy if they follow each other."""
+    return X[at[0] : at[-1] + 1] if len(at) and at[-1] - at[0] < len(at) else X[at]
+
+
+def _copied(X: Array, dtype: Any) -> Array:
+    """Return a copy of X whose gaps are all NaN."""
+    out = X.astype(dtype, "C")
     out[np.isinf(out)] = np.nan
-    return out, np.flatnonzero(~complete_rows(out))
+    return out
+
+
+def _with_gaps(X: Array) -> tuple[Array, Ints]:
+    """Return such a copy, and the rows that have any gap."""
+    return _copied(X, np.result_type(X, 0.0)), np.flatnonzero(~complete_rows(X))
 
 
 @kernel
-def _fill_in(out: Array, at: Ints, values: Floats) -> None:
-    """Gaps fall at random, and NumPy's `where` would branch on each."""
+def _move(out: Array, at: Ints, expected: Floats, shares: Floats | None) -> None:
+    """Fill the gaps of some rows, and add `shares` of the moves to their other features.
+
+    Gaps fall at random, and NumPy's `where` would branch on each.
+    """
     for i in range(len(at)):
         row = np.uint64(at[i])
         for j in range(out.shape[1]):
-            own, other = out[row, j], values[i, j]
-            out[row, j] = own if own == own else other
+            own, other = out[row, j], expected[i, j]
+            moved = own if shares is None else own + shares[j] * other
+            out[row, j] = moved if own == own else other
 
 
 def _start(first: Ints, count: Ints, beam: int) -> tuple[Ints, int]:

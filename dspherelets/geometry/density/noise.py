@@ -30,12 +30,8 @@ class Denoiser:
     def __call__(self, X: Array) -> Floats:
         """Return the rows of X (n, p) with less noise, and with their gaps filled."""
         least = _least(self.variance)
-        clean = self.mixture.denoise(X, least**0.5)
         # The move is the variance times the slope of the log density, in each feature.
-        moved = clean - X
-        moved *= self.step * self.variance / (least or 1.0)
-        moved += X
-        return moved if (seen := np.isfinite(X)).all() else np.where(seen, moved, clean)
+        return self.mixture.denoise(X, least**0.5, self.step * self.variance / (least or 1.0))
 
 
 def _least(variance: Floats) -> float:
