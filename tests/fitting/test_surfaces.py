@@ -139,6 +139,21 @@ def test_containers_keep_their_labels_and_laziness(torus):
     assert_allclose(found.normal[0, :600], expected.normal, atol=1e-9)
 
 
+@pytest.mark.parametrize("chunks", [None, {"time": 7}], ids=["held", "lazy"])
+@pytest.mark.parametrize("unused", [False, True])
+def test_tangents_keep_their_features_wherever_those_stand(chunks, unused):
+    X = np.pad(datasets.flat_torus(4000), [(0, 0), (0, 2)])
+    X[:, 5] = np.nan if unused else 1.0
+    expected = fit(X, holdout=0).geometry(X).tangents.values.reshape(20, 200, 2, 2, 3)
+    grid = xr.DataArray(X.reshape(20, 200, 2, 3), dims=("time", "place", "band", "layer"))
+    grid = grid.transpose("band", "time", "layer", "place")
+    model = fit(grid, sample_dims=["time", "place"], holdout=0)
+    found = model.geometry(grid.chunk(chunks) if chunks else grid).tangents
+    assert found.dims == ("time", "place", "manifold_axis", "band", "layer")
+    assert_allclose(found, expected, atol=1e-9)
+    assert np.isnan(expected[..., 1, 2]).all() == unused
+
+
 def test_stored_outputs_are_those_of_geometry(torus, tmp_path):
     X = torus[0].copy()
     X[5, 1] = np.nan

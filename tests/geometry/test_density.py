@@ -124,6 +124,17 @@ def test_the_beam_finds_what_the_whole_mixture_does():
     assert np.mean(logsumexp(logs, axis=0) - mixture.log_density(X)) < 0.03
 
 
+def test_a_row_that_lies_in_more_cells_than_the_beam_holds_is_filled_from_them_all():
+    X = np.random.default_rng(0).uniform(size=(60_000, 3))
+    mixture = covariances_of(X, 9, 10, 0).mixture(Smoothing(9))
+    X = np.where([True, False, False], X[:200], np.nan)
+    [found] = mixture.posteriors(X)
+    by_beam = found.average(mixture.expect(found).expected)
+    # The cube is filled evenly, whatever the first feature.
+    ours, beams = (np.mean((one[:, 1:3] - 0.5) ** 2) for one in (mixture.fill(X), by_beam))
+    assert ours < beams / 2
+
+
 @FORMS
 @pytest.mark.parametrize("tails", [0, 1 / 8])
 def test_draws_have_the_mixtures_moments(p, rank, tails):
@@ -169,3 +180,14 @@ def test_neighbours_are_found_over_the_observed_features_and_are_other_rows():
     distances = np.sort(cdist(np.delete(X, 1, 1), np.delete(kept, 1, 1))) / 2
     others = np.r_[distances[:20, :5], distances[20:, 1:6]].mean(axis=1)
     assert_allclose(Neighbors.of(kept).distance(X), others)
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_neighbours_are_exact_where_single_precision_cannot_tell_them_apart(share):
+    rng = np.random.default_rng(0)
+    kept, X = (curved(n, 9, n) * 1e-3 + rng.choice([-1e3, 1e3], (n, 1)) for n in (3000, 100))
+    X = hide(X, share)
+    X[0], X[:, 0] = 1e40, kept[:100, 0]
+    squares = np.sort(np.nansum((X[:, None] - kept) ** 2, axis=2))[:, :5]
+    expected = np.sqrt(squares / np.isfinite(X).sum(axis=1, keepdims=True)).mean(axis=1)
+    assert_allclose(Neighbors.of(kept).distance(X), expected, rtol=1e-9)

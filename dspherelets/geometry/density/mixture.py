@@ -19,8 +19,9 @@ from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.geometry.rows.repeats import row_hashes
 
+_BEAM = 8  # nodes that a row keeps at each level
 _HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
-_CLOSE = 3.0  # A row is crowded if the beam drops a node that is at most this far below.
+_CLOSE = 1.0  # A row is crowded if the beam drops a node that is at most this far below.
 _REMOTEST = 1e30  # keeps deviations finite
 _CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**18
 # A density needs no row for each pair, so more wide rows can share the reading of a node.
@@ -69,7 +70,6 @@ class Mixture(NamedTuple):
     n_features: int
     #: 1 / the degrees of freedom of Student's t with the same covariances. 0 leaves them Gaussian.
     tails: float = 0.0
-    beam: int = 8  # the nodes that a row keeps at each level
 
     @property
     def batch(self) -> int:
@@ -87,7 +87,7 @@ class Mixture(NamedTuple):
         count = np.bincount(self.parent[1:], minlength=len(self.parent))
         # A leaf stands for itself at every deeper level.
         first = np.where(count > 0, 1 + np.cumsum(count) - count, np.arange(len(count)))
-        top, steps = _start(first, count, self.beam)
+        top, steps = _start(first, count)
         number, size = np.maximum(count, 1), min(batches * self.batch, _CHUNK_ROWS)
         for start in range(0, len(X), size):
             place = start + np.flatnonzero(np.isfinite(X[start : start + size]).any(axis=1))
@@ -99,14 +99,14 @@ class Mixture(NamedTuple):
             alone, ended = blending and len(count) == 1, []
             score = np.zeros(len(row)) if alone else self._scores(rows, row, node)
             for _ in range(steps):
-                kept_row, kept, _, _, crowded = _best(row, node, score, len(place), self.beam)
+                kept_row, kept, _, _, crowded = _best(row, node, score, len(place), _BEAM)
                 if blending and crowded.any():
                     ended.append(_pairs_of(crowded, row, node, score))
                     kept_row, kept = _pairs_of(~crowded, kept_row, kept)
                 row, node = _children(kept_row, kept, first, number)
                 score = self._scores(rows, row, node)
             row, node, score = map(np.concatenate, zip(*ended, (row, node, score), strict=True))
-            row, node, score, best, _ = _best(row, node, score, len(place), 4 * self.beam)
+            row, node, score, best, _ = _best(row, node, score, len(place), 4 * _BEAM)
             share = np.exp(score - best[row])
             whole = np.bincount(row, share)
             yield Responsibilities(place, rows, best + np.log(whole), row, node, share / whole[row])
@@ -257,10 +257,10 @@ def _move(out: Array, at: Ints, expected: Floats, shares: Floats | None) -> None
             out[row, j] = moved if own == own else other
 
 
-def _start(first: Ints, count: Ints, beam: int) -> tuple[Ints, int]:
+def _start(first: Ints, count: Ints) -> tuple[Ints, int]:
     """Return the first level's nodes that overfill the beam, and the number of levels below."""
     top, steps, last = np.zeros(1, np.int64), 0, 0
-    while len(top) <= beam and count[top].any():
+    while len(top) <= _BEAM and count[top].any():
         top = np.sort(np.concatenate([first[k] + np.arange(max(count[k], 1)) for k in top]))
     level = top
     while (level := level[count[level] > 0]).size:

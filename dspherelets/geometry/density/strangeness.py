@@ -19,8 +19,6 @@ from dspherelets.geometry.density.unseen import by_fold
 # The features at which distance counts as much as density, and how much more it may ever count.
 _EVEN_FEATURES, _MOST_ODDS = 16, 4.0
 _SCAN_FEATURES = 3
-# Thick cells all overlap, so a wide beam would always be full. The nearest few rule the sum.
-_BLURRED_BEAM = 2
 
 
 def odds_of_distance(n_features: int) -> float:
@@ -34,9 +32,7 @@ def blurred(cells: Covariances, level: int) -> Mixture:
     leaves = top.tree.leaves()
     # The median, since a region has a few far leaves that are much larger than its own.
     floor = np.median(top.variance[leaves]) / cells.mean.shape[1]
-    return top.mixture(Smoothing(level, parent=0.0, floor=floor, rest=0.0))._replace(
-        beam=_BLURRED_BEAM
-    )
+    return top.mixture(Smoothing(level, parent=0.0, floor=floor, rest=0.0))
 
 
 class Strangeness(NamedTuple):
