@@ -25,11 +25,11 @@ def answers(name: str, store: str) -> dict:
         for size in (2000, len(X)):  # The small fit loads the kernels.
             model = dspherelets.fit(X[:size], manifold_dim=work.manifold_dim, kinds="all")
             seconds = []
-            for part in (Y[:10], Y[:size]):
+            for part in (Y[:10], Y[:size], Y[:size]):
                 start = time.perf_counter()
                 getattr(model, method)(part)
                 seconds.append(time.perf_counter() - start)
-        found[method] = seconds[0], len(X) / seconds[1]
+        found[method] = seconds[0], len(X) / min(seconds[1:])
     return found
 
 

@@ -17,7 +17,7 @@ from dspherelets.geometry.rows.repeats import row_hashes
 
 #: Fewer rows than these show nothing.
 FEWEST_ROWS = 64
-_QUERIES, _AT_ONCE = 192, 16
+_QUERIES, _AT_ONCE_VALUES = 192, 2**19
 _SCAN_FEATURES = 3
 # The rise in distance that shows dependence, and the one that does along a time, which is no scan.
 _RISE, _SLIGHT_RISE = math.log(2), math.log(1.1)
@@ -94,13 +94,16 @@ def _levelling_off(distance: Floats, rise: float, steepness: float) -> int:
 
 def _distinct(stretch: Stretch) -> Stretch:
     """Return the rows in order and centred, without copies, and with the mean in their gaps."""
-    first = np.unique(row_hashes(stretch.X), return_index=True)[1]
-    order = first[np.lexsort((first, stretch.steps[first]))]
-    X = stretch.X[order].astype(float)
-    seen = np.isfinite(X)
-    X[~seen] = 0.0
-    X -= X.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-    X[~seen] = 0.0
+    hashes, first = row_hashes(stretch.X), np.arange(len(stretch.X))
+    if not np.diff(np.sort(hashes)).all():  # Finding the copies takes far longer than this.
+        first = np.sort(np.unique(hashes, return_index=True)[1])
+    order = first[np.argsort(stretch.steps[first], kind="stable")]
+    X = stretch.X.take(order, axis=0)
+    gaps = ~np.isfinite(X)
+    X = X.astype(float)
+    X[gaps] = 0.0
+    X -= np.einsum("ij->j", X) / np.maximum(len(X) - (gaps.sum(axis=0) if gaps.any() else 0), 1)
+    X[gaps] = 0.0
     return Stretch(stretch.steps[order], X)
 
 
@@ -110,8 +113,9 @@ def _nearest(stretch: Stretch, gaps: Ints, count: int) -> Floats:
     queries = np.random.default_rng(0).permutation(len(X))[:count]
     norms = np.einsum("ij,ij->i", X, X)
     nearest = np.empty((len(queries), len(gaps)))
-    for start in range(0, len(queries), _AT_ONCE):
-        some = queries[start : start + _AT_ONCE]
+    at_once = max(_AT_ONCE_VALUES // len(X), 1)
+    for start in range(0, len(queries), at_once):
+        some = queries[start : start + at_once]
         for k, (row, squares) in enumerate(zip(some, -2 * X[some] @ X.T, strict=True), start):
             squares += norms
             before = np.searchsorted(steps, steps[row] - gaps, "left")
