@@ -64,7 +64,7 @@ def rehearse(dtype: str, p: int, d: int, rank: int, outputs: int) -> None:
     rows = GroupedRows(X, read_only(np.empty(0)), group_rows(leaf, leaf.astype(np.int8)))
     frames, ones = Frames(root, np.zeros((1, p)), np.eye(d + 1, p)[None]), np.ones(1)
     cells = Cells(frames, np.array([[_ROWS, 0]]), ones, ones, np.ones((1, p)), np.empty((1, 0, p)))
-    sums = np.eye(*family.sums_shape(d, p))[None]
+    sums = np.eye(family.sums_shape(d, p)[0])[None]
     if "curvature" in sums_passes([family], p, d):
         family.add(sums, rows, cells)
     candidates = family.solve(sums, cells, serial)
