@@ -6,10 +6,12 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import dspherelets
 from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
+from dspherelets.geometry.kernels.subspace import orthonormalize
 
 SIZES = 0, 1, 3, 4, 7, 8, 9, 23, 24, 25, 50
 
@@ -39,3 +41,12 @@ def test_a_processor_without_wide_lanes_gives_the_same_fit(tmp_path):
     there, here = dspherelets.load(tmp_path / "out"), dspherelets.fit(X, manifold_dim=2)
     assert np.array_equal(there.assign(X, level=there.depth), here.assign(X, level=here.depth))
     assert_allclose(there.errors.test_mse, here.errors.test_mse, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rank", [0, 3, 7])
+def test_orthonormal_vectors_hold_the_span_even_of_dependent_ones(rank):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(7, rank)) @ (rng.normal(size=(rank, 20)) * np.geomspace(1, 1e-9, 20))
+    basis = orthonormalize(vectors.copy())
+    np.testing.assert_allclose(basis @ basis.T, np.eye(7), atol=1e-14)
+    np.testing.assert_allclose(vectors @ basis.T @ basis, vectors, atol=1e-14)

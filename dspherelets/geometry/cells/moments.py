@@ -12,10 +12,10 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints, Spread
 from dspherelets.geometry.kernels.eigen import leading_eigenpairs
 from dspherelets.geometry.kernels.groups import TILE, TRAINING, Groups, gather, gather_weights
-from dspherelets.geometry.kernels.jit import summing_kernel, unless_three
+from dspherelets.geometry.kernels.jit import kernel, summing_kernel, unless_three
 from dspherelets.geometry.kernels.products import STRIP, multiply, multiply_transposed
 from dspherelets.geometry.kernels.simd import borrowed
-from dspherelets.geometry.kernels.subspace import add_to, leading_subspace, mean_of, orthonormal
+from dspherelets.geometry.kernels.subspace import add_to, leading_subspace, mean_of, orthonormalize
 from dspherelets.geometry.tree.routing import LeafRows, Tree
 
 #: Directions with less than this share of the leading variance are set by rounding alone.
@@ -142,7 +142,7 @@ def place_anchors(
     return Anchors(_slots(tree), *spread(partial(anchor, order, rank, shared), cells))
 
 
-@summing_kernel
+@kernel
 def _anchor(
     sample: Array, order: Ints, cells: Ints, shared: Floats | None, origin: Floats, probes: Floats
 ) -> None:
@@ -152,7 +152,9 @@ def _anchor(
         mean_of(sample, rows, origin[cell])
         if shared is not None:
             own = leading_subspace(sample, rows, origin[cell], probes.shape[1] - len(shared), 1)
-            add_to(probes[cell], orthonormal(np.concatenate((own, shared))))
+            add_to(probes[cell, : len(own)], own)
+            add_to(probes[cell, len(own) :], shared)
+            orthonormalize(probes[cell])
 
 
 def add_moments(

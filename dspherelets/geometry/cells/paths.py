@@ -7,7 +7,7 @@ import numpy as np
 from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.cells.frames import Frames
 from dspherelets.geometry.kernels.groups import TILE, Groups, gather, gather_columns
-from dspherelets.geometry.kernels.jit import summing_kernel, unless_three
+from dspherelets.geometry.kernels.jit import inlined_summing, summing_kernel, unless_three
 from dspherelets.geometry.kernels.products import STRIP, multiply_transposed
 from dspherelets.geometry.kernels.simd import LANES, aligned, load, splat, store, total
 
@@ -19,7 +19,7 @@ class Path(NamedTuple):
     stack: Floats  # (levels, height, p + 2), acting on the rows that `gather` returns
     rows: Floats  # (TILE, p + 2)
     strip: Floats  # (p + 2, STRIP) some of them, transposed
-    columns: Floats  # (3, TILE) rows of R³, transposed
+    columns: Floats | None  # (3, TILE) in their place, for a surface in R³
     out: Floats  # (levels × height × TILE,)
     leaf: Ints  # (2,) the leaf that the stack is centred on, and the length of its path
 
@@ -32,7 +32,8 @@ def new_path(frames: Frames, *, with_distance: bool) -> Path:
         levels, node = levels + 1, frames.parent[node]
     stack, out = aligned(levels, height, p + 2), aligned(levels * height * TILE)
     rows, strip = aligned(TILE, p + 2), aligned(p + 2, STRIP)
-    return Path(np.full(levels, -1), stack, rows, strip, aligned(3, TILE), out, np.full(2, -1))
+    columns = aligned(3, TILE) if width_of(frames) is None else None
+    return Path(np.full(levels, -1), stack, rows, strip, columns, out, np.full(2, -1))
 
 
 def width_of(frames: Frames) -> int | None:
@@ -55,15 +56,31 @@ def in_frames(
         rows = gather(X, width, groups, tile, frames.mean[leaf], path.rows)
         n = len(rows)
         multiply_transposed(stack, rows, path.strip, path.out[: len(stack) * n].reshape(-1, n))
-    else:  # A matrix product has too few terms to pay.
-        columns, out = path.columns, path.out
-        n = gather_columns(X, groups, tile, frames.mean[leaf], columns)
-        for j in range(len(stack)):
-            a, b, c, offset = stack[j, 0], stack[j, 1], stack[j, 2], stack[j, 3]
-            for i in range(0, n, LANES):
-                x, y, z = load(columns, i), load(columns, TILE + i), load(columns, 2 * TILE + i)
-                store(out, j * n + i, offset + a * x + b * y + c * z)
+    else:
+        n = _without_product(X, groups, tile, frames.mean[leaf], stack, path.columns, path.out)
     return path.out[: len(stack) * n].reshape(levels, height, n)
+
+
+@inlined_summing
+def _without_product(
+    X: Array,
+    groups: Groups,
+    tile: int,
+    origin: Floats,
+    stack: Floats,
+    columns: Floats | None,
+    out: Floats,
+) -> int:
+    """In R³ a matrix product has too few terms to pay."""
+    if columns is None:
+        return 0
+    n = gather_columns(X, groups, tile, origin, columns)
+    for j in range(len(stack)):
+        a, b, c, offset = stack[j, 0], stack[j, 1], stack[j, 2], stack[j, 3]
+        for i in range(0, n, LANES):
+            x, y, z = load(columns, i), load(columns, TILE + i), load(columns, 2 * TILE + i)
+            store(out, j * n + i, offset + a * x + b * y + c * z)
+    return n
 
 
 @summing_kernel

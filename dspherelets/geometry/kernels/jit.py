@@ -2,7 +2,8 @@
 
 A first fit waits for the compiler. To keep that short, write loops in place of NumPy's array
 expressions, sorts and copies, and pass None for an option that is off: a branch under
-`if option is not None` is then not compiled.
+`if option is not None` is then not compiled. A helper is compiled again for each kind of kernel
+that calls it.
 """
 
 import hashlib

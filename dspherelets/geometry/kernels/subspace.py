@@ -49,7 +49,7 @@ def leading_subspace(sample: Array, rows: Ints, mean: Floats, rank: int, steps: 
                 for i in range(len(tile)):
                     weights[j, i] = unit(mix(state, j * len(rows) + start + i))
             add_to(sums, multiply(weights, tile, term[:count]))
-        basis = orthonormal(sums)
+        basis = orthonormalize(sums)
     return basis
 
 
@@ -82,19 +82,38 @@ def _centred_tile(sample: Array, rows: Ints, start: int, mean: Floats, room: Flo
 
 
 @summing_kernel
-def orthonormal(vectors: Floats) -> Floats:
-    """Return as many orthonormal rows as `vectors` has, whose span holds theirs."""
-    return transposed(np.linalg.qr(vectors.T)[0])
+def orthonormalize(vectors: Floats) -> Floats:
+    """Overwrite at most p vectors with orthonormal ones whose span holds theirs, and return those.
+
+    These are Householder's reflections, which compile in a fraction of the time of NumPy's QR.
+    """
+    (count, p), mirrors = vectors.shape, np.empty(vectors.shape)
+    for a in range(count):
+        square = 0.0
+        for k in range(np.uint64(a), np.uint64(p)):
+            square += vectors[a, k] ** 2
+        length, first = np.sqrt(square), vectors[a, a]
+        vectors[a, a] += np.copysign(length, first)
+        scale = 1 / np.sqrt(length * (length + abs(first))) if square > 1e-300 else 0.0
+        for k in range(np.uint64(a), np.uint64(p)):
+            mirrors[a, k] = scale * vectors[a, k]
+        _reflect(vectors, mirrors, a, a + 1)
+    for a in range(count - 1, -1, -1):
+        for k in range(p):
+            vectors[a, k] = k == a
+        _reflect(vectors, mirrors, a, a)
+    return vectors
 
 
 @summing_kernel
-def transposed(matrix: Floats) -> Floats:
-    """Return a C-ordered copy of matrixᵀ."""
-    out = np.empty((matrix.shape[1], len(matrix)))
-    for k in range(len(out)):
-        for i in range(len(matrix)):
-            out[k, i] = matrix[i, k]
-    return out
+def _reflect(vectors: Floats, mirrors: Floats, a: int, first: int) -> None:
+    """Reflect the vectors from `first` on in mirror a, which starts at place a."""
+    for b in range(first, len(vectors)):
+        along = 0.0
+        for k in range(np.uint64(a), np.uint64(vectors.shape[1])):
+            along += mirrors[a, k] * vectors[b, k]
+        for k in range(np.uint64(a), np.uint64(vectors.shape[1])):
+            vectors[b, k] -= along * mirrors[a, k]
 
 
 @summing_kernel

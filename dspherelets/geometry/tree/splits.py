@@ -46,7 +46,6 @@ _LANE = np.arange(float(LANES))
 class _Room(NamedTuple):
     """Scratch space. Allocating it for each cell would take as long as splitting a small one."""
 
-    columns: Floats  # flat
     scores: Floats  # (rows,)
     places: Ints  # (rows,)
     powers: Floats  # (2, width, width)
@@ -72,11 +71,11 @@ def split_cells(
     lopsided = _LOPSIDED if two_means else None
     cuts = np.zeros((len(cells), p)), np.full(len(cells), np.inf), np.zeros(len(cells), np.int64)
     largest = np.ptp(cells, axis=1).max() + MOST_LANES
-    columns = np.empty(0 if wide else p * min(largest, (most_rows or 0) + MOST_LANES))
+    flat = None if wide else np.empty(p * min(largest, (most_rows or 0) + MOST_LANES))
     width = _SUBSPACE_RANK if wide else p
     work = np.empty((2, width, width)), np.empty((3, width)), np.empty(p)
-    room = _Room(columns, np.empty(largest), np.empty(largest, np.int64), *work)
-    rule = smallest, cube, most_rows, steps, lopsided
+    room = _Room(np.empty(largest), np.empty(largest, np.int64), *work)
+    rule = smallest, cube, most_rows, flat, steps, lopsided
     _split_cells(sample, unless_three(p), order, cells, *rule, room, *cuts)
     cuts[0][np.isinf(cuts[1])] = 0.0
     return cuts
@@ -91,6 +90,7 @@ def _split_cells(
     smallest: int,
     cube: Floats | None,
     most_rows: int | None,
+    flat: Floats | None,
     subspace_steps: int | None,
     lopsided: float | None,
     room: _Room,
@@ -112,8 +112,9 @@ def _split_cells(
             for i in range(n):
                 places[i] = rows[i * stride]
             # Rows of zeros fill the last lanes, and add nothing to any sum.
-            if subspace_steps is None:
-                columns = room.columns[: p * (n + -n % MOST_LANES)].reshape(p, n + -n % MOST_LANES)
+            if flat is not None:
+                padded = n + -n % MOST_LANES
+                columns = borrowed(flat)[: p * padded].reshape(p, padded)
                 _centred_columns(sample, width, places, n, columns, mean)
             if subspace_steps is not None:
                 mean_of(sample, places[:n], mean)
