@@ -48,19 +48,20 @@ class Chunked(NamedTuple):
         """Write a chunk that spans all axes but the first. It is filled up after `values`."""
         if not all(self.chunks):  # The array has no chunks.
             return
-        dtype = self._stored_type
-        flat = np.asarray(values, dtype).ravel()
+        dtype, flat = self._stored_type, np.ravel(values)
+        is_text = dtype.kind == "T"
+        # The codec takes Python's strings, and NumPy's would be made only to be turned back.
+        if not (is_text and flat.dtype == object and set(map(type, flat)) <= {str}):
+            flat = flat.astype(dtype, copy=False)
         if spare := int(np.prod(self.chunks)) - flat.size:
-            fill = _fill_value(dtype)
-            flat = np.append(flat, np.full(spare, fill, dtype) if fill else np.zeros(spare, dtype))
+            fill = "" if is_text else _fill_value(dtype) or np.zeros((), dtype)
+            flat = np.append(flat, np.full(spare, fill, flat.dtype))
         if self.shuffled:
             content = _BLOSC_CODEC.encode(flat)
             self.folder.put(self._key(index), content, _checksum(content))
         else:
-            is_text = dtype.kind == "T"
-            raw = (
-                numcodecs.VLenUTF8().encode(flat.astype(object)) if is_text else flat.view(np.uint8)
-            )
+            text = numcodecs.VLenUTF8().encode
+            raw = text(flat.astype(object, copy=False)) if is_text else flat.view(np.uint8)
             self.folder.put(self._key(index), numcodecs.Zstd(**_ZSTD).encode(raw))
 
     def read(self, index: int) -> Array:

@@ -181,10 +181,15 @@ class StoredRows:
         return max(_BLOCK_BYTES // row_bytes, chunk_rows)
 
     def values(self, name: str, key: Any) -> Array:
+        """Return part of an array, with its text as objects."""
+        values = self.stored(name, key)
+        return values.astype(object) if values.dtype.kind in "TU" else values
+
+    def stored(self, name: str, key: Any) -> Array:
         """Return part of an array as it is stored."""
         with remote_errors(self.folder.name), naming_damage(self.folder):
-            values = np.asarray(self.arrays[name].oindex[key] if key else self.arrays[name][...])
-        return values.astype(object) if values.dtype.kind in "TU" else values
+            array, is_box = self.arrays[name], all(isinstance(part, slice) for part in key)
+            return np.asarray(array[key or ...] if is_box else array.oindex[key])
 
     def read(self, series: Series, box: Box) -> Array:
         """Return a series for a box of m rows, as an array (columns, m)."""

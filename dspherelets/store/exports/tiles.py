@@ -51,9 +51,13 @@ def _spans(rows: StoredRows, label: str, each: Each) -> dict[str, Box]:
 def _spans_in(rows: StoredRows, label: str, chunk: Box) -> dict[str, Box]:
     from scipy.ndimage import find_objects
 
-    values = rows.values(label, chunk)
-    coded = pa.array(values.ravel()).dictionary_encode()
-    boxes = find_objects(np.reshape(coded.indices.to_numpy() + 1, values.shape)) if chunk else [()]
+    # A file's rows follow each other, so only the first of each run is looked up.
+    values = rows.stored(label, chunk)
+    flat = values.ravel()
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    coded = pa.array(flat[starts].tolist()).dictionary_encode()
+    codes = np.repeat(coded.indices.to_numpy() + 1, np.diff(starts, append=len(flat)))
+    boxes = find_objects(codes.reshape(values.shape)) if chunk else [()]
     return {
         name: tuple(
             slice(outer.start + inner.start, outer.start + inner.stop)
