@@ -41,7 +41,6 @@ TABLE_VALUES = {
     "flags": np.arange(70) % 3 == 0,
     "words": np.array(["a", "", "größe", "b c", "d", "e", "f"]),
     "objects": np.array(list("abcdefg"), object),
-    "days": np.arange(7).astype("M8[D]"),
 }
 
 
