@@ -53,7 +53,8 @@ def test_it_runs_only_when_needed_and_ends_with_the_fit(monkeypatch, is_first, k
     with dask.config.set(num_workers=2):
         dspherelets.fit(dspherelets.datasets.sphere(500), manifold_dim=2, **keywords)
     monkeypatch.undo()
-    assert len(started) == count
-    for helper in started:
+    helpers = [one for one in started if rehearsal.__name__ in one.args]
+    assert len(helpers) == count
+    for helper in helpers:
         assert not psutil.pid_exists(helper.pid)
         assert subprocess.call(helper.args) == 0
