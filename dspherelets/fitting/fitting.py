@@ -199,27 +199,33 @@ def columns_for(
 
 def run_fit(plan: PlannedFit) -> Fit:
     """Run, resume or load a planned fit."""
-    job, settings = plan.job, plan.trial.settings
-    with job.start() as work, rehearsing(job, plan.trial):
+    job = plan.job
+    with job.start() as work:
         if work is None:
             assert job.folder is not None
             return read_fit(job.folder)
-        with work.scan.checkpoints.clock("tables"):
-            [trunk] = fit_trunks(work.scan, [plan.trial])
-            # Levels that were asked for by number are there even if the tree stops above them.
-            asked = settings.levels if isinstance(settings.levels, list) else []
-            depth, names = max([settings.max_depth or 0, *asked]), job.source.layout.feature_names()
-            fit = tabulating.make_fit(trunk, work.header, names, settings.cut.given, depth)
-            branches = plan_branches(trunk, fit.trunk, plan.trial)
-            fit, grouped = with_branches(job, work, fit, trunk, branches, settings)
-            del trunk
-        stopped = settings.max_depth is None and fit.record.findings.verdict == "too-shallow"
-        if stopped and settings.split not in HYPERPLANE_SPLITS:
-            warn(
-                f"The split {settings.split} stops at the trunk, and grows no branches. "
-                "Another `split` goes as deep as the rows bear out."
-            )
-        return publish(work, fit, settings, grouped)
+        with rehearsing(job, plan.trial):
+            return _fit_and_publish(plan, work)
+
+
+def _fit_and_publish(plan: PlannedFit, work: StartedJob) -> Fit:
+    job, settings = plan.job, plan.trial.settings
+    with work.scan.checkpoints.clock("tables"):
+        [trunk] = fit_trunks(work.scan, [plan.trial])
+        # Levels that were asked for by number are there even if the tree stops above them.
+        asked = settings.levels if isinstance(settings.levels, list) else []
+        depth, names = max([settings.max_depth or 0, *asked]), job.source.layout.feature_names()
+        fit = tabulating.make_fit(trunk, work.header, names, settings.cut.given, depth)
+        branches = plan_branches(trunk, fit.trunk, plan.trial)
+        fit, grouped = with_branches(job, work, fit, trunk, branches, settings)
+        del trunk
+    stopped = settings.max_depth is None and fit.record.findings.verdict == "too-shallow"
+    if stopped and settings.split not in HYPERPLANE_SPLITS:
+        warn(
+            f"The split {settings.split} stops at the trunk, and grows no branches. "
+            "Another `split` goes as deep as the rows bear out."
+        )
+    return publish(work, fit, settings, grouped)
 
 
 def with_branches(

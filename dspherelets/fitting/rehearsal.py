@@ -60,9 +60,9 @@ def rehearsing(job: Job, trial: Trial) -> Iterator[None]:
 def rehearse(dtype: str, p: int, d: int, rank: int, outputs: int) -> None:
     """Fit spheres to a tree of one cell, and make their outputs if there are any."""
     X = read_only(np.random.default_rng(0).normal(size=(_ROWS, p)).astype(dtype))
-    family, leaf, root = Spheres(), np.zeros(_ROWS, np.int64), np.array([-1])
+    family, leaf, tree = Spheres(), np.zeros(_ROWS, np.int64), Tree.of_one_cell(p)
     rows = GroupedRows(X, read_only(np.empty(0)), group_rows(leaf, leaf.astype(np.int8)))
-    frames, ones = Frames(root, np.zeros((1, p)), np.eye(d + 1, p)[None]), np.ones(1)
+    frames, ones = Frames(tree.parent, np.zeros((1, p)), np.eye(d + 1, p)[None]), np.ones(1)
     cells = Cells(frames, np.array([[_ROWS, 0]]), ones, ones, np.ones((1, p)), np.empty((1, 0, p)))
     sums = np.eye(family.sums_shape(d, p)[0])[None]
     if "curvature" in sums_passes([family], p, d):
@@ -75,7 +75,6 @@ def rehearse(dtype: str, p: int, d: int, rank: int, outputs: int) -> None:
         family.encode_levels(frames, pieces.arrays, X, leaf, np.empty((1, _ROWS, d), np.float32))
         pieces.project(X, leaf, dtype)
 
-    tree = Tree.of_hyperplanes(root, np.zeros((1, p)), np.full(1, np.inf))
     start = Start(tree, Anchors(leaf[:1], frames.mean, np.eye(rank, p)[None]), d)
     judge(nodes_of(fit_blocks(start, lambda: [rows], [family], 1, serial)), defaults.KIND, 0, 1)
 

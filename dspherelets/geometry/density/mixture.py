@@ -18,6 +18,7 @@ from dspherelets.geometry.kernels.hashing import FILL_STREAM, uniforms
 from dspherelets.geometry.kernels.jit import kernel
 from dspherelets.geometry.rows.features import complete_rows
 from dspherelets.geometry.rows.repeats import row_hashes
+from dspherelets.geometry.tree.walks import count_children
 
 _BEAM = 8  # nodes that a row keeps at each level
 _HOPELESS = 12.0  # A node whose log density is this far below the best one's is dropped.
@@ -84,7 +85,7 @@ class Mixture(NamedTuple):
         A row that shows little of itself lies in more cells than the beam holds. For `blending`
         their expectations it then stops at the larger cells, which leave none of them out.
         """
-        count = np.bincount(self.parent[1:], minlength=len(self.parent))
+        count = count_children(self.parent)
         # A leaf stands for itself at every deeper level.
         first = np.where(count > 0, 1 + np.cumsum(count) - count, np.arange(len(count)))
         top, steps = _start(first, count)
@@ -105,7 +106,9 @@ class Mixture(NamedTuple):
                     kept_row, kept = _pairs_of(~crowded, kept_row, kept)
                 row, node = _children(kept_row, kept, first, number)
                 score = self._scores(rows, row, node)
-            row, node, score = map(np.concatenate, zip(*ended, (row, node, score), strict=True))
+            if ended:
+                ended.append([row, node, score])
+                row, node, score = map(np.concatenate, zip(*ended, strict=True))
             row, node, score, best, _ = _best(row, node, score, len(place), 4 * _BEAM)
             share = np.exp(score - best[row])
             whole = np.bincount(row, share)

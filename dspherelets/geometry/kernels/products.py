@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from dspherelets.arrays import Floats
-from dspherelets.geometry.kernels.jit import kernel
+from dspherelets.geometry.kernels.jit import inlined_summing, kernel
 from dspherelets.geometry.kernels.simd import LANES, VECTOR, call, primitive, widened
 
 # A block has this many rows and vectors. With its operands, it fills the 16 registers of AVX2.
@@ -21,6 +21,15 @@ _ROWS, _VECTORS = 4, 3
 STRIP = _VECTORS * LANES
 
 _INT, _SMALL = ir.IntType(64), ir.IntType(32)
+
+
+@inlined_summing
+def dot(first: Floats, second: Floats) -> float:
+    """Return the product of two vectors."""
+    summed = 0.0
+    for k in range(len(first)):
+        summed += first[k] * second[k]
+    return summed
 
 
 @kernel

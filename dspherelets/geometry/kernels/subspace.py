@@ -38,17 +38,16 @@ def leading_subspace(sample: Array, rows: Ints, mean: Floats, rank: int, steps: 
     room, strip, along = np.empty((_TILE, p)), np.empty((p, STRIP)), np.empty(rank * _TILE)
     basis, term = np.empty((rank, p)), np.empty((rank, p))
     for step in range(steps + 1):
-        count = len(basis)
-        sums = np.zeros((count, p))
+        sums = np.zeros((rank, p))
         for start in range(0, len(rows), _TILE):
             tile = _centred_tile(sample, rows, start, mean, room)
-            weights = along[: count * len(tile)].reshape(count, len(tile))
+            weights = along[: rank * len(tile)].reshape(rank, len(tile))
             if step:
                 multiply_transposed(basis, tile, strip, weights)
-            for j in range(0 if step else count):
+            for j in range(0 if step else rank):
                 for i in range(len(tile)):
                     weights[j, i] = unit(mix(state, j * len(rows) + start + i))
-            add_to(sums, multiply(weights, tile, term[:count]))
+            add_to(sums, multiply(weights, tile, term))
         basis = orthonormalize(sums)
     return basis
 

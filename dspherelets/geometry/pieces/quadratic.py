@@ -63,7 +63,7 @@ class Quadratics(Family):
         nodes, r, d = pieces["patch_slope"].shape
         normals = frames.mean.shape[1] - d
         # The second derivatives are a matrix of rank r, with a row for each product.
-        return (np.full(nodes, (d + 1) * normals + r * (d * (d + 1) // 2 + normals - r)))[:, None]
+        return np.full((nodes, 1), (d + 1) * normals + r * (d * (d + 1) // 2 + normals - r))
 
     def sums_shape(self, manifold_dim: int, n_features: int) -> tuple[int, ...]:
         axes = manifold_dim + 1 + self.further_axes(manifold_dim, n_features)

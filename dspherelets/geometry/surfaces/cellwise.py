@@ -6,7 +6,7 @@ import numpy as np
 
 from dspherelets.arrays import Floats, Ints
 from dspherelets.geometry.kernels.jit import inlined_summing, summing_kernel
-from dspherelets.geometry.kernels.products import multiply
+from dspherelets.geometry.kernels.products import dot, multiply
 from dspherelets.geometry.kernels.simd import borrowed
 from dspherelets.geometry.surfaces.quadrics import Shapes
 
@@ -47,7 +47,7 @@ def _write_tangents(
     tangents, change = np.empty((d, basis.shape[1])), np.empty((d, d))
     first, stretch, basis, out = borrowed((first, stretch, basis, out))
     for i in range(len(first)):
-        _orthonormalize(multiply(first[i], stretch[slot[i]], tangents), change)
+        _gram_schmidt(multiply(first[i], stretch[slot[i]], tangents), change)
         multiply(tangents, basis[slot[i]], out[at[i]])
 
 
@@ -60,22 +60,22 @@ def _mean_curvatures(
     trace, along, vector = np.empty((1, second.shape[1])), np.empty((1, m)), np.empty((1, size))
     out, (first, second, axes, stretch) = np.empty(n), borrowed((first, second, axes, stretch))
     for i in range(n):
-        _orthonormalize(multiply(first[i], stretch[slot[i]], tangents), change)
+        _gram_schmidt(multiply(first[i], stretch[slot[i]], tangents), change)
         multiply(change.T, change, inverse)  # of the chart's metric
         for j in range(second.shape[1]):
             summed = 0.0
             for a in range(d):
-                summed += _dot(second[i, j, a], inverse[a])
+                summed += dot(second[i, j, a], inverse[a])
             trace[0, j] = summed / d
         multiply(multiply(trace, axes[i], along), stretch[slot[i]], vector)
         for a in range(d):
-            _add(vector[0], -_dot(vector[0], tangents[a]), tangents[a])
-        out[i] = np.sqrt(_dot(vector[0], vector[0]))
+            _add(vector[0], -dot(vector[0], tangents[a]), tangents[a])
+        out[i] = np.sqrt(dot(vector[0], vector[0]))
     return out
 
 
 @summing_kernel
-def _orthonormalize(vectors: Floats, change: Floats) -> None:
+def _gram_schmidt(vectors: Floats, change: Floats) -> None:
     """Apply Gram-Schmidt to rows in place, and put the matrix that does it in `change`."""
     vectors, change = borrowed((vectors, change))
     for a in range(len(vectors)):
@@ -83,21 +83,13 @@ def _orthonormalize(vectors: Floats, change: Floats) -> None:
             change[a, b] = a == b
         for _ in range(2):  # Features of very unlike scales leave the first round askew.
             for b in range(a):
-                share = -_dot(vectors[a], vectors[b])
+                share = -dot(vectors[a], vectors[b])
                 _add(vectors[a], share, vectors[b])
                 _add(change[a], share, change[b])
-        factor = 1 / np.sqrt(_dot(vectors[a], vectors[a]))
+        factor = 1 / np.sqrt(dot(vectors[a], vectors[a]))
         for line in (vectors[a], change[a]):
             for j in range(len(line)):
                 line[j] *= factor
-
-
-@inlined_summing
-def _dot(first: Floats, second: Floats) -> float:
-    summed = 0.0
-    for j in range(len(first)):
-        summed += first[j] * second[j]
-    return summed
 
 
 @inlined_summing

@@ -84,10 +84,7 @@ def grow_tree(
 ) -> Tree:
     """Return a tree of at most `max_depth` whose leaves have at least `smallest` sample rows."""
     if split in HYPERPLANE_SPLITS:
-        root = Tree.of_hyperplanes(
-            np.array([-1]), np.zeros((1, sample.shape[1])), np.full(1, np.inf)
-        )
-        rule = SplitRule.of(split, smallest, sample)
+        root, rule = Tree.of_one_cell(sample.shape[1]), SplitRule.of(split, smallest, sample)
         return extend_tree(root, sample, rule, lambda _, level, __: level < max_depth, spread).tree
     from dspherelets.geometry.tree import landmarks  # Its imports are slow.
 

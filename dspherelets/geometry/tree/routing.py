@@ -39,6 +39,11 @@ class Tree(NamedTuple):
         return cls(parent, _levels(parent), normal, threshold, *no_landmarks)
 
     @classmethod
+    def of_one_cell(cls, n_features: int) -> "Tree":
+        """Return a root that is not split."""
+        return cls.of_hyperplanes(np.array([-1]), np.zeros((1, n_features)), np.full(1, np.inf))
+
+    @classmethod
     def of_landmarks(cls, parent: Ints, landmarks: Floats, landmark_node: Ints) -> "Tree":
         """Return a tree that routes by nearest landmark."""
         no_splits = np.zeros((len(parent), landmarks.shape[1])), np.full(len(parent), np.inf)

@@ -8,12 +8,11 @@ from dspherelets.arrays import Array, Floats, Ints
 from dspherelets.geometry.kernels.hashing import mix, unit
 from dspherelets.geometry.kernels.jit import (
     inlined,
-    inlined_summing,
     kernel,
     summing_kernel,
     unless_three,
 )
-from dspherelets.geometry.kernels.products import multiply
+from dspherelets.geometry.kernels.products import dot, multiply
 from dspherelets.geometry.kernels.simd import (
     LANES,
     MOST_LANES,
@@ -186,14 +185,6 @@ def _score(
     return high - low
 
 
-@inlined_summing
-def _square(vector: Floats) -> float:
-    square = 0.0
-    for k in range(len(vector)):
-        square += vector[k] * vector[k]
-    return square
-
-
 @summing_kernel
 def _combination(weights: Floats, rows: Floats) -> Floats:
     out = np.empty(rows.shape[1])
@@ -235,7 +226,7 @@ def _first_axis(columns: Floats, width: int | None, power: Floats, squared: Floa
     for k in range(p):
         for i in range(0, n, LANES):
             trend += (load(_LANE, 0) + np.float64(i)) * axis[k] * load(columns, k * n + i)
-    length = np.sqrt(_square(axis))
+    length = np.sqrt(dot(axis, axis))
     for k in range(p):
         axis[k] /= length if total(trend) >= 0 else -length
     return axis
@@ -248,8 +239,9 @@ def _is_round(columns: Floats, axis: Floats) -> bool:
         return False
     spread = 0.0
     for k in range(len(columns)):
-        spread += _square(columns[k])
-    return _square(_combination(axis, columns)) < _ROUND * spread
+        spread += dot(columns[k], columns[k])
+    along = _combination(axis, columns)
+    return dot(along, along) < _ROUND * spread
 
 
 @inlined
@@ -294,14 +286,14 @@ def _lloyd(
         if size == 0 or size == n:
             break
         # The rows are centred, so both means lie along the sum of the second side.
-        length = np.sqrt(_square(sums))
+        length = np.sqrt(dot(sums, sums))
         cut, moved = length * (1 / size - 1 / (n - size)) / 2, False
         for k in range(p):
             ahead = sums[k] / length + (_MOMENTUM * velocity[k] if step < 0 else 0.0)
             moved |= ahead != direction[k]
             direction[k], velocity[k] = ahead, ahead - direction[k]
         if step < 0:
-            length = np.sqrt(_square(direction))
+            length = np.sqrt(dot(direction, direction))
             for k in range(p):
                 direction[k] /= length
         elif not moved:
